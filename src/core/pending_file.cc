@@ -1,0 +1,51 @@
+#include "core/pending_file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <random>
+
+namespace patchfeed {
+
+PendingFile::PendingFile(std::string path, int mode) : path_(std::move(path)) {
+  const size_t slash = path_.rfind('/');
+  const std::string folder = slash == std::string::npos ? "./" : path_.substr(0, slash + 1);
+  std::random_device random;
+  staging_path_ = fmt::format("{}.patchfeed-{:08x}{:08x}.partial", folder, random(), random());
+  // Naming the file later goes through /proc.
+  if (access("/proc/self/fd", X_OK) == 0) {
+    descriptor_ = Descriptor(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
+  }
+  if (descriptor_) return;
+  descriptor_ = Descriptor(open(staging_path_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode));
+  staged_ = static_cast<bool>(descriptor_);
+}
+
+PendingFile::~PendingFile() {
+  if (staged_) unlink(staging_path_.c_str());
+}
+
+Descriptor PendingFile::publish() {
+  if (fdatasync(descriptor()) != 0) return {};
+  if (!staged_) {
+    const std::string self = fmt::format("/proc/self/fd/{}", descriptor());
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, staging_path_.c_str(), AT_SYMLINK_FOLLOW) != 0) return {};
+    staged_ = true;
+  }
+  if (std::rename(staging_path_.c_str(), path_.c_str()) != 0) return {};
+  staged_ = false;
+  return std::move(descriptor_);
+}
+
+Descriptor open_unnamed_file(const std::string& folder) {
+  if (Descriptor unnamed{open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)}) return unnamed;
+  std::string path = folder + "/.patchfeed-XXXXXX";
+  Descriptor named(mkostemp(path.data(), O_CLOEXEC));
+  if (named) unlink(path.c_str());
+  return named;
+}
+
+}  // namespace patchfeed

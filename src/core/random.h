@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+// The randomness of docs/order.md. Everything here is frozen: a change would give users other samples.
+namespace patchfeed {
+
+// One named stream for each kind of draw, so that a new kind disturbs no other.
+enum class DrawStream : uint64_t {
+  kDenseOrder = 1,
+  kSubjectOrder = 2,
+  kWindowStart = 3,
+  kMaskVoxel = 4,
+};
+
+using RandomWords = std::array<uint64_t, 4>;
+
+// Philox4x64-10 with key (seed, stream) and counter (index, epoch, block, 0).
+RandomWords draw(uint64_t seed, DrawStream stream, int64_t epoch, int64_t index, int64_t block = 0);
+
+// Scales a word into [0, bound).
+inline int64_t below(uint64_t word, int64_t bound) {
+  return static_cast<int64_t>((static_cast<__uint128_t>(word) * static_cast<uint64_t>(bound)) >> 64U);
+}
+
+// A keyed shuffle of [0, size) that is computed one element at a time and stores nothing.
+class Permutation {
+ public:
+  Permutation(int64_t size, const RandomWords& key);
+  int64_t operator()(int64_t position) const;
+
+ private:
+  uint64_t size_;
+  unsigned bits_;
+  RandomWords key_;
+};
+
+}  // namespace patchfeed

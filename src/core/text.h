@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace patchfeed {
+
+inline constexpr int64_t kKiB = 1024;
+inline constexpr int64_t kMiB = 1024 * kKiB;
+inline constexpr int64_t kGiB = 1024 * kMiB;
+
+// "1.5 GiB"
+std::string bytes_text(int64_t bytes);
+// Reads "256MiB", "1.5G", "2Gi" (all binary), "500MB" (decimal) or plain bytes. Throws kUsage naming `option`.
+int64_t parse_bytes(std::string_view text, std::string_view option);
+
+// The candidate with the fewest edits from `word`; empty if there are none.
+std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
+// "a, b, c", cut short after `limit` items.
+std::string list_text(const std::vector<std::string>& items, size_t limit = 16);
+// Escapes control characters and invalid UTF-8, which would drive a terminal or be refused by Protobuf.
+std::string printable(std::string_view text);
+
+}  // namespace patchfeed

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "formats/volume.h"
+#include "storage/storage.h"
+
+namespace patchfeed {
+
+// Reads headers only. The inner path may be left out where a container holds one array. Throws kData or kAccess.
+std::unique_ptr<Volume> open_volume(Storage& storage, const ArrayName& name);
+
+// The inner paths of a container's arrays, sorted; a single empty one for any other file.
+std::vector<std::string> list_arrays(Storage& storage, const std::string& path);
+
+}  // namespace patchfeed

@@ -1,0 +1,23 @@
+#include "formats/volume.h"
+
+#include "core/error.h"
+
+namespace patchfeed {
+
+ArrayName ArrayName::parse(const std::string& text) {
+  const size_t scheme = text.starts_with("root://") ? 7 : 0;
+  const size_t colon = text.find(":/", scheme);
+  if (colon == std::string::npos) return {text, ""};
+  return {text.substr(0, colon), text.substr(colon + 1)};
+}
+
+int64_t ArrayInfo::checked_bytes(const std::string& name) const {
+  const int64_t bytes = checked_product(shape, size_of(encoding.dtype));
+  if (bytes < 0) {
+    fail(ErrorCode::kData, "{}: its header gives the impossible shape {}; write the file again", name,
+         shape_text(shape));
+  }
+  return bytes;
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/digest.h"
+#include "core/dtype.h"
+#include "core/parallel.h"
+#include "core/view.h"
+#include "storage/reader.h"
+
+namespace patchfeed {
+
+// FILE, or FILE:/inner for an array in a container.
+struct ArrayName {
+  std::string file;
+  std::string inner;  // empty, or starts with '/'
+
+  static ArrayName parse(const std::string& text);
+  [[nodiscard]] std::string text() const { return inner.empty() ? file : file + ":" + inner; }
+};
+
+enum class Access {
+  kInPlace,   // read from the file as it lies
+  kUnpacked,  // unpacked once into the disk cache
+  kDecoded,   // decoded chunk by chunk
+};
+
+// Rows map (x, y, z, 1) to RAS+ world coordinates, x being the index on the last spatial axis, as in NIfTI.
+using Affine = std::array<std::array<double, 4>, 3>;
+
+// What a header says. Axes come slowest first.
+struct ArrayInfo {
+  std::string format;
+  Coords shape;
+  Encoding encoding;
+  std::optional<int> channel_axis;  // only where the file says
+  std::vector<double> spacing;      // empty, or one for each axis, 0 where unknown
+  std::optional<Affine> affine;
+  Access access = Access::kInPlace;
+  Coords chunk;       // of rank 0 unless chunked
+  std::string codec;  // empty unless compressed
+
+  // As stored but uncompressed. Throws kData naming `name` if the shape is negative or absurdly large.
+  [[nodiscard]] int64_t checked_bytes(const std::string& name) const;
+};
+
+// One array of any format. Opening reads headers only. After prepare(), the const methods are thread-safe.
+class Volume {
+ public:
+  Volume(const Volume&) = delete;
+  Volume& operator=(const Volume&) = delete;
+  virtual ~Volume() = default;
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const ArrayInfo& info() const { return info_; }
+  // Differs between arrays, and changes when a backing file does. Cache keys derive from it.
+  [[nodiscard]] const Digest& version() const { return version_; }
+
+  // The one-off work before the first read, in at most kPrepareBytes of memory. Returns false if its result did
+  // not fit the disk cache, so that the next run must repeat it.
+  virtual bool prepare(Heartbeat /*heartbeat*/) { return true; }
+  static constexpr int64_t kPrepareBytes = int64_t{2} << 20;
+
+  // Hands `box`, which must lie inside the array, to `sink` in disjoint pieces of stored values, in any order.
+  // Throws kData rather than deliver a value that the file does not hold.
+  virtual void read(const Box& box, Reader& reader, PieceSink sink) const = 0;
+  // Says that `box` will be read soon. It must not wait for the data.
+  virtual void read_ahead(const Box& box) const = 0;
+
+  // The bytes that would be resident if all of it were mapped.
+  [[nodiscard]] virtual int64_t mappable_bytes() const = 0;
+  // The memory that one thread's read needs when the block cache has no room. Streams reserve it.
+  [[nodiscard]] virtual int64_t working_bytes() const { return 0; }
+
+ protected:
+  Volume(std::string name, ArrayInfo info, const Digest& version)
+      : name_(std::move(name)), info_(std::move(info)), version_(version) {}
+
+ private:
+  std::string name_;
+  ArrayInfo info_;
+  Digest version_;
+};
+
+}  // namespace patchfeed

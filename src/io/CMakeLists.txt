@@ -1,0 +1,3 @@
+patchfeed_layer(io
+  SOURCES export_npy.cc npy_writer.cc
+  USES formats transform)

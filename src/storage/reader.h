@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "core/view.h"
+#include "storage/file.h"
+
+namespace patchfeed {
+
+enum class IoMode {
+  kPread,
+  kMapIfRoom,  // map while the budget has room, else pread
+  kMap,        // evict other blocks to map
+};
+
+// A dense array in a file. Strides are positive bytes, in any order.
+struct StridedLayout {
+  int64_t offset = 0;  // of element zero
+  Coords strides;
+  int64_t element_size = 1;
+};
+
+// Gets one piece of a read. The view dies when the call returns.
+using PieceSink = FunctionRef<void(const View&)>;
+
+// Reaches bytes of files through mapped windows or pread. Make one on the stack for each short run of reads: it
+// holds its last windows in memory. One thread only, and a sink must not start another read.
+class Reader {
+ public:
+  explicit Reader(IoMode mode) : mode_(mode) {}
+
+  // Hands `box` to `sink` in disjoint pieces.
+  void read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink);
+  void copy(const File& file, int64_t offset, std::span<std::byte> out);
+
+ private:
+  struct Window {
+    BlockKey key;
+    std::shared_ptr<const Block> block;
+  };
+  // Calls `use` with the mapped address of `offset`, valid for File::kMaxSpan bytes. False if it is not mapped.
+  bool with_mapped(const File& file, int64_t offset, FunctionRef<void(const std::byte*)> use);
+
+  IoMode mode_;
+  std::array<Window, 8> windows_;
+  size_t next_replaced_ = 0;
+};
+
+// Starts to bring exactly the pages of `box` into the page cache.
+void read_ahead(const File& file, const StridedLayout& layout, const Box& box);
+
+}  // namespace patchfeed

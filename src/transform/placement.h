@@ -1,0 +1,34 @@
+#pragma once
+
+#include "core/view.h"
+#include "transform/converter.h"
+
+namespace patchfeed {
+
+// What lies outside a volume, as numpy.pad has it.
+enum class Pad { kConstant, kEdge, kReflect };
+
+// Fills one window of output from the pieces of a volume, however far the window hangs over the volume's edges.
+class Placement {
+ public:
+  // `target.box` is the window, in the coordinates of a volume of `shape`.
+  Placement(const MutableView& target, const Coords& shape, Pad pad);
+
+  // The voxels that the window draws on. May be empty.
+  [[nodiscard]] const Box& needed() const { return needed_; }
+
+  // Writes the part that no voxel does, which only constant padding has.
+  void fill_outside(DType dtype, double value) const;
+  // Writes every output that `piece` determines. False as for Converter::copy.
+  [[nodiscard]] bool place(const View& piece, const Converter& converter) const;
+
+ private:
+  bool place_runs(int axis, const View& source, const MutableView& target, const Converter& converter) const;
+
+  MutableView target_;
+  Coords shape_;
+  Pad pad_;
+  Box needed_;
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,1 @@
+patchfeed_test(formats SOURCES npy_test.cc LINKS patchfeed_formats)

@@ -1,0 +1,64 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+#include "core/error.h"
+#include "core/program.h"
+#include "core/system.h"
+
+namespace patchfeed::cli {
+namespace {
+
+// Adds a command that calls `run` with the flags that the caller goes on to bind.
+template <typename Flags>
+std::pair<CLI::App*, Flags*> add_command(CLI::App& app, const char* name, const char* summary, const char* example,
+                                         void (*run)(const Flags&)) {
+  auto flags = std::make_shared<Flags>();
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->footer(std::string("Example: ") + example);
+  command->callback([flags, run] { run(*flags); });
+  return {command, flags.get()};
+}
+
+void add_cache_flags(CLI::App& command, CacheFlags& flags) {
+  command.add_option("--memory", flags.memory, "Memory budget, such as 256MiB");
+  command.add_option("--cache-dir", flags.cache_dir, "Folder of the disk cache");
+  command.add_option("--cache-size", flags.cache_size, "Quota of the disk cache, such as 20GiB");
+}
+
+void add_convert(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "convert", "Write a whole array as NPY, in bounded memory",
+                                            "patchfeed convert labels/07.h5:/mask mask.npy", convert);
+  command->add_option("ARRAY", flags->array, "FILE, or FILE:/inner")->required();
+  command->add_option("OUT", flags->out, "The .npy file to write")->required();
+  command->add_flag("--force", flags->force, "Replace OUT if it exists");
+  add_cache_flags(*command, flags->cache);
+}
+
+void add_inspect(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "inspect", "Describe a file's arrays from its headers",
+                                            "patchfeed inspect scan.nii.gz", inspect);
+  command->add_option("PATH", flags->path, "FILE, or FILE:/inner")->required();
+  command->add_flag("--json", flags->json, "Print JSON");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Inspect volumes, and stream training patches from them.", "patchfeed");
+  app.set_version_flag("--version", std::string("patchfeed ") + release_version());
+  app.require_subcommand(1);
+  add_inspect(app);
+  add_convert(app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (std::fflush(stdout) != 0) fail(ErrorCode::kResources, "cannot write to standard output: {}", errno_text());
+  return 0;
+}
+
+}  // namespace
+}  // namespace patchfeed::cli
+
+int main(int argc, char** argv) {
+  return patchfeed::run_program("patchfeed", [&] { return patchfeed::cli::run(argc, argv); });
+}
