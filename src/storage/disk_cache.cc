@@ -19,7 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kScanEveryMilliseconds = 5000;
 // Spill files are sparse, but file systems limit even their apparent size.
 constexpr int64_t kMaxSpillSize = 1024 * kGiB;
 
@@ -31,13 +30,6 @@ struct DiskFault {
 std::string temporary_folder() {
   const std::string folder = environment("TMPDIR");
   return folder.empty() ? "/tmp" : folder;
-}
-
-// The cache holds copies of users' data, so only its owner may read it.
-bool make_private_folder(const std::string& folder) {
-  std::error_code ignored;
-  fs::create_directories(fs::path(folder).parent_path(), ignored);
-  return mkdir(folder.c_str(), 0700) == 0 || errno == EEXIST;
 }
 
 std::string entry_name(const DiskCache::Recipe& recipe) { return recipe.key.hex() + "." + recipe.kind; }
@@ -82,7 +74,7 @@ struct DiskCache::Spill {
 };
 
 DiskCache::DiskCache(FileTable& files, std::string folder, int64_t quota)
-    : files_(files), folder_((folder.empty() ? default_folder() : std::move(folder)) + "/v1"), quota_(quota) {}
+    : files_(files), folder_((folder.empty() ? default_folder() : std::move(folder)) + "/v1", quota) {}
 
 std::string DiskCache::default_folder() {
   if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) return base + "/patchfeed";
@@ -101,7 +93,7 @@ DiskCache::Entry DiskCache::require(const Recipe& recipe, Heartbeat heartbeat) {
   if (!descriptor) return remember(name, {spill(recipe, heartbeat), true});
 
   const int64_t size = size_of_file(descriptor);
-  const std::string path = folder_ + "/" + name;
+  const std::string path = folder_.path_of(name);
   const auto reopen = [this, recipe, size, path] {
     Descriptor again = open_or_build(recipe, [] {});
     if (size_of_file(again) != size) {
@@ -112,7 +104,9 @@ DiskCache::Entry DiskCache::require(const Recipe& recipe, Heartbeat heartbeat) {
     return again;
   };
   const std::string label = fmt::format("{} (cached as {})", recipe.source, path);
-  return remember(name, {{files_.adopt({label, path, size, Digest().add(path), reopen}), 0, size}, false});
+  const auto file = files_.adopt({label, path, size, Digest().add(path), reopen});
+  folder_.note_in_use(name, file);
+  return remember(name, {{file, 0, size}, false});
 }
 
 std::optional<DiskCache::Entry> DiskCache::find_in_use(const std::string& name) {
@@ -137,68 +131,41 @@ DiskCache::Entry DiskCache::remember(const std::string& name, Entry entry) {
 
 Descriptor DiskCache::open_or_build(const Recipe& recipe, Heartbeat heartbeat) {
   const auto open_entry = [&] {
-    Descriptor descriptor(open((folder_ + "/" + entry_name(recipe)).c_str(), O_RDONLY | O_CLOEXEC));
+    Descriptor descriptor(open(folder_.path_of(entry_name(recipe)).c_str(), O_RDONLY | O_CLOEXEC));
     if (!descriptor || (recipe.size_is_exact && size_of_file(descriptor) != recipe.max_size)) return Descriptor();
     futimens(descriptor.get(), nullptr);  // eviction goes by mtime
     return descriptor;
   };
   if (Descriptor descriptor = open_entry()) return descriptor;
-  if (quota_ == 0 || !make_private_folder(folder_)) return {};
-  const Descriptor lock = lock_entry(folder_, recipe.key, heartbeat);
+  if (quota() == 0 || !make_private_folder(folder_.path())) return {};
+  const Descriptor lock = lock_entry(folder_.path(), recipe.key, heartbeat);
   if (Descriptor descriptor = open_entry()) return descriptor;
   return build(recipe, heartbeat);
 }
 
 Descriptor DiskCache::build(const Recipe& recipe, Heartbeat heartbeat) {
-  if (recipe.size_is_exact && !claim_room(recipe.max_size)) return {};
-  PendingFile pending(folder_ + "/" + entry_name(recipe), 0600);
+  CacheFolder::Claim claim;
+  if (recipe.size_is_exact) {
+    claim = folder_.claim(recipe.max_size, CacheFolder::Need::kRequired);
+    if (!claim) return {};
+  }
+  PendingFile pending(folder_.path_of(entry_name(recipe)), 0600);
   if (!pending) return {};
   try {
     const int64_t size = write_entry(recipe, pending.descriptor(), 0, heartbeat);
-    if (!recipe.size_is_exact && !claim_room(size)) return {};
+    if (!claim) claim = folder_.claim(size, CacheFolder::Need::kRequired);
+    if (!claim) return {};
   } catch (const DiskFault&) {
     return {};
   }
+  CacheFolder::label(pending.descriptor(), recipe.source);
   return pending.publish();
-}
-
-bool DiskCache::claim_room(int64_t bytes) {
-  if (bytes > quota_) return false;
-  const std::lock_guard lock(mutex_);
-  // Scanning costs a stat for each entry, so one eviction makes room for many, and a vain one is not soon repeated.
-  const bool over = used_ + bytes > quota_;
-  if (coarse_milliseconds() >= next_scan_ || (over && !nothing_to_evict_)) {
-    std::vector<std::tuple<int64_t, int64_t, std::string>> evictable;  // mtime, size, name
-    used_ = 0;
-    std::error_code error;
-    for (fs::directory_iterator item(folder_, error); !error && item != fs::directory_iterator();
-         item.increment(error)) {
-      struct stat status {};
-      const std::string name = item->path().filename();
-      if (name == ".lock" || lstat(item->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-      used_ += status.st_size;
-      const auto known = in_use_.find(name);
-      if (known != in_use_.end() && !known->second.file.expired()) continue;
-      evictable.emplace_back(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_size, name);
-    }
-    std::ranges::sort(evictable);
-    const int64_t target = used_ + bytes > quota_ ? quota_ - quota_ / 10 : quota_;
-    for (const auto& [time, size, name] : evictable) {
-      if (used_ + bytes <= target) break;
-      if (unlink((folder_ + "/" + name).c_str()) == 0) used_ -= size;
-    }
-    nothing_to_evict_ = used_ + bytes > target;
-    next_scan_ = coarse_milliseconds() + kScanEveryMilliseconds;
-  }
-  if (used_ + bytes > quota_) return false;
-  used_ += bytes;
-  return true;
 }
 
 Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
   std::vector<std::string> faults;
   // The cache's disk comes first, since the temporary folder is often in RAM.
-  for (const std::string& folder : {fs::path(folder_).parent_path().string(), temporary_folder()}) {
+  for (const std::string& folder : {fs::path(folder_.path()).parent_path().string(), temporary_folder()}) {
     std::shared_ptr<Spill> spill;
     int64_t base = 0;
     const int64_t length = round_up(recipe.max_size + 1, page_size());

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "core/parallel.h"
+#include "storage/cache_folder.h"
 #include "storage/file.h"
 
 namespace patchfeed {
@@ -42,7 +43,8 @@ class DiskCache {
   // failing that this throws kResources with the bytes needed.
   Entry require(const Recipe& recipe, Heartbeat heartbeat);
 
-  [[nodiscard]] int64_t quota() const { return quota_; }
+  [[nodiscard]] int64_t quota() const { return folder_.quota(); }
+  CacheFolder& folder() { return folder_; }
 
  private:
   struct Spill;
@@ -57,18 +59,13 @@ class DiskCache {
   Entry remember(const std::string& name, Entry entry);
   Descriptor open_or_build(const Recipe& recipe, Heartbeat heartbeat);
   Descriptor build(const Recipe& recipe, Heartbeat heartbeat);
-  bool claim_room(int64_t bytes);
   Extent spill(const Recipe& recipe, Heartbeat heartbeat);
 
   FileTable& files_;
-  const std::string folder_;
-  const int64_t quota_;
+  CacheFolder folder_;
   std::mutex mutex_;
   std::unordered_map<std::string, InUse> in_use_;
   size_t prune_in_use_at_ = 64;
-  int64_t used_ = 0;  // as of the last scan, plus what we added since
-  int64_t next_scan_ = 0;
-  bool nothing_to_evict_ = false;
   std::unordered_map<std::string, std::weak_ptr<Spill>> spills_;  // by folder
 };
 

@@ -10,6 +10,7 @@ namespace patchfeed {
 
 struct GzipReader::State {
   Extent rest;
+  Wrapper wrapper = Wrapper::kGzip;
   bool started = false;
   inflate_state inflater;
   std::array<uint8_t, size_t{128} << 10> input;
@@ -29,10 +30,12 @@ struct GzipReader::State {
   }
 };
 
-GzipReader::GzipReader(Extent packed) : state_(std::make_unique<State>()) {
+GzipReader::GzipReader(Extent packed, Wrapper wrapper) : state_(std::make_unique<State>()) {
   state_->rest = std::move(packed);
   isal_inflate_init(&state_->inflater);
-  state_->inflater.crc_flag = ISAL_GZIP;
+  state_->wrapper = wrapper;
+  if (wrapper == Wrapper::kGzip) state_->inflater.crc_flag = ISAL_GZIP;
+  if (wrapper == Wrapper::kZlib) state_->inflater.crc_flag = ISAL_ZLIB;
 }
 
 GzipReader::~GzipReader() = default;
@@ -45,7 +48,7 @@ int64_t GzipReader::read(std::span<std::byte> out) {
     const bool has_input = state_->refill();
     if (inflater.block_state == ISAL_BLOCK_FINISH) {
       // Like gzip, ignore padding after the last member.
-      if (!has_input || inflater.next_in[0] != 0x1f) break;
+      if (state_->wrapper != Wrapper::kGzip || !has_input || inflater.next_in[0] != 0x1f) break;
       isal_inflate_reset(&inflater);
       inflater.crc_flag = ISAL_GZIP;
     }

@@ -10,10 +10,16 @@ namespace patchfeed {
 
 inline bool looks_gzipped(std::string_view head) { return head.starts_with("\x1f\x8b"); }
 
-// Unpacks a gzip stream of one or more members from front to back, in constant memory.
+// Unpacks a deflate stream from front to back, in constant memory.
 class GzipReader {
  public:
-  explicit GzipReader(Extent packed);
+  enum class Wrapper {
+    kGzip,  // one or more members
+    kZlib,
+    kNone,  // as in a ZIP archive, which keeps the checksum elsewhere
+  };
+
+  explicit GzipReader(Extent packed, Wrapper wrapper = Wrapper::kGzip);
   ~GzipReader();
 
   // Returns the bytes written, fewer than `out` holds only at the end. Checksums are verified as each member ends,

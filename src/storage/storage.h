@@ -6,6 +6,7 @@
 #include "core/budget.h"
 #include "core/text.h"
 #include "storage/block_cache.h"
+#include "storage/chunk_store.h"
 #include "storage/disk_cache.h"
 #include "storage/file.h"
 #include "storage/roots.h"
@@ -26,13 +27,15 @@ struct Storage {
         budget(options.memory),
         blocks(budget),
         files(roots, blocks),
-        disk_cache(files, options.cache_dir, options.cache_size) {}
+        disk_cache(files, options.cache_dir, options.cache_size),
+        chunk_store(files, blocks, disk_cache, budget) {}
 
   const Roots roots;
   Budget budget;
   BlockCache blocks;
   FileTable files;
   DiskCache disk_cache;
+  ChunkStore chunk_store;
 };
 
 }  // namespace patchfeed
