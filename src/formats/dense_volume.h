@@ -2,21 +2,36 @@
 
 #include <memory>
 
+#include "formats/unpacker.h"
 #include "formats/volume.h"
 #include "storage/storage.h"
 
 namespace patchfeed {
 
-// Where an array's elements lie, back to back.
+// Where an array's elements lie, back to back: a stream in a file, and a place in that stream.
 struct DenseData {
+  static constexpr int64_t kAtEnd = -1;
+
   std::shared_ptr<const File> file;
-  int64_t offset = 0;    // of the first element; in the unpacked stream if gzipped
-  bool gzipped = false;  // the whole file is one gzip stream
-  bool fortran_order = false;
+  int64_t offset = 0;  // of the first element in the unpacked stream; kAtEnd if the elements end it
+  Packing packing = Packing::kNone;
+  int64_t stream_start = 0;
+  int64_t stream_size = kMaxCount;  // cut to the file's end
+  std::optional<uint32_t> crc32;    // of the unpacked stream, where the packing has none of its own
+  int64_t bytes = -1;               // of elements; needed only where an array has several parts
 };
 
+struct DenseArray {
+  std::vector<DenseData> parts;  // several are joined in the disk cache
+  Coords strides;                // of rank 0 for C order; may leave gaps only in one unpacked part
+  // The file that describes the array, if that is not the one with the elements.
+  std::shared_ptr<const File> header;
+};
+
+Coords fortran_strides(const ArrayInfo& info);
+
 // The volume behind every format that stores a header and then raw elements. Sets info's access and codec.
-// Throws kData if the file is too short for the array.
-std::unique_ptr<Volume> make_dense_volume(Storage& storage, const std::string& name, ArrayInfo info, DenseData data);
+// Throws kData if a file is too short for the array.
+std::unique_ptr<Volume> make_dense_volume(Storage& storage, const std::string& name, ArrayInfo info, DenseArray array);
 
 }  // namespace patchfeed

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/unpacker.h"
 #include "formats/volume.h"
 #include "storage/storage.h"
 
@@ -19,7 +20,8 @@ struct Probe {
   std::string head;  // the first kHeadBytes, unpacked if gzipped; fewer if the file is shorter
 
   static constexpr int64_t kHeadBytes = 1024;
-  // The same for any length. Formats bound `length` first.
+  [[nodiscard]] Packing packing() const { return gzipped ? Packing::kGzip : Packing::kNone; }
+  // The head at any length. Formats bound `length` first.
   [[nodiscard]] std::string read_head(int64_t length) const;
 };
 
@@ -33,6 +35,7 @@ struct Format {
   std::vector<std::string> (*list)(const Probe&);
 };
 
+extern const Format kHdf5Format;
 extern const Format kNiftiFormat;
 extern const Format kNpyFormat;
 

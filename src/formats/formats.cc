@@ -5,13 +5,14 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "formats/dense_volume.h"
 #include "formats/format.h"
 #include "storage/gzip.h"
 
 namespace patchfeed {
 namespace {
 
-const std::array kFormats{&kNpyFormat, &kNiftiFormat};
+const std::array kFormats{&kNpyFormat, &kNiftiFormat, &kHdf5Format};
 
 Probe probe_file(Storage& storage, const ArrayName& name) {
   Probe probe{storage, name, storage.files.open(name.file)};
@@ -65,6 +66,22 @@ std::unique_ptr<Volume> open_volume(Storage& storage, const ArrayName& name) {
     probe.name.inner = arrays.front();
   }
   return format.open(probe);
+}
+
+std::unique_ptr<Volume> open_raw_volume(Storage& storage, const ArrayName& name, const RawLayout& layout) {
+  if (!name.inner.empty()) {
+    fail(ErrorCode::kData, "{}: a raw file holds one array; leave out ':{}'", name.file, name.inner);
+  }
+  const auto file = storage.files.open(name.file);
+  const ArrayInfo info{.format = "raw", .shape = layout.shape, .encoding = layout.encoding};
+  const int64_t bytes = checked_product(layout.shape, size_of(layout.encoding.dtype));
+  // The size is the only check there is on the layout, so a file that is too long is refused as well.
+  if (bytes < 0 || layout.offset < 0 || file->size() - layout.offset != bytes) {
+    fail(ErrorCode::kData,
+         "{}: has {} bytes, but {} of {} takes {} after an offset of {}; correct the shape, dtype or offset", name.file,
+         file->size(), shape_text(layout.shape), name_of(layout.encoding.dtype), bytes, layout.offset);
+  }
+  return make_dense_volume(storage, name.file, info, {{{file, layout.offset}}});
 }
 
 std::vector<std::string> list_arrays(Storage& storage, const std::string& path) {

@@ -108,7 +108,7 @@ std::unique_ptr<Volume> open_version(const Probe& probe) {
 
   // Some writers leave the offset 0; the data then follows the header and its four extension bytes.
   const int64_t data_offset = std::max<int64_t>(static_cast<int64_t>(offset), Version::kSize + 4);
-  return make_dense_volume(probe.storage, name, info, {probe.file, data_offset, probe.gzipped});
+  return make_dense_volume(probe.storage, name, info, {{{probe.file, data_offset, probe.packing()}}});
 }
 
 }  // namespace

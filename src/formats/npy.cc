@@ -52,8 +52,7 @@ Coords parse_shape(std::string_view value, const std::string& name) {
     int64_t length = 0;
     const auto [end, error] = std::from_chars(value.begin(), value.end(), length);
     if (error != std::errc()) fail_header(name, "has a malformed shape");
-    if (shape.rank() == kMaxRank) fail(ErrorCode::kData, "{}: has more than {} axes; reshape it", name, kMaxRank);
-    shape.push_back(length);
+    add_axis(shape, length, name);
     value = {end, value.end()};
   }
   return shape;
@@ -77,7 +76,9 @@ std::unique_ptr<Volume> open_npy(const Probe& probe) {
   info.shape = parse_shape(value_of(dict, "shape", name), name);
   const std::string_view order = value_of(dict, "fortran_order", name);
   if (!order.starts_with("True") && !order.starts_with("False")) fail_header(name, "has a malformed fortran_order");
-  return make_dense_volume(probe.storage, name, info, {probe.file, end, probe.gzipped, order.starts_with("True")});
+  return make_dense_volume(
+      probe.storage, name, info,
+      {{{probe.file, end, probe.packing()}}, order.starts_with("True") ? fortran_strides(info) : Coords()});
 }
 
 }  // namespace

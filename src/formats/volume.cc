@@ -11,6 +11,11 @@ ArrayName ArrayName::parse(const std::string& text) {
   return {text.substr(0, colon), text.substr(colon + 1)};
 }
 
+void add_axis(Coords& shape, int64_t length, const std::string& name) {
+  if (shape.rank() == kMaxRank) fail(ErrorCode::kData, "{}: has more than {} axes; reshape it", name, kMaxRank);
+  shape.push_back(length);
+}
+
 int64_t ArrayInfo::checked_bytes(const std::string& name) const {
   const int64_t bytes = checked_product(shape, size_of(encoding.dtype));
   if (bytes < 0) {

@@ -39,6 +39,7 @@ struct ArrayInfo {
   std::optional<int> channel_axis;  // only where the file says
   std::vector<double> spacing;      // empty, or one for each axis, 0 where unknown
   std::optional<Affine> affine;
+  std::optional<double> nodata;  // the stored value that marks a missing voxel, where the file says
   Access access = Access::kInPlace;
   Coords chunk;       // of rank 0 unless chunked
   std::string codec;  // empty unless compressed
@@ -46,6 +47,9 @@ struct ArrayInfo {
   // As stored but uncompressed. Throws kData naming `name` if the shape is negative or absurdly large.
   [[nodiscard]] int64_t checked_bytes(const std::string& name) const;
 };
+
+// Adds an axis to a shape read from `name`. Throws kData beyond kMaxRank.
+void add_axis(Coords& shape, int64_t length, const std::string& name);
 
 // One array of any format. Opening reads headers only. After prepare(), the const methods are thread-safe.
 class Volume {
@@ -56,8 +60,9 @@ class Volume {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const ArrayInfo& info() const { return info_; }
-  // Differs between arrays, and changes when a backing file does. Cache keys derive from it.
-  [[nodiscard]] const Digest& version() const { return version_; }
+  // Differs between arrays, and changes when a backing file does. Cache keys derive from it. For Zarr the first call
+  // looks at every chunk file, so call it only where a cache needs it.
+  [[nodiscard]] virtual const Digest& version() const { return version_; }
 
   // The one-off work before the first read, in at most kPrepareBytes of memory. Returns false if its result did
   // not fit the disk cache, so that the next run must repeat it.
@@ -69,6 +74,9 @@ class Volume {
   virtual void read(const Box& box, Reader& reader, PieceSink sink) const = 0;
   // Says that `box` will be read soon. It must not wait for the data.
   virtual void read_ahead(const Box& box) const = 0;
+
+  // Puts all that belongs in the disk cache there, after prepare(). Returns false if some of it did not fit.
+  [[nodiscard]] virtual bool warm(int /*threads*/, Heartbeat /*heartbeat*/) const { return true; }
 
   // The bytes that would be resident if all of it were mapped.
   [[nodiscard]] virtual int64_t mappable_bytes() const = 0;

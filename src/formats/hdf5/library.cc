@@ -1,0 +1,181 @@
+#include "formats/hdf5/library.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/box.h"
+#include "core/error.h"
+#include "formats/hdf5/filters.h"
+
+namespace patchfeed::hdf5 {
+namespace {
+
+std::mutex library_mutex;
+// Guarded by library_mutex.
+Session* current_session = nullptr;
+int files_open = 0;
+
+}  // namespace
+
+// A read-only virtual file driver over File. No exception may cross the library, so the session keeps them.
+struct Driver {
+  struct Handle : H5FD_t {
+    std::shared_ptr<const File> file;
+    haddr_t end_of_addresses = 0;
+  };
+  static const Handle& handle_of(const H5FD_t* handle) { return *static_cast<const Handle*>(handle); }
+
+  static H5FD_t* open(const char* path, unsigned flags, hid_t /*access*/, haddr_t /*max_address*/) {
+    if ((flags & H5F_ACC_RDWR) != 0 || current_session == nullptr) return nullptr;
+    try {
+      // The library tries several folders for a link's target, so absence is no fault yet.
+      const auto file = current_session->storage_.files.open_if_present(path);
+      if (!file) return nullptr;
+      auto& files = current_session->files_;
+      if (std::ranges::find(files, file) == files.end()) files.push_back(file);
+      ++files_open;
+      return new Handle{{}, file};
+    } catch (...) {
+      // Its last resort is the working directory, whose refusal would mislead.
+      if (!current_session->fault_ && path[0] == '/') current_session->fault_ = std::current_exception();
+      return nullptr;
+    }
+  }
+
+  static herr_t close(H5FD_t* handle) {
+    --files_open;
+    delete static_cast<Handle*>(handle);
+    return 0;
+  }
+
+  static herr_t read(H5FD_t* handle, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t address, size_t size,
+                     void* buffer) {
+    if (current_session == nullptr || address > kMaxCount || size > kMaxCount) return -1;
+    const Extent wanted{handle_of(handle).file, static_cast<int64_t>(address), static_cast<int64_t>(size)};
+    if (buffer == current_session->intercepted_buffer_) {
+      current_session->intercepted_ = wanted;
+      return 0;
+    }
+    try {
+      // The library guesses the size of metadata, and may ask for more than there is.
+      const std::span out(static_cast<std::byte*>(buffer), size);
+      const int64_t present = std::clamp<int64_t>(wanted.file->size() - wanted.offset, 0, wanted.size);
+      if (present > 0) wanted.file->read(wanted.offset, out.first(present));
+      std::ranges::fill(out.subspan(present), std::byte{0});
+      return 0;
+    } catch (...) {
+      current_session->fault_ = std::current_exception();
+      return -1;
+    }
+  }
+
+  static hid_t install() {
+    static H5FD_class_t driver{};
+#ifdef H5FD_CLASS_VERSION
+    driver.version = H5FD_CLASS_VERSION;
+    driver.value = 511;  // in the range kept for unregistered drivers
+#endif
+    driver.name = "patchfeed";
+    driver.maxaddr = INT64_MAX;
+    driver.fc_degree = H5F_CLOSE_WEAK;
+    driver.open = open;
+    driver.close = close;
+    driver.read = read;
+    driver.write = [](H5FD_t*, H5FD_mem_t, hid_t, haddr_t, size_t, const void*) { return -1; };
+    driver.cmp = [](const H5FD_t* a, const H5FD_t* b) {
+      if (handle_of(a).file == handle_of(b).file) return 0;
+      return handle_of(a).file < handle_of(b).file ? -1 : 1;
+    };
+    driver.query = [](const H5FD_t*, unsigned long* features) {
+      *features = H5FD_FEAT_DATA_SIEVE;
+      return 0;
+    };
+    driver.get_eoa = [](const H5FD_t* handle, H5FD_mem_t) { return handle_of(handle).end_of_addresses; };
+    driver.set_eoa = [](H5FD_t* handle, H5FD_mem_t, haddr_t address) {
+      static_cast<Handle*>(handle)->end_of_addresses = address;
+      return 0;
+    };
+    driver.get_eof = [](const H5FD_t* handle, H5FD_mem_t) -> haddr_t { return handle_of(handle).file->size(); };
+    return H5FDregister(&driver);
+  }
+};
+
+namespace {
+
+// Caches are as small as works: decoded chunks and their places are kept in the block cache instead.
+hid_t make_file_access() {
+  constexpr int kFreeListBytes = 256 << 10;
+  H5set_free_list_limits(kFreeListBytes, kFreeListBytes, kFreeListBytes, kFreeListBytes, kFreeListBytes,
+                         kFreeListBytes);
+  register_filters();
+  const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+  H5Pset_driver(access, Driver::install(), nullptr);
+  H5Pset_cache(access, 0, 1, 0, 1);
+  H5AC_cache_config_t metadata{};
+  metadata.version = H5AC__CURR_CACHE_CONFIG_VERSION;
+  H5Pget_mdc_config(access, &metadata);
+  metadata.set_initial_size = true;
+  metadata.initial_size = metadata.min_size = metadata.max_size = 64 << 10;
+  metadata.incr_mode = H5C_incr__off;
+  metadata.flash_incr_mode = H5C_flash_incr__off;
+  metadata.decr_mode = H5C_decr__off;
+  H5Pset_mdc_config(access, &metadata);
+  return access;
+}
+
+}  // namespace
+
+Session::Session(Storage& storage, std::string_view name) : lock_(library_mutex), storage_(storage), name_(name) {
+  // Nothing is written, and the library's clean-up at exit would run under threads that still read.
+  [[maybe_unused]] static const herr_t no_clean_up = H5dont_atexit();
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // a setting of each thread
+  current_session = this;
+}
+
+Session::~Session() {
+  H5Eclear2(H5E_DEFAULT);
+  current_session = nullptr;
+}
+
+Id Session::open_file(const std::string& path) {
+  static const hid_t access = make_file_access();
+  return own(H5Fopen(std::filesystem::absolute(path).c_str(), H5F_ACC_RDONLY, access));
+}
+
+int Session::open_file_count() { return files_open; }
+
+std::string Session::last_error() {
+  std::string reason;
+  const auto keep_first = [](unsigned /*depth*/, const H5E_error2_t* error, void* text) {
+    auto& kept = *static_cast<std::string*>(text);
+    if (kept.empty() && error->desc != nullptr) kept = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &reason);
+  return reason;
+}
+
+void Session::rethrow_fault() const {
+  if (fault_) std::rethrow_exception(fault_);
+}
+
+void Session::fail_with_last_error() {
+  rethrow_fault();
+  fail(ErrorCode::kData, "{}{}HDF5 cannot read it ({}); close any program that writes it, or copy or write it again",
+       name_, name_.empty() ? "" : ": ", last_error());
+}
+
+std::optional<Extent> Session::intercept_read(const void* buffer, FunctionRef<void()> call) {
+  intercepted_buffer_ = buffer;
+  call();
+  intercepted_buffer_ = nullptr;
+  return std::exchange(intercepted_, std::nullopt);
+}
+
+std::string text_from(FunctionRef<ssize_t(char*, size_t)> get) {
+  std::string text(std::max<ssize_t>(get(nullptr, 0), 0), '\0');
+  get(text.data(), text.size() + 1);
+  return text;
+}
+
+}  // namespace patchfeed::hdf5

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <hdf5.h>
+
+#include <exception>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "storage/storage.h"
+
+// The HDF5 library, made to read through our files: it then holds no descriptor, takes no file lock, and cannot
+// follow a link out of the roots.
+namespace patchfeed::hdf5 {
+
+// Any of the library's identifiers. It must die while a Session lives.
+class Id {
+ public:
+  explicit Id(hid_t id = H5I_INVALID_HID) : id_(id) {}
+  Id(Id&& other) noexcept : id_(std::exchange(other.id_, H5I_INVALID_HID)) {}
+  Id& operator=(Id&& other) noexcept {
+    std::swap(id_, other.id_);
+    return *this;
+  }
+  ~Id() {
+    if (id_ >= 0) H5Idec_ref(id_);
+  }
+  [[nodiscard]] hid_t get() const { return id_; }
+  explicit operator bool() const { return id_ >= 0; }
+
+ private:
+  hid_t id_;
+};
+
+// The right to call the library, which one thread has at a time. Never wait for memory while holding it.
+class Session {
+ public:
+  // `name` is for messages, and must outlive the session.
+  Session(Storage& storage, std::string_view name);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  Id open_file(const std::string& path);
+  // The files open in the library, over all sessions.
+  static int open_file_count();
+
+  // Passes on a call's result, or throws for a failed one.
+  template <typename Result>
+  Result check(Result result) {
+    if (result < 0) fail_with_last_error();
+    return result;
+  }
+  Id own(hid_t id) { return Id(check(id)); }
+  // What our own files threw under the library, if they did; else the library's reason.
+  [[noreturn]] void fail_with_last_error();
+  void rethrow_fault() const;
+  void forget_fault() { fault_ = nullptr; }
+  // The innermost reason on the library's error stack. Any further call clears it.
+  static std::string last_error();
+
+  // Where the library would read from to fill `buffer` during `call`; that read is left out.
+  std::optional<Extent> intercept_read(const void* buffer, FunctionRef<void()> call);
+
+  [[nodiscard]] Storage& storage() const { return storage_; }
+  // Every file that the library opened in this session, the targets of links included.
+  [[nodiscard]] const std::vector<std::shared_ptr<const File>>& files() const { return files_; }
+
+ private:
+  friend struct Driver;
+
+  std::unique_lock<std::mutex> lock_;
+  Storage& storage_;
+  std::string_view name_;
+  std::exception_ptr fault_;
+  std::vector<std::shared_ptr<const File>> files_;
+  const void* intercepted_buffer_ = nullptr;
+  std::optional<Extent> intercepted_;
+};
+
+// The result of one of the library's calls that fill a buffer with a name, or give its length.
+std::string text_from(FunctionRef<ssize_t(char*, size_t)> get);
+
+}  // namespace patchfeed::hdf5

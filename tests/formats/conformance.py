@@ -1,0 +1,99 @@
+"""The one check that every format passes: random boxes equal what the reference library holds."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+BUILD = Path(os.environ.get("PATCHFEED_BUILD", Path(__file__).parents[2] / "build")).resolve()
+PATCHFEED = BUILD / "bin" / "patchfeed"
+READ_BOXES = BUILD / "tests" / "read_boxes"
+INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
+DTYPES = ["?", *INTEGERS, "f2", "f4", "f8"]
+
+
+def sample(shape=(13, 37, 29), dtype="i2", seed=0):
+    """Values that use every byte of the dtype, in runs so that compressors find something to do."""
+    random = np.random.default_rng(seed)
+    dtype = np.dtype(dtype)
+    count = int(np.prod(shape))
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        values = random.integers(limits.min, limits.max, count, dtype.newbyteorder("="), endpoint=True)
+    else:
+        values = random.random(count) < 0.5 if dtype.kind == "b" else random.normal(0, 100, count)
+    return np.repeat(values, 3)[:count].astype(dtype).reshape(shape)
+
+
+def random_boxes(shape, count=12, seed=0):
+    """The whole array, then `count` parts of it."""
+    random = np.random.default_rng(seed)
+    boxes = [tuple(slice(0, n) for n in shape)]
+    for _ in range(count):
+        starts = [int(random.integers(n)) for n in shape]
+        boxes.append(tuple(slice(s, int(random.integers(s, n)) + 1) for s, n in zip(starts, shape, strict=True)))
+    return boxes
+
+
+def read_boxes(arrays, boxes, *, root="/", memory="256MiB", cache="/dev/null", cache_size="0", **run_options):
+    """`boxes` are pairs of an array's number and slices."""
+    lines = [[number, *(s.start for s in box), *(s.stop - s.start for s in box)] for number, box in boxes]
+    text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
+    command = [READ_BOXES, root, memory, cache, cache_size, *arrays]
+    return subprocess.run(command, input=text.encode(), capture_output=True, timeout=300, check=False, **run_options)
+
+
+def assert_reads(array, expected, boxes=None, **options):
+    boxes = boxes or random_boxes(expected.shape)
+    run = read_boxes([array], [(0, box) for box in boxes], **options)
+    assert run.returncode == 0, run.stderr.decode()
+    native = expected.dtype.newbyteorder("=")
+    wanted = np.concatenate([np.asarray(expected[box], native).ravel() for box in boxes])
+    np.testing.assert_array_equal(np.frombuffer(run.stdout, native), wanted)
+
+
+def patchfeed(*arguments, **run_options):
+    command = [PATCHFEED, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False, **run_options)
+
+
+def describe(path):
+    run = patchfeed("inspect", "--json", path)
+    assert run.returncode == 0, run.stderr
+    return json.loads(run.stdout)["arrays"]
+
+
+def conforms(array, expected, **facts):
+    """Checks the header, then reads with the disk cache off, cold and warm. `facts` are keys of `inspect --json`."""
+    info = describe(array)[0]
+    assert (info["shape"], info["dtype"]) == (list(expected.shape), expected.dtype.name)
+    for key, value in facts.items():
+        if key in ("spacing", "affine") and value is not None:
+            np.testing.assert_allclose(info[key], value, rtol=1e-5, atol=1e-5)
+        else:
+            assert info[key] == value, key
+    assert_reads(array, expected)
+    if info["access"] != "mapped":
+        with tempfile.TemporaryDirectory() as cache:
+            for _ in ("cold", "warm"):
+                assert_reads(array, expected, cache=cache, cache_size="1GiB")
+            assert list(Path(cache).glob("v1/[0-9a-f]*")) or info["chunks"]
+
+
+def assert_refused(array, *phrases, shape=None, **options):
+    """Opening fails, or reading all of `shape` does, with every phrase in the message."""
+    boxes = [(0, random_boxes(shape, 0)[0])] if shape else []
+    run = read_boxes([array], boxes, **options)
+    message = run.stderr.decode()
+    assert (run.returncode, run.stdout) == (1, b""), message
+    for phrase in phrases:
+        assert phrase in message
+
+
+def flip_byte(path, offset):
+    content = bytearray(Path(path).read_bytes())
+    content[offset] ^= 0x55
+    Path(path).write_bytes(content)
