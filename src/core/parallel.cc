@@ -36,4 +36,13 @@ void run_in_parallel(int64_t count, int threads, FunctionRef<void(int64_t)> work
   if (failure) std::rethrow_exception(failure);
 }
 
+void run_reported(std::string_view task, int64_t count, int threads, Reporter& reporter,
+                  FunctionRef<void(int64_t, Heartbeat)> work) {
+  std::atomic<int64_t> done = 0;
+  run_in_parallel(count, threads, [&](int64_t item) {
+    work(item, [&] { reporter.progress(task, done, count); });
+    reporter.progress(task, ++done, count);
+  });
+}
+
 }  // namespace patchfeed

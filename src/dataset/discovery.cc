@@ -1,0 +1,147 @@
+#include "dataset/discovery.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "core/error.h"
+#include "formats/formats.h"
+
+namespace patchfeed {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kId = "{id}";
+
+std::string with_id(std::string pattern, std::string_view id) {
+  for (size_t at = pattern.find(kId); at != std::string::npos; at = pattern.find(kId, at + id.size())) {
+    pattern.replace(at, kId.size(), id);
+  }
+  return pattern;
+}
+
+// The id that makes `pattern` equal `text`. Every {id} has the same value, so its length follows from the text's.
+std::optional<std::string> match(const std::string& pattern, const std::string& text) {
+  const size_t literal = with_id(pattern, "").size();
+  const size_t uses = (pattern.size() - literal) / kId.size();
+  if (uses == 0 || text.size() < literal + uses) return std::nullopt;
+  std::string id = text.substr(pattern.find(kId), (text.size() - literal) / uses);
+  if (id.find('/') != std::string::npos || with_id(pattern, id) != text) return std::nullopt;
+  return id;
+}
+
+ArrayName expanded(const Roots& roots, const std::string& pattern) {
+  ArrayName name = ArrayName::parse(pattern);
+  name.file = roots.expand(name.file);
+  return name;
+}
+
+// A dangling link counts, so that opening it reports it. So does anything that we may not look at.
+bool is_present(const Roots& roots, const std::string& entry, const std::string& path) {
+  std::error_code error;
+  if (fs::status(roots.resolve(entry), error).type() == fs::file_type::not_found) return true;
+  if (entry == path) return true;
+  const fs::path folder = roots.resolve(fs::path(path).parent_path() / "");
+  return fs::symlink_status(folder / fs::path(path).filename(), error).type() != fs::file_type::not_found;
+}
+
+std::set<std::string> ids_in_folder(Storage& storage, const std::string& pattern, Heartbeat heartbeat) {
+  const size_t first_id = pattern.find(kId);
+  const std::string folder = pattern.substr(0, pattern.rfind('/', first_id) + 1);
+  const std::string component = pattern.substr(folder.size(), pattern.find('/', first_id) - folder.size());
+  // Listing stops long before the names alone could break the budget.
+  const auto max_ids = static_cast<size_t>(storage.budget.unreserved() / kKiB);
+  std::set<std::string> ids;
+  std::error_code error;
+  fs::directory_iterator item(storage.roots.resolve(folder), error);
+  for (; !error && item != fs::directory_iterator(); item.increment(error)) {
+    heartbeat();
+    const std::string name = item->path().filename();
+    // As in a shell's glob; macOS leaves a "._" twin beside every file.
+    if (name.starts_with('.') && !component.starts_with('.')) continue;
+    const std::optional<std::string> id = match(component, name);
+    if (id && is_present(storage.roots, folder + name, with_id(pattern, *id))) ids.insert(*id);
+    if (ids.size() > max_ids) {
+      fail(ErrorCode::kResources, "{}: over {} subjects do not fit the memory budget; raise --memory", pattern,
+           max_ids);
+    }
+  }
+  if (error) fail(ErrorCode::kData, "{}: cannot list the folder: {}; check the path", folder, error.message());
+  return ids;
+}
+
+struct Pattern {
+  std::string source;
+  ArrayName name;
+  std::set<std::string> ids;
+};
+
+// Beside "{id}_seg.npy", the pattern "{id}.npy" does not mean the segmentations too.
+void yield_to_more_specific(Pattern& general, const std::vector<Pattern>& patterns) {
+  const std::string text = general.name.text();
+  const bool by_file = has_id(general.name.file);
+  for (const Pattern& other : patterns) {
+    const std::string own = by_file ? general.name.file : text;
+    const std::string specific = by_file ? other.name.file : other.name.text();
+    if (with_id(specific, "").size() <= with_id(own, "").size()) continue;
+    std::erase_if(general.ids, [&](const std::string& id) { return match(specific, with_id(own, id)).has_value(); });
+  }
+}
+
+void check_paired(const std::vector<Pattern>& patterns) {
+  for (const Pattern& having : patterns) {
+    for (const Pattern& lacking : patterns) {
+      std::vector<std::string> unpaired;
+      std::ranges::set_difference(having.ids, lacking.ids, std::back_inserter(unpaired));
+      if (unpaired.empty()) continue;
+      fail(ErrorCode::kData, "{}: missing, so {} is unpaired; add it or move the other away (unpaired subjects: {})",
+           with_id(lacking.name.text(), unpaired[0]), with_id(having.name.text(), unpaired[0]), list_text(unpaired, 8));
+    }
+  }
+}
+
+std::string lone_subject_name(const std::vector<SourceSpec>& sources) {
+  const auto image = std::ranges::find(sources, false, &SourceSpec::is_label);
+  fs::path file = ArrayName::parse((image == sources.end() ? sources.front() : *image).paths.front()).file;
+  if (!file.has_filename()) file = file.parent_path();
+  return (file.extension() == ".gz" ? file.stem() : file).stem();
+}
+
+}  // namespace
+
+bool has_id(const std::string& pattern) { return pattern.find(kId) != std::string::npos; }
+
+ArrayName fill_in(const Roots& roots, const std::string& pattern, const std::string& id) {
+  const ArrayName name = expanded(roots, pattern);
+  return {with_id(name.file, id), with_id(name.inner, id)};
+}
+
+std::vector<std::string> discover_subjects(Storage& storage, const std::vector<SourceSpec>& sources,
+                                           Heartbeat heartbeat) {
+  std::vector<Pattern> patterns;
+  for (const SourceSpec& source : sources) {
+    for (const std::string& path : source.paths) {
+      if (has_id(path)) patterns.push_back({source.name, expanded(storage.roots, path), {}});
+    }
+  }
+  if (patterns.empty()) return {lone_subject_name(sources)};
+
+  for (Pattern& pattern : patterns) {
+    if (has_id(pattern.name.file)) {
+      pattern.ids = ids_in_folder(storage, pattern.name.file, heartbeat);
+    } else {
+      for (const std::string& inner : list_arrays(storage, pattern.name.file)) {
+        if (auto id = match(pattern.name.inner, inner)) pattern.ids.insert(std::move(*id));
+      }
+    }
+    yield_to_more_specific(pattern, patterns);
+    if (pattern.ids.empty()) {
+      fail(ErrorCode::kData, "{}: nothing matches; check sources.{}.path", pattern.name.text(), pattern.source);
+    }
+  }
+  check_paired(patterns);
+  return {patterns.front().ids.begin(), patterns.front().ids.end()};
+}
+
+}  // namespace patchfeed

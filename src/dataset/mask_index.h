@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "dataset/lattice.h"
+#include "dataset/source.h"
+#include "storage/storage.h"
+
+namespace patchfeed {
+
+// Finds the nth lattice point on which a mask is not zero, with two small reads of a file in the disk cache.
+// Thread-safe.
+class MaskIndex {
+ public:
+  // Builds the file unless it is cached. `mask` is prepared and has one channel.
+  MaskIndex(Storage& storage, const SourceArray& mask, const Lattice& lattice, Heartbeat heartbeat);
+
+  [[nodiscard]] int64_t count() const { return count_; }
+  // The point's rank in the lattice.
+  [[nodiscard]] int64_t select(int64_t nth, Reader& reader) const;
+
+  // Of the set of points, whatever the file's format.
+  [[nodiscard]] const Digest& digest() const { return digest_; }
+  [[nodiscard]] int64_t file_bytes() const { return file_.size; }
+
+ private:
+  [[noreturn]] void fail_damaged() const;
+
+  Extent file_;
+  int64_t count_ = 0;
+  Digest digest_;
+  std::vector<int64_t> tables_;
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/budget.h"
+#include "dataset/lattice.h"
+#include "dataset/source.h"
+
+namespace patchfeed {
+
+// Gives `visit` the (first rank, length) of each maximal run of lattice points on which the one-channel `mask` is
+// not zero, in order. Uses Volume::kPrepareBytes, and more from `budget` where that spares decoding chunks twice.
+void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat,
+               FunctionRef<void(int64_t, int64_t)> visit);
+
+}  // namespace patchfeed

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace patchfeed {
+
+struct SourceSpec {
+  std::string name;
+  std::vector<std::string> paths;  // patterns, stacked as channels
+  bool is_label = false;
+  std::string axes;  // a letter for each axis of the array, 'c' for the channel; or empty
+};
+
+struct CatalogSpec {
+  std::vector<SourceSpec> sources;  // sorted by name
+  int spatial_rank = 0;
+  std::vector<int> transpose;  // a permutation of the spatial axes, or empty
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+
+#include "pipeline/job.h"
+#include "pipeline/workers.h"
+
+namespace patchfeed {
+
+// Spreads one stream's batches over the workers, reading ahead while the disk is in use.
+class Feeder {
+ public:
+  Feeder(const Job& job, Workers& workers) : job_(job), workers_(workers) {}
+
+  // Starts to fill `slot`, and may block on read-ahead; call it from one thread, and not a worker. The feeder, the
+  // job and the slot must outlive the future's end.
+  std::future<void> start(const Position& position, const BatchLayout& layout, std::byte* slot);
+  // Makes started batches end soon, unfinished. Thread-safe.
+  void cancel() { cancelled_ = true; }
+
+ private:
+  bool disk_is_in_use();
+
+  const Job& job_;
+  Workers& workers_;
+  std::atomic<bool> cancelled_ = false;
+  int64_t disk_reads_ = -1;
+  int quiet_batches_ = 0;
+};
+
+}  // namespace patchfeed

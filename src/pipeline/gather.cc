@@ -1,0 +1,118 @@
+#include "pipeline/gather.h"
+
+#include <numeric>
+
+#include "core/error.h"
+
+namespace patchfeed {
+namespace {
+
+DType common_dtype(const FieldSpec& field, const Catalog& catalog) {
+  const Volume& first = catalog.subjects().front().sources[field.source].arrays.front().volume();
+  const DType dtype = first.info().encoding.value_dtype();
+  for (const Subject& subject : catalog.subjects()) {
+    for (const SourceArray& array : subject.sources[field.source].arrays) {
+      const DType other = array.volume().info().encoding.value_dtype();
+      if (other == dtype) continue;
+      fail(ErrorCode::kData, "{}: dtype {} differs from {} ({}); choose one with fields.{}.dtype",
+           array.volume().name(), name_of(other), first.name(), name_of(dtype), field.name);
+    }
+  }
+  return dtype;
+}
+
+// Cuts the first spatial axis that is long enough, which keeps a part's reads and writes together.
+Box part_of(Box window, RowPart part) {
+  int axis = 1;
+  while (axis + 1 < window.rank() && window.size[axis] < part.count) ++axis;
+  const int64_t length = ceil_div(window.size[axis], part.count);
+  window.start[axis] += part.number * length;
+  window.size[axis] = std::min(length, window.size[axis] - part.number * length);
+  return window;
+}
+
+}  // namespace
+
+std::vector<Field> resolve_fields(const std::vector<FieldSpec>& specs, const Catalog& catalog) {
+  std::vector<Field> fields;
+  for (const FieldSpec& spec : specs) {
+    Field& field = fields.emplace_back(Field{spec});
+    field.dtype = spec.dtype ? *spec.dtype : common_dtype(spec, catalog);
+    field.is_label = catalog.spec().sources[spec.source].is_label;
+    field.shape = prepend(catalog.subjects().front().sources[spec.source].channels(), spec.size);
+    field.row_bytes = checked_product(field.shape, size_of(field.dtype));
+    if (field.row_bytes < 0) fail(ErrorCode::kSpec, "fields.{}.size: too large for any memory; lower it", spec.name);
+    field.strides = c_strides(field.shape, size_of(field.dtype));
+    if (!can_hold(field.dtype, spec.fill)) {
+      fail(ErrorCode::kSpec, "fields.{}.fill: {} cannot hold {}; choose another fill or dtype", spec.name,
+           name_of(field.dtype), spec.fill);
+    }
+  }
+  return fields;
+}
+
+Gather::Gather(const Catalog& catalog, const std::vector<Field>& fields)
+    : catalog_(catalog), fields_(fields), largest_first_(fields.size()) {
+  std::iota(largest_first_.begin(), largest_first_.end(), 0);
+  std::ranges::sort(largest_first_, std::greater(), [&](size_t i) { return fields[i].spec.size.product(); });
+  outputs_.reserve(fields.size());
+  served_.reserve(fields.size());
+}
+
+void Gather::plan(const Sample& sample, std::span<std::byte* const> rows, RowPart part) {
+  const Subject& subject = catalog_.subjects()[sample.subject];
+  outputs_.clear();
+  for (const size_t number : largest_first_) {
+    const Field& field = fields_[number];
+    MutableView row{rows.empty() ? nullptr : rows[number], {prepend(0, sample.center), field.shape}, field.strides};
+    for (int axis = 1; axis < field.shape.rank(); ++axis) row.box.start[axis] -= field.shape[axis] / 2;
+    if (part.count > 1) {
+      const Box box = part_of(row.box, part);
+      if (box.empty()) continue;
+      row = row.slice(box);
+    }
+    const Placement placement(row, prepend(field.shape[0], subject.shape), field.spec.pad);
+    const auto includes = std::ranges::find_if(outputs_, [&](const Output& larger) {
+      return larger.field->spec.source == field.spec.source && larger.placement.needed().contains(placement.needed());
+    });
+    outputs_.push_back({&field, placement, includes == outputs_.end() ? outputs_.size() : includes->leader});
+  }
+}
+
+void Gather::copy(const Sample& sample, std::span<std::byte* const> rows, RowPart part, Reader& reader) {
+  plan(sample, rows, part);
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& leader = outputs_[i];
+    leader.placement.fill_outside(leader.field->dtype, leader.field->spec.fill);
+    if (leader.leader != i) continue;
+    for (const SourceArray& array : catalog_.subjects()[sample.subject].sources[leader.field->spec.source].arrays) {
+      served_.clear();
+      for (const Output& output : outputs_) {
+        if (output.leader != i) continue;
+        served_.emplace_back(&output,
+                             Converter(array.volume().info().encoding, output.field->dtype, output.field->is_label));
+      }
+      array.read(leader.placement.needed(), reader, [&](const View& piece) {
+        for (const auto& [output, converter] : served_) {
+          if (output->placement.place(piece, converter)) continue;
+          fail(ErrorCode::kData,
+               "{}: holds a label that {} cannot hold exactly; widen fields.{}.dtype, or fix fractional labels",
+               array.volume().name(), name_of(output->field->dtype), output->field->spec.name);
+        }
+      });
+    }
+  }
+}
+
+void Gather::read_ahead(const Sample& sample) {
+  plan(sample, {}, {});
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    if (output.leader != i) continue;
+    for (const SourceArray& array : catalog_.subjects()[sample.subject].sources[output.field->spec.source].arrays) {
+      array.read_ahead(output.placement.needed());
+    }
+  }
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "dataset/catalog.h"
+#include "pipeline/job_spec.h"
+#include "sampling/sampler.h"
+
+namespace patchfeed {
+
+// A field with what the data decides about it.
+struct Field {
+  FieldSpec spec;
+  DType dtype = DType::kUInt8;
+  bool is_label = false;
+  Coords shape;  // of one row: channels, then the spec's size
+  Coords strides;
+  int64_t row_bytes = 0;
+};
+
+// Throws kData or kSpec if a field's dtype is undecided, or cannot hold its fill.
+std::vector<Field> resolve_fields(const std::vector<FieldSpec>& specs, const Catalog& catalog);
+
+// One of `count` slices of a row, so that several threads can share a large one.
+struct RowPart {
+  int64_t number = 0;
+  int64_t count = 1;
+};
+
+// Copies samples' fields out of their volumes. Where one field's voxels include another's, as in the same patch at
+// several sizes, they are read once. One thread only.
+class Gather {
+ public:
+  Gather(const Catalog& catalog, const std::vector<Field>& fields);
+
+  // `rows` has, for each field, the address of the sample's row.
+  void copy(const Sample& sample, std::span<std::byte* const> rows, RowPart part, Reader& reader);
+  void read_ahead(const Sample& sample);
+
+ private:
+  struct Output {
+    const Field* field;
+    Placement placement;
+    size_t leader;  // the output whose read serves this one
+  };
+  void plan(const Sample& sample, std::span<std::byte* const> rows, RowPart part);
+
+  const Catalog& catalog_;
+  const std::vector<Field>& fields_;
+  std::vector<size_t> largest_first_;
+  std::vector<Output> outputs_;
+  std::vector<std::pair<const Output*, Converter>> served_;
+};
+
+}  // namespace patchfeed

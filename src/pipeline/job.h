@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "core/batch_layout.h"
+#include "pipeline/gather.h"
+
+namespace patchfeed {
+
+// A spec bound to its data: the pure function from a position to a batch's bytes. Once prepared it is immutable and
+// thread-safe.
+class Job {
+ public:
+  // Reads headers only, so that a job that cannot fit is refused before any long work. `threads` will fill batches.
+  Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter);
+
+  // Unpacks and indexes. With no `io`, maps the data if it all fits what is left of the budget, and else uses pread.
+  void prepare(std::optional<IoMode> io, Reporter& reporter);
+
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  // The fields by name, then subject, center, index and valid.
+  [[nodiscard]] BatchLayout layout(int64_t rows) const;
+
+  // These need prepare().
+  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
+  [[nodiscard]] IoMode io() const { return io_; }
+  [[nodiscard]] std::map<std::string, std::string> digests() const;
+
+  struct Rows {
+    int64_t first = 0;
+    int64_t end = 0;
+    RowPart part;
+  };
+  // Writes some rows of the batch at `position`, whose bytes start at `batch`.
+  void fill(const Position& position, const BatchLayout& layout, std::byte* batch, const Rows& rows) const;
+  void read_ahead(const Position& position) const;
+
+ private:
+  [[nodiscard]] Sample sample_at(const Position& position, int64_t row, Reader& reader) const;
+
+  Storage& storage_;
+  JobSpec spec_;
+  int threads_;
+  Catalog catalog_;
+  std::vector<Field> fields_;
+  Budget::Share working_memory_;
+  std::unique_ptr<Sampler> sampler_;
+  Schedule schedule_;
+  IoMode io_ = IoMode::kPread;
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,19 @@
+#include "sampling/sampler.h"
+
+#include "core/error.h"
+
+namespace patchfeed {
+
+std::unique_ptr<Sampler> make_sampler(const SamplerContext& context) {
+  using Factory = std::unique_ptr<Sampler> (*)(const SamplerContext&);
+  constexpr std::array<std::pair<std::string_view, Factory>, 2> kSamplers{{
+      {"dense", make_dense_sampler},
+      {"uniform", make_uniform_sampler},
+  }};
+  for (const auto& [kind, make] : kSamplers) {
+    if (kind == context.spec.kind) return make(context);
+  }
+  fail(ErrorCode::kInternal, "sampler.kind: '{}' has no implementation", context.spec.kind);
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "dataset/catalog.h"
+#include "sampling/sampler_spec.h"
+
+namespace patchfeed {
+
+struct Sample {
+  int64_t subject = 0;
+  Coords center;
+};
+
+// A pure function from (epoch, index) to a sample, as docs/order.md defines it. Thread-safe.
+class Sampler {
+ public:
+  virtual ~Sampler() = default;
+
+  // Samples in an epoch; at least 1.
+  [[nodiscard]] virtual int64_t size() const = 0;
+  [[nodiscard]] virtual Sample at(int64_t epoch, int64_t index, Reader& reader) const = 0;
+
+  // Of the keys that decide its samples. Saved state holds it, so a new key may enter only when it is set.
+  [[nodiscard]] virtual Digest settings_digest() const = 0;
+  // Of the voxels that it draws from.
+  [[nodiscard]] virtual Digest index_digest() const = 0;
+  [[nodiscard]] virtual int64_t index_bytes() const = 0;
+};
+
+// What making a sampler takes. The sampler keeps none of these references.
+struct SamplerContext {
+  const SamplerSpec& spec;
+  uint64_t seed;
+  const Catalog& catalog;  // prepared
+  Storage& storage;
+  int threads;
+  Reporter& reporter;
+};
+
+// Builds any index that is not cached.
+std::unique_ptr<Sampler> make_sampler(const SamplerContext& context);
+
+// The rows of make_sampler's table.
+std::unique_ptr<Sampler> make_dense_sampler(const SamplerContext& context);
+std::unique_ptr<Sampler> make_uniform_sampler(const SamplerContext& context);
+
+}  // namespace patchfeed

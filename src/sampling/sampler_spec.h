@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/box.h"
+
+namespace patchfeed {
+
+// With defaults filled in. Coords have the spatial rank.
+struct SamplerSpec {
+  std::string kind;
+  Coords window;
+  Coords stride;
+  bool shuffle = true;
+  int64_t samples = 0;
+  std::optional<size_t> mask;  // a source's number
+};
+
+}  // namespace patchfeed

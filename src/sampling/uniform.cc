@@ -1,0 +1,64 @@
+#include "core/random.h"
+#include "sampling/centers.h"
+
+namespace patchfeed {
+namespace {
+
+// The centres of the windows that lie inside `shape`. On an axis that is too short, the one window straddles it.
+Lattice window_centers(const Coords& shape, const Coords& window) {
+  Lattice lattice{shape, shape, Coords::filled(shape.rank(), 1)};
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const int64_t overhang = std::max<int64_t>(0, window[axis] - shape[axis]);
+    lattice.first[axis] = window[axis] / 2 - overhang / 2;
+    lattice.count[axis] = shape[axis] + overhang - window[axis] + 1;
+  }
+  return lattice;
+}
+
+class UniformSampler final : public CenterSampler {
+ public:
+  explicit UniformSampler(const SamplerContext& context)
+      : CenterSampler(
+            Centers(context, [&](const Coords& shape) { return window_centers(shape, context.spec.window); })),
+        spec_(context.spec),
+        seed_(context.seed) {
+    for (int64_t subject = 0; subject < centers().subjects(); ++subject) {
+      if (centers().count(subject) > 0) visited_.push_back(subject);
+    }
+  }
+
+  [[nodiscard]] int64_t size() const override { return spec_.samples; }
+
+  [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
+    const int64_t subjects = std::ssize(visited_);
+    const Permutation round(subjects, draw(seed_, DrawStream::kSubjectOrder, epoch, index / subjects));
+    const int64_t subject = visited_[round(index % subjects)];
+    if (centers().masked()) {
+      const int64_t nth = below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], centers().count(subject));
+      return {subject, centers().at(subject, nth, reader)};
+    }
+    const Lattice& lattice = centers().lattice(subject);
+    const RandomWords words = draw(seed_, DrawStream::kWindowStart, epoch, index);
+    Sample sample{subject, lattice.first};
+    for (int axis = 0; axis < lattice.first.rank(); ++axis)
+      sample.center[axis] += below(words[axis], lattice.count[axis]);
+    return sample;
+  }
+
+  [[nodiscard]] Digest settings_digest() const override {
+    return Digest().add("uniform").add(shape_text(spec_.window)).add(spec_.samples).add(spec_.mask ? 1 : 0);
+  }
+
+ private:
+  SamplerSpec spec_;
+  uint64_t seed_;
+  std::vector<int64_t> visited_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sampler> make_uniform_sampler(const SamplerContext& context) {
+  return std::make_unique<UniformSampler>(context);
+}
+
+}  // namespace patchfeed
