@@ -1,0 +1,169 @@
+#include "server/job_from_spec.h"
+
+#include <cctype>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "wire/messages.h"
+#include "wire/schema.h"
+
+namespace patchfeed {
+namespace {
+
+constexpr int kMaxSpatialRank = 4;
+constexpr size_t kMaxNames = 256;
+constexpr size_t kMaxNameLength = 128;
+constexpr int64_t kMaxBatch = int64_t{1} << 24;
+constexpr int64_t kMaxWorld = int64_t{1} << 24;
+constexpr int64_t kMaxLength = int64_t{1} << 40;
+
+using Numbers = google::protobuf::RepeatedField<int64_t>;
+
+[[noreturn]] void refuse(const std::string& key, const std::string& fault) {
+  fail(ErrorCode::kSpec, "{}: {}", key, fault);
+}
+
+int64_t in_range(int64_t value, int64_t largest, const std::string& key) {
+  if (value < 1 || value > largest) refuse(key, fmt::format("is {}; give a number from 1 to {}", value, largest));
+  return value;
+}
+
+Coords lengths(const Numbers& numbers, int rank, const std::string& key) {
+  if (numbers.size() != rank) {
+    refuse(key, fmt::format("has {} axes, but the first field's size has {}; give all the same", numbers.size(), rank));
+  }
+  Coords coords;
+  for (const int64_t number : numbers) coords.push_back(in_range(number, kMaxLength, key));
+  return coords;
+}
+
+template <typename Map>
+std::vector<std::string> sorted_names(const Map& map, const std::string& key) {
+  if (map.empty() || map.size() > kMaxNames)
+    refuse(key, fmt::format("has {} entries; give 1 to {}", map.size(), kMaxNames));
+  std::vector<std::string> names;
+  for (const auto& entry : map) names.push_back(entry.first);
+  std::ranges::sort(names);
+  return names;
+}
+
+size_t source_number(const std::vector<std::string>& sources, const std::string& name, const std::string& key) {
+  const auto found = std::ranges::find(sources, name);
+  if (found == sources.end()) {
+    refuse(key, fmt::format("{}; use one of {}", name.empty() ? "missing" : "there is no source '" + name + "'",
+                            list_text(sources)));
+  }
+  return found - sources.begin();
+}
+
+SourceSpec source_from(const std::string& name, const v1::Source& source) {
+  const std::string key = "sources." + name;
+  if (source.path().empty()) refuse(key + ".path", "missing; name the file, with {id} where subjects differ");
+  for (const std::string& path : source.path()) {
+    if (!path.starts_with('/') && !path.starts_with("root://")) {
+      refuse(key + ".path", fmt::format("'{}' is neither absolute nor under root://; give the whole path", path));
+    }
+  }
+  std::string axes = source.axes();
+  for (char& letter : axes) letter = static_cast<char>(std::tolower(letter & 0xff));
+  if (!std::ranges::all_of(axes, [&](char c) { return c >= 'a' && c <= 'z' && std::ranges::count(axes, c) == 1; })) {
+    refuse(key + ".axes", "give each axis a letter of its own, c for the channel, as in zyxc");
+  }
+  return {name, {source.path().begin(), source.path().end()}, source.kind() == "label", axes};
+}
+
+void check_field_name(const std::string& name) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  const auto is_allowed = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; };
+  if (name.empty() || name.size() > kMaxNameLength || !is_letter(name[0]) || !std::ranges::all_of(name, is_allowed)) {
+    refuse("fields." + name, "a name is a letter, then letters, digits or _, 128 at most; rename the field");
+  }
+  if (name == "subject" || name == "center" || name == "index" || name == "valid") {
+    refuse("fields." + name, "every batch has a tensor of this name already; rename the field");
+  }
+}
+
+FieldSpec field_from(const std::string& name, const v1::Field& field, const std::vector<std::string>& sources,
+                     int rank) {
+  check_field_name(name);
+  const std::string key = "fields." + name;
+  if (field.size().empty() || field.size_size() > kMaxSpatialRank) {
+    refuse(key + ".size", "give the voxels on each of 1 to 4 spatial axes, as in [64, 64, 64]");
+  }
+  FieldSpec spec{name, source_number(sources, field.source(), key + ".source"),
+                 lengths(field.size(), rank, key + ".size"), dtype_named(field.dtype())};
+  if (field.pad() == "edge") spec.pad = Pad::kEdge;
+  if (field.pad() == "reflect") spec.pad = Pad::kReflect;
+  if (spec.pad != Pad::kConstant && field.fill() != 0) refuse(key + ".fill", "is for pad: constant only; remove one");
+  spec.fill = field.fill();
+  spec.squeeze = field.squeeze();
+  return spec;
+}
+
+SamplerSpec sampler_from(const v1::Sampler& sampler, const std::vector<FieldSpec>& fields,
+                         const std::vector<std::string>& sources, int rank) {
+  if (sampler.kind().empty()) refuse("sampler.kind", "missing; write for example sampler: {kind: dense}");
+  const auto only_for = [&](const char* kind, const char* key, bool given) {
+    if (given && sampler.kind() != kind)
+      refuse(child_key("sampler", key), fmt::format("is for kind {} only; remove it", kind));
+  };
+  only_for("dense", "stride", !sampler.stride().empty());
+  only_for("dense", "shuffle", sampler.has_shuffle());
+  only_for("uniform", "samples", sampler.has_samples());
+
+  SamplerSpec spec{sampler.kind(), Coords::filled(rank, 1), Coords::filled(rank, 1)};
+  for (const FieldSpec& field : fields) {
+    for (int axis = 0; axis < rank; ++axis) spec.window[axis] = std::max(spec.window[axis], field.size[axis]);
+  }
+  if (!sampler.size().empty()) spec.window = lengths(sampler.size(), rank, "sampler.size");
+  if (sampler.stride_size() == 1)
+    spec.stride = Coords::filled(rank, in_range(sampler.stride(0), kMaxLength, "sampler.stride"));
+  if (sampler.stride_size() > 1) spec.stride = lengths(sampler.stride(), rank, "sampler.stride");
+  spec.shuffle = !sampler.has_shuffle() || sampler.shuffle();
+  if (sampler.kind() == "uniform") {
+    if (!sampler.has_samples()) refuse("sampler.samples", "missing; give the number of samples in an epoch");
+    spec.samples = in_range(sampler.samples(), kMaxCount, "sampler.samples");
+  }
+  if (!sampler.mask().empty()) spec.mask = source_number(sources, sampler.mask(), "sampler.mask");
+  return spec;
+}
+
+std::vector<int> transpose_from(const Numbers& axes, int rank) {
+  std::vector<int64_t> identity(rank);
+  std::iota(identity.begin(), identity.end(), 0);
+  if (!axes.empty() && !std::is_permutation(axes.begin(), axes.end(), identity.begin(), identity.end())) {
+    refuse("transpose", fmt::format("give each of the spatial axes 0 to {} once", rank - 1));
+  }
+  return {axes.begin(), axes.end()};
+}
+
+}  // namespace
+
+JobSpec job_from_spec(const v1::Open& open) {
+  check_known(open);
+  const v1::StreamSpec& spec = open.spec();
+  JobSpec job{.seed = spec.seed(), .rank = open.rank(), .world = open.world() == 0 ? 1 : open.world()};
+  if (job.rank < 0 || job.rank >= job.world || job.world > kMaxWorld) {
+    fail(ErrorCode::kUsage, "rank {} of world {}: give a rank from 0 to world - 1", job.rank, job.world);
+  }
+
+  const std::vector<std::string> sources = sorted_names(spec.sources(), "sources");
+  for (const std::string& name : sources) job.catalog.sources.push_back(source_from(name, spec.sources().at(name)));
+  const std::vector<std::string> fields = sorted_names(spec.fields(), "fields");
+  const int rank = spec.fields().at(fields.front()).size_size();
+  for (const std::string& name : fields) job.fields.push_back(field_from(name, spec.fields().at(name), sources, rank));
+  job.catalog.spatial_rank = rank;
+  job.catalog.transpose = transpose_from(spec.transpose(), rank);
+  job.sampler = sampler_from(spec.sampler(), job.fields, sources, rank);
+
+  if (spec.has_batch()) job.batch = in_range(spec.batch(), kMaxBatch, "batch");
+  job.last_batch = job.world > 1 ? LastBatch::kPad : LastBatch::kShort;
+  if (!spec.last_batch().empty()) job.last_batch = last_batch_named(spec.last_batch());
+  if (job.last_batch == LastBatch::kShort && job.world > 1) {
+    refuse("last_batch", "short would give the ranks unequal steps; use pad or drop");
+  }
+  return job;
+}
+
+}  // namespace patchfeed

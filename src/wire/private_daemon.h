@@ -1,0 +1,11 @@
+#pragma once
+
+// How a client starts a daemon of its own: `patchfeedd --private` with two connected sockets at these descriptors.
+namespace patchfeed {
+
+// Carries gRPC. Having no name, it is reachable by nobody else and leaves nothing behind.
+inline constexpr int kPrivateConnection = 3;
+// The daemon writes one byte here, 0 once it serves, or else an ErrorCode and a message. It exits when this closes.
+inline constexpr int kPrivateLifeline = 4;
+
+}  // namespace patchfeed

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "core/system.h"
+
+// The ring's memory, and the Unix sockets that carry its descriptor.
+namespace patchfeed {
+
+inline constexpr size_t kRingTokenBytes = 16;
+
+// A memfd that nobody can resize, so neither side can make the other's mapping fault. Throws kResources.
+Descriptor create_ring(int64_t bytes);
+// Maps all of it and makes it resident. Throws kResources, or kInternal if it is not a ring of `bytes`.
+Mapping map_ring(const Descriptor& ring, int64_t bytes);
+
+// The ring socket of a daemon at `address`: its `abstract_name` if it gave one, else beside its own socket.
+std::string ring_socket_name(const std::string& address, const std::string& abstract_name);
+// The path in "unix:PATH"; empty for any other address.
+std::string unix_socket_path(const std::string& address);
+
+// A name that starts with '\0' is abstract. These return nothing on failure, with errno set. A connected socket gives
+// up on a silent peer after `timeout_seconds`.
+Descriptor listen_on_unix(const std::string& name);
+Descriptor connect_to_unix(const std::string& name, int timeout_seconds);
+void set_timeouts(const Descriptor& socket, int timeout_seconds);
+
+bool send_descriptor(const Descriptor& socket, int descriptor);
+// Trades the token for the ring's descriptor. Empty if the daemon is not on this host.
+Descriptor request_ring(const std::string& socket_name, const std::string& token);
+
+}  // namespace patchfeed

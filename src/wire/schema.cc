@@ -1,0 +1,53 @@
+#include "wire/schema.h"
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+#include "core/error.h"
+#include "core/system.h"
+#include "core/text.h"
+#include "patchfeed/v1/spec.pb.h"
+
+namespace patchfeed {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+std::string choice_fault(const FieldDescriptor& field, const std::string& value) {
+  std::istringstream words(field.options().GetExtension(v1::choices));
+  const std::vector<std::string> choices{std::istream_iterator<std::string>(words), {}};
+  if (choices.empty() || value.empty() || std::ranges::count(choices, value) > 0) return "";
+  return fmt::format("unknown value '{}'; the nearest is '{}', of {}", value, nearest(value, choices),
+                     list_text(choices));
+}
+
+void check_known(const Message& message, const std::string& key) {
+  const auto* reflection = message.GetReflection();
+  if (const auto& unknown = reflection->GetUnknownFields(message); !unknown.empty()) {
+    fail(ErrorCode::kSpec, "{}: has field number {}, which this daemon (release {}) does not know; upgrade the daemon",
+         key.empty() ? "the spec" : key, unknown.field(0).number(), release_version());
+  }
+  std::vector<const FieldDescriptor*> fields;
+  reflection->ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    const std::string field_key = child_key(key, field->name());
+    if (field->is_map()) {
+      for (int i = 0; i < reflection->FieldSize(message, field); ++i) {
+        const Message& entry = reflection->GetRepeatedMessage(message, field, i);
+        const auto* type = field->message_type();
+        check_known(entry.GetReflection()->GetMessage(entry, type->map_value()),
+                    child_key(field_key, entry.GetReflection()->GetString(entry, type->map_key())));
+      }
+    } else if (field->is_repeated()) {
+      continue;
+    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE) {
+      check_known(reflection->GetMessage(message, field), field_key);
+    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
+      const std::string fault = choice_fault(*field, reflection->GetString(message, field));
+      if (!fault.empty()) fail(ErrorCode::kSpec, "{}: {}", field_key, fault);
+    }
+  }
+}
+
+}  // namespace patchfeed

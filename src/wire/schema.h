@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace google::protobuf {
+class FieldDescriptor;
+class Message;
+}  // namespace google::protobuf
+
+namespace patchfeed {
+
+// Why `value` is not among the field's choices, with the remedy; empty if it is, or if the field has none.
+std::string choice_fault(const google::protobuf::FieldDescriptor& field, const std::string& value);
+
+// Throws kSpec, naming the key, for a field or a choice that this release does not know, at any depth.
+void check_known(const google::protobuf::Message& message, const std::string& key = "");
+
+// "fields.image" and "size" give "fields.image.size".
+inline std::string child_key(const std::string& parent, std::string_view name) {
+  return (parent.empty() ? "" : parent + ".") + std::string(name);
+}
+
+}  // namespace patchfeed

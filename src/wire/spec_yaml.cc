@@ -1,0 +1,199 @@
+#include "wire/spec_yaml.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <charconv>
+#include <cmath>
+#include <optional>
+#include <set>
+
+#include "core/error.h"
+#include "core/system.h"
+#include "core/text.h"
+#include "wire/schema.h"
+
+namespace patchfeed {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+template <typename Number>
+std::optional<Number> parse_number(std::string text) {
+  std::erase(text, '_');
+  const char* first = text.data() + (text.starts_with('+') ? 1 : 0);
+  const char* last = text.data() + text.size();
+  Number number{};
+  const auto [end, error] = std::from_chars(first, last, number);
+  if (error == std::errc() && end == last) return number;
+  if constexpr (std::is_integral_v<Number>) {
+    // 1e6 and 128.0, as Python may write them.
+    const std::optional<double> real = parse_number<double>(text);
+    if (real && *real == std::trunc(*real) && std::abs(*real) < 0x1p53 && (std::is_signed_v<Number> || *real >= 0)) {
+      return static_cast<Number>(*real);
+    }
+  }
+  return std::nullopt;
+}
+
+class Parser {
+ public:
+  explicit Parser(std::string origin) : origin_(std::move(origin)) {}
+
+  void read_message(const YAML::Node& node, Message& message, const std::string& key) const {
+    const auto* type = message.GetDescriptor();
+    std::vector<std::string> names;
+    names.reserve(type->field_count());
+    for (int i = 0; i < type->field_count(); ++i) names.emplace_back(type->field(i)->name());
+    if (!node.IsMap()) fail_at(node, key, "expected keys and values, from " + list_text(names));
+    for (const auto& [name, value] : entries_of(node, key)) {
+      const FieldDescriptor* field = type->FindFieldByName(name.Scalar());
+      if (field == nullptr) {
+        fail_at(
+            name, child_key(key, name.Scalar()),
+            fmt::format("unknown key; the nearest is '{}', of {}", nearest(name.Scalar(), names), list_text(names)));
+      }
+      if (!value.IsNull()) read_field(value, message, *field, child_key(key, name.Scalar()));
+    }
+  }
+
+ private:
+  using Entries = std::vector<std::pair<YAML::Node, YAML::Node>>;
+  static constexpr int kMaxMergeDepth = 4;
+
+  [[noreturn]] void fail_at(const YAML::Node& node, const std::string& key, const std::string& fault) const {
+    fail(ErrorCode::kSpec, "{}:{}: {}{}", origin_, std::max(node.Mark().line, 0) + 1, key.empty() ? "" : key + ": ",
+         fault);
+  }
+
+  // A map's entries, with those that "<<: *anchor" brings in.
+  [[nodiscard]] Entries entries_of(const YAML::Node& map, const std::string& key, int depth = 0) const {
+    Entries entries;
+    Entries merged;
+    std::set<std::string> seen;
+    for (const auto& entry : map) {
+      if (!entry.first.IsScalar()) fail_at(entry.first, key, "a key must be a word; put {id} paths in quotes");
+      const std::string& name = entry.first.Scalar();
+      if (!seen.insert(name).second) fail_at(entry.first, child_key(key, name), "is given twice; remove one");
+      if (name != "<<") {
+        entries.emplace_back(entry.first, entry.second);
+      } else if (entry.second.IsMap() && depth < kMaxMergeDepth) {
+        merged = entries_of(entry.second, key, depth + 1);
+      } else {
+        fail_at(entry.first, key, "'<<' takes one map, nested at most 4 deep; write the keys out");
+      }
+    }
+    for (const auto& entry : merged) {
+      if (!seen.contains(entry.first.Scalar())) entries.push_back(entry);
+    }
+    return entries;
+  }
+
+  void read_field(const YAML::Node& node, Message& message, const FieldDescriptor& field,
+                  const std::string& key) const {
+    const auto* reflection = message.GetReflection();
+    if (field.is_map()) {
+      if (!node.IsMap()) fail_at(node, key, "expected names, each with its keys and values");
+      for (const auto& [name, value] : entries_of(node, key)) {
+        Message& entry = *reflection->AddMessage(&message, &field);
+        const auto* type = field.message_type();
+        read_scalar(name, entry, *type->map_key(), key);
+        read_message(value.IsNull() ? name : value, *entry.GetReflection()->MutableMessage(&entry, type->map_value()),
+                     child_key(key, name.Scalar()));
+      }
+    } else if (field.cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE) {
+      read_message(node, *reflection->MutableMessage(&message, &field), key);
+    } else if (field.is_repeated() && node.IsSequence()) {
+      for (const YAML::Node& item : node) read_scalar(item, message, field, key);
+    } else if (field.is_repeated() && !field.options().GetExtension(v1::one_or_many)) {
+      fail_at(node, key, "expected a list in brackets, with one entry for each axis");
+    } else {
+      read_scalar(node, message, field, key);
+    }
+  }
+
+  template <typename Number>
+  [[nodiscard]] Number number(const YAML::Node& node, const std::string& key, const char* expected) const {
+    if (const std::optional<Number> value = parse_number<Number>(node.Scalar())) return *value;
+    double special = 0;  // .nan and .inf
+    if (std::is_floating_point_v<Number> && YAML::convert<double>::decode(node, special)) {
+      return static_cast<Number>(special);
+    }
+    fail_at(node, key, fmt::format("expected {}, not '{}'", expected, node.Scalar()));
+  }
+
+  void read_scalar(const YAML::Node& node, Message& message, const FieldDescriptor& field,
+                   const std::string& key) const {
+    if (!node.IsScalar()) fail_at(node, key, "expected a single value; put text with {braces} in quotes");
+    using google::protobuf::Reflection;
+    const auto put = [&](auto set, auto add, const auto& value) {
+      (message.GetReflection()->*(field.is_repeated() ? add : set))(&message, &field, value);
+    };
+    bool flag = false;
+    switch (field.cpp_type()) {
+      case FieldDescriptor::CPPTYPE_INT64:
+        return put(&Reflection::SetInt64, &Reflection::AddInt64, number<int64_t>(node, key, "a whole number"));
+      case FieldDescriptor::CPPTYPE_UINT64:
+        return put(&Reflection::SetUInt64, &Reflection::AddUInt64,
+                   number<uint64_t>(node, key, "a whole number from 0"));
+      case FieldDescriptor::CPPTYPE_DOUBLE:
+        return put(&Reflection::SetDouble, &Reflection::AddDouble, number<double>(node, key, "a number"));
+      case FieldDescriptor::CPPTYPE_BOOL:
+        if (!YAML::convert<bool>::decode(node, flag)) fail_at(node, key, "expected true or false");
+        return put(&Reflection::SetBool, &Reflection::AddBool, flag);
+      default:
+        return read_text(node, message, field, key);
+    }
+  }
+
+  void read_text(const YAML::Node& node, Message& message, const FieldDescriptor& field, const std::string& key) const {
+    const std::string& text = node.Scalar();
+    if (printable(text) != text) {
+      fail_at(node, key, "holds a control character or is not UTF-8; save the file as UTF-8, and write / in paths");
+    }
+    if (const std::string fault = choice_fault(field, text); !fault.empty()) fail_at(node, key, fault);
+    if (field.is_repeated()) {
+      message.GetReflection()->AddString(&message, &field, text);
+    } else {
+      message.GetReflection()->SetString(&message, &field, text);
+    }
+  }
+
+  std::string origin_;
+};
+
+std::string absolute_path(const std::string& path, const std::string& folder) {
+  if (path.empty() || path.starts_with('/') || path.starts_with("root://")) return path;
+  if (path.starts_with("~/")) return environment("HOME") + path.substr(1);
+  if (printable(folder) != folder || folder.find("{id}") != std::string::npos) {
+    fail(ErrorCode::kSpec, "{}: a relative path cannot start in this folder, for its name; rename it", folder);
+  }
+  return folder + (folder.ends_with('/') ? "" : "/") + path.substr(path.starts_with("./") ? 2 : 0);
+}
+
+}  // namespace
+
+v1::StreamSpec parse_spec(const std::string& text, const std::string& origin, const std::string& folder) {
+  if (std::ssize(text) > kMaxSpecBytes) {
+    fail(ErrorCode::kSpec, "{}: over 1 MiB, so not a spec; give the YAML file that names the data", origin);
+  }
+  v1::StreamSpec spec;
+  try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
+    if (documents.size() != 1) {
+      fail(ErrorCode::kSpec, "{}: holds {} YAML documents; write one, with sources, sampler and fields", origin,
+           documents.size());
+    }
+    Parser(origin).read_message(documents.front(), spec, "");
+  } catch (const YAML::Exception& error) {
+    fail(ErrorCode::kSpec, "{}:{}: not valid YAML: {}; indent with spaces, and put paths with {{id}} in quotes", origin,
+         error.mark.line + 1, error.msg);
+  }
+  for (auto& [name, source] : *spec.mutable_sources()) {
+    for (std::string& path : *source.mutable_path()) path = absolute_path(path, folder);
+  }
+  return spec;
+}
+
+}  // namespace patchfeed
