@@ -26,4 +26,31 @@ struct InspectFlags {
 };
 void inspect(const InspectFlags& flags);
 
+struct StreamFlags {
+  std::string spec;
+  std::string address;
+  std::string transport = "auto";
+  int64_t rank = 0;
+  int64_t world = 1;
+  int prefetch = 0;
+  CacheFlags cache;
+};
+
+struct DumpFlags {
+  StreamFlags stream;
+  std::string out;
+  int64_t epoch = 0;
+  int64_t start = 0;
+  int64_t batches = 0;  // 0: to the epoch's end
+};
+void dump(const DumpFlags& flags);
+
+struct BenchFlags {
+  StreamFlags stream;
+  double seconds = 10;
+  std::string device;
+  bool json = false;
+};
+void bench(const BenchFlags& flags);
+
 }  // namespace patchfeed::cli

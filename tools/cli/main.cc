@@ -41,12 +41,46 @@ void add_inspect(CLI::App& app) {
   command->add_flag("--json", flags->json, "Print JSON");
 }
 
+void add_stream_flags(CLI::App& command, StreamFlags& flags) {
+  command.add_option("SPEC", flags.spec, "The spec, in YAML or JSON")->required();
+  command.add_option("--address", flags.address, "The daemon; by default PATCHFEED_ADDRESS, else a private one");
+  command.add_option("--transport", flags.transport, "auto, shm or grpc");
+  command.add_option("--rank", flags.rank, "This rank, from 0");
+  command.add_option("--world", flags.world, "The number of ranks");
+  command.add_option("--prefetch", flags.prefetch, "Batches in flight; by default the daemon chooses");
+  add_cache_flags(command, flags.cache);
+}
+
+void add_dump(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "dump", "Write a stream's batches as one NPY file for each tensor",
+                                            "patchfeed dump job.yaml --out step370 --start 370 --batches 1", dump);
+  add_stream_flags(*command, flags->stream);
+  command->add_option("--out", flags->out, "The folder to write")->required();
+  command->add_option("--epoch", flags->epoch, "The epoch, from 0");
+  command->add_option("--start", flags->start, "The first step, from 0");
+  command->add_option("--batches", flags->batches, "How many at most; by default to the epoch's end")
+      ->check(CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max(), "POSITIVE"));
+}
+
+void add_bench(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "bench", "Measure a stream's speed and the daemon's peak memory",
+                                            "patchfeed bench job.yaml --seconds 5 --memory 256MiB", bench);
+  add_stream_flags(*command, flags->stream);
+  command->add_option("--seconds", flags->seconds, "How long to run")
+      ->check(CLI::Range(0.001, 1e6, "POSITIVE"))
+      ->capture_default_str();
+  command->add_option("--device", flags->device, "cuda:N, to copy the batches to a GPU");
+  command->add_flag("--json", flags->json, "Print JSON");
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Inspect volumes, and stream training patches from them.", "patchfeed");
   app.set_version_flag("--version", std::string("patchfeed ") + release_version());
   app.require_subcommand(1);
   add_inspect(app);
   add_convert(app);
+  add_dump(app);
+  add_bench(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "core/batch_layout.h"
+#include "cuda/device_ring.h"
+
+namespace patchfeed {
+
+// What a batch's tensors share. It holds either host or device memory.
+struct BatchData {
+  BatchLayout layout;
+  std::shared_ptr<std::byte> host;
+  std::unique_ptr<DeviceBatch> device;
+
+  [[nodiscard]] std::byte* bytes() const { return device ? device->data() : host.get(); }
+};
+
+}  // namespace patchfeed

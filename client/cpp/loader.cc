@@ -1,0 +1,184 @@
+#include "patchfeed/loader.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <charconv>
+
+#include "client/feed.h"
+#include "client/private_daemon.h"
+#include "client/spec_impl.h"
+#include "client/state.h"
+#include "core/error.h"
+
+namespace patchfeed {
+namespace {
+
+// gRPC's threads do not survive a fork, so a child of a process that has used it cannot.
+void require_unforked() {
+  static std::atomic<pid_t> first_user = 0;
+  if (pid_t known = 0; first_user.compare_exchange_strong(known, getpid()) || known == getpid()) return;
+  fail(ErrorCode::kUsage,
+       "this process was forked from one that had opened a loader, and can use none; use loaders in the parent only, "
+       "or start children with spawn");
+}
+
+std::optional<int> device_named(const std::string& name) {
+  if (name.empty() || name == "cpu") return std::nullopt;
+  if (name == "cuda") return require_device(-1);
+  int number = -1;
+  const char* last = name.data() + name.size();
+  if (!name.starts_with("cuda:") || std::from_chars(name.data() + 5, last, number).ptr != last || number < 0) {
+    fail(ErrorCode::kUsage, "device: '{}' is unknown; use cpu, cuda or cuda:N", name);
+  }
+  return require_device(number);
+}
+
+void check_options(const Options& options) {
+  if (options.transport != "auto" && options.transport != "shm" && options.transport != "grpc") {
+    fail(ErrorCode::kUsage, "transport: '{}' is unknown; use auto, shm or grpc", options.transport);
+  }
+  if (options.rank < 0 || options.rank >= options.world) {
+    fail(ErrorCode::kUsage, "rank {} of world {}: give a rank from 0 to world - 1", options.rank, options.world);
+  }
+}
+
+void check_epoch(int64_t epoch) {
+  if (epoch < 0 || epoch > kMaxCount) fail(ErrorCode::kUsage, "epoch {}: give a number from 0 to 2^60", epoch);
+}
+
+}  // namespace
+
+struct Loader::Impl {
+  Impl(const v1::StreamSpec& spec, Options given) : options(std::move(given)) {
+    require_unforked();
+    check_options(options);
+    const std::optional<int> device = device_named(options.device);
+    connect();
+    if (options.transport != "grpc") feed = Feed::open(*connection, spec, options, true, device);
+    if (!feed && options.transport == "shm") {
+      fail(ErrorCode::kUnavailable,
+           "{}: the daemon's shared memory is out of reach, as from another host; use transport grpc or auto",
+           connection->address());
+    }
+    if (!feed) feed = Feed::open(*connection, spec, options, false, device);
+  }
+
+  void connect() {
+    const std::string address = options.address.empty() ? environment("PATCHFEED_ADDRESS") : options.address;
+    if (address.empty()) {
+      connection.emplace(daemon.emplace(options).take_connection());
+      return;
+    }
+    if (!options.memory.empty() || !options.cache_dir.empty() || !options.cache_size.empty()) {
+      warn(options, fmt::format("memory, cache_dir and cache_size are ignored: the daemon at {} has its own", address));
+    }
+    connection.emplace(address, [&] {
+      if (options.on_wait) options.on_wait();
+    });
+  }
+
+  // Makes `place` the start of the next loop, and ends the running one.
+  void go_to(const Position& place, bool from_state = false) {
+    next = place;
+    restored = from_state;
+    yielded = false;
+    ++loop;
+  }
+
+  std::optional<Batch> advance() {
+    require_unforked();
+    if (next.step >= feed->schedule().steps(next.restored)) {
+      go_to({next.epoch + 1, 0, 0});
+      return std::nullopt;
+    }
+    std::shared_ptr<BatchData> batch = feed->take(next);
+    if (batch->device) batch->device->use_on(options.stream);
+    ++next.step;
+    yielded = true;
+    restored = false;
+    return Batch(std::move(batch));
+  }
+
+  Options options;
+  const pid_t owner = getpid();
+  std::optional<PrivateDaemon> daemon;
+  std::optional<Connection> connection;
+  std::unique_ptr<Feed> feed;
+
+  Position next;          // the batch to yield next
+  bool yielded = false;   // the running loop has yielded, so a new one starts the next epoch
+  bool restored = false;  // `next` is as load_state_dict left it
+  int64_t loop = 0;       // tells iterators whether theirs is still the running loop
+};
+
+Loader::Loader(const Spec& spec, const Options& options)
+    : impl_(std::make_unique<Impl>(spec.impl_->message, options)) {}
+
+Loader::Loader(Loader&& other) noexcept = default;
+
+Loader& Loader::operator=(Loader&& other) noexcept {
+  const Loader previous(std::move(*this));
+  impl_ = std::move(other.impl_);
+  return *this;
+}
+
+Loader::~Loader() {
+  // A forked child must leave the parent's stream and daemon as they are.
+  if (impl_ && impl_->owner != getpid()) std::ignore = impl_.release();
+}
+
+Loader::Iterator Loader::begin() {
+  impl_->go_to(impl_->yielded ? Position{impl_->next.epoch + 1, 0, 0} : impl_->next, impl_->restored);
+  Iterator iterator(impl_.get(), impl_->loop);
+  ++iterator;
+  return iterator;
+}
+
+Loader::Iterator& Loader::Iterator::operator++() {
+  if (loop_ != loader_->loop) {
+    fail(ErrorCode::kUsage,
+         "this loop has ended, or another loop, set_epoch, seek or load_state_dict has replaced it; start a new one");
+  }
+  batch_.reset();  // first, so that its slot can serve the next fetch
+  batch_ = loader_->advance();
+  return *this;
+}
+
+int64_t Loader::size() const { return impl_->feed->schedule().steps(0); }
+int64_t Loader::samples() const { return impl_->feed->schedule().samples; }
+const std::vector<std::string>& Loader::subjects() const { return impl_->feed->subjects(); }
+std::string_view Loader::transport() const { return impl_->feed->shared_memory() ? "shm" : "grpc"; }
+int64_t Loader::epoch() const { return impl_->next.epoch; }
+
+void Loader::set_epoch(int64_t epoch) {
+  check_epoch(epoch);
+  if (!impl_->restored || epoch != impl_->next.epoch) impl_->go_to({epoch, 0, 0});
+}
+
+void Loader::seek(int64_t epoch, int64_t step) {
+  check_epoch(epoch);
+  if (step < 0 || step >= size()) {
+    fail(ErrorCode::kUsage, "step {}: an epoch has {} steps; give one from 0 to {}", step, size(), size() - 1);
+  }
+  impl_->go_to({epoch, 0, step});
+}
+
+std::string Loader::state_dict() const {
+  return state_to_json({impl_->next.epoch, impl_->feed->schedule().consumed(impl_->next), impl_->feed->digests()});
+}
+
+void Loader::load_state_dict(const std::string& state) {
+  const LoaderState loaded = state_from_json(state, impl_->feed->digests(), samples());
+  impl_->go_to({loaded.epoch, loaded.consumed, 0}, true);
+}
+
+void Loader::set_stream(void* stream) { impl_->options.stream = stream; }
+
+DaemonMemory Loader::daemon_memory() const {
+  require_unforked();
+  const v1::Status status = impl_->connection->status();
+  return {status.rss(), status.peak_rss(), status.memory_budget()};
+}
+
+}  // namespace patchfeed

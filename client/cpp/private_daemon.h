@@ -1,0 +1,29 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "core/system.h"
+#include "patchfeed/loader.h"
+
+namespace patchfeed {
+
+// A patchfeedd child process that ends with this object, or with this process however that ends.
+class PrivateDaemon {
+ public:
+  // Returns once it serves. Throws what kept it from starting.
+  explicit PrivateDaemon(const Options& options);
+  ~PrivateDaemon();
+
+  // The one socket that leads to it.
+  Descriptor take_connection() { return std::move(connection_); }
+
+ private:
+  void await_start();
+  void stop();
+
+  Descriptor connection_;
+  Descriptor lifeline_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,27 @@
+#include <fstream>
+
+#include "client/spec_impl.h"
+#include "core/error.h"
+#include "wire/spec_yaml.h"
+
+namespace patchfeed {
+
+namespace fs = std::filesystem;
+
+Spec Spec::from_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(kMaxSpecBytes + 1, '\0');
+  if (!file || file.read(text.data(), std::ssize(text)).bad()) {
+    fail(ErrorCode::kSpec, "{}: cannot read the spec: {}; check the path", path.string(), errno_text());
+  }
+  text.resize(file.gcount());
+  return Spec(
+      std::make_shared<Impl>(Impl{parse_spec(text, path, fs::weakly_canonical(fs::absolute(path).parent_path()))}));
+}
+
+Spec Spec::from_string(const std::string& text, const fs::path& folder) {
+  return Spec(std::make_shared<Impl>(
+      Impl{parse_spec(text, "spec", fs::weakly_canonical(fs::absolute(folder.empty() ? "." : folder)))}));
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,58 @@
+#include "client/state.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/box.h"
+#include "core/error.h"
+#include "core/text.h"
+
+namespace patchfeed {
+namespace {
+
+constexpr int kVersion = 1;
+
+LoaderState parse(const std::string& text) {
+  try {
+    const nlohmann::json json = nlohmann::json::parse(text);
+    if (json.at("version") != kVersion) {
+      fail(ErrorCode::kState, "the state has version {}, which this release does not know; upgrade patchfeed",
+           json.at("version").dump());
+    }
+    if (json.at("epoch").is_number_unsigned() && json.at("consumed").is_number_unsigned()) {
+      return {json.at("epoch").get<int64_t>(), json.at("consumed").get<int64_t>(),
+              json.at("digests").get<std::map<std::string, std::string>>()};
+    }
+  } catch (const nlohmann::json::exception& error) {
+    fail(ErrorCode::kState, "not a loader's state ({}); pass what state_dict() returned", error.what());
+  }
+  fail(ErrorCode::kState, "the state's epoch and consumed must be whole numbers; pass what state_dict() returned");
+}
+
+}  // namespace
+
+std::string state_to_json(const LoaderState& state) {
+  return nlohmann::json{
+      {"version", kVersion}, {"epoch", state.epoch}, {"consumed", state.consumed}, {"digests", state.digests}}
+      .dump();
+}
+
+LoaderState state_from_json(const std::string& text, const std::map<std::string, std::string>& digests,
+                            int64_t samples) {
+  LoaderState state = parse(text);
+  std::vector<std::string> differing;
+  for (const auto& [name, digest] : digests) {
+    if (state.digests[name] != digest) differing.push_back(name);
+  }
+  if (!differing.empty()) {
+    fail(ErrorCode::kState,
+         "the state was saved with other {}; open the spec and data that it came from, or start afresh with set_epoch",
+         list_text(differing));
+  }
+  if (state.epoch < 0 || state.epoch > kMaxCount || state.consumed < 0 || state.consumed > samples) {
+    fail(ErrorCode::kState, "the state's place, sample {} of epoch {}, is outside epochs of {}; pass it unchanged",
+         state.consumed, state.epoch, samples);
+  }
+  return state;
+}
+
+}  // namespace patchfeed

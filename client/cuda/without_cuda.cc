@@ -1,0 +1,23 @@
+// Linked in place of the CUDA path when the toolkit is not found.
+#include "device_ring.h"
+#include "patchfeed/error.h"
+
+namespace patchfeed {
+namespace {
+
+[[noreturn]] void fail_without_cuda() {
+  throw Error(ErrorCode::kDevice,
+              "device: this patchfeed was built without CUDA; install the CUDA toolkit and build again, "
+              "or leave device unset for batches in host memory");
+}
+
+}  // namespace
+
+int require_device(int /*device*/) { fail_without_cuda(); }
+
+std::unique_ptr<DeviceRing> open_device_ring(int /*device*/, std::span<std::byte> /*host_ring*/, int64_t /*slot_bytes*/,
+                                             int /*slots*/) {
+  fail_without_cuda();
+}
+
+}  // namespace patchfeed

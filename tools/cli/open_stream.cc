@@ -1,0 +1,32 @@
+#include "open_stream.h"
+
+#include <fmt/core.h>
+
+#include "core/text.h"
+#include "progress_bar.h"
+
+namespace patchfeed::cli {
+
+Loader open_stream(const StreamFlags& flags, const std::string& device) {
+  const auto bar = std::make_shared<ProgressBar>();
+  Loader loader(Spec::from_file(flags.spec), {.address = flags.address,
+                                              .transport = flags.transport,
+                                              .device = device,
+                                              .rank = flags.rank,
+                                              .world = flags.world,
+                                              .prefetch = flags.prefetch,
+                                              .memory = flags.cache.memory,
+                                              .cache_dir = flags.cache.cache_dir,
+                                              .cache_size = flags.cache.cache_size,
+                                              .on_progress = [bar](std::string_view task, int64_t done,
+                                                                   int64_t total) { bar->show(task, done, total); },
+                                              .on_warning =
+                                                  [bar](std::string_view message) {
+                                                    bar->clear();
+                                                    fmt::print(stderr, "patchfeed: warning: {}\n", printable(message));
+                                                  }});
+  bar->clear();
+  return loader;
+}
+
+}  // namespace patchfeed::cli
