@@ -57,6 +57,15 @@ size_t source_number(const std::vector<std::string>& sources, const std::string&
   return found - sources.begin();
 }
 
+RawLayout raw_from(const v1::Raw& raw, const std::string& key) {
+  if (raw.shape().empty() || raw.shape_size() > kMaxRank)
+    refuse(key + ".shape", "give 1 to 8 lengths, slowest axis first");
+  const std::optional<DType> dtype = dtype_named(raw.dtype());
+  if (!dtype) refuse(key + ".dtype", "missing; give the elements' type, such as uint16");
+  if (raw.offset() < 0) refuse(key + ".offset", "is negative; give the bytes before the first element");
+  return {lengths(raw.shape(), raw.shape_size(), key + ".shape"), {*dtype, raw.byte_order() == "big"}, raw.offset()};
+}
+
 SourceSpec source_from(const std::string& name, const v1::Source& source) {
   const std::string key = "sources." + name;
   if (source.path().empty()) refuse(key + ".path", "missing; name the file, with {id} where subjects differ");
@@ -70,7 +79,9 @@ SourceSpec source_from(const std::string& name, const v1::Source& source) {
   if (!std::ranges::all_of(axes, [&](char c) { return c >= 'a' && c <= 'z' && std::ranges::count(axes, c) == 1; })) {
     refuse(key + ".axes", "give each axis a letter of its own, c for the channel, as in zyxc");
   }
-  return {name, {source.path().begin(), source.path().end()}, source.kind() == "label", axes};
+  SourceSpec spec{name, {source.path().begin(), source.path().end()}, source.kind() == "label", axes};
+  if (source.has_raw()) spec.raw = raw_from(source.raw(), key + ".raw");
+  return spec;
 }
 
 void check_field_name(const std::string& name) {
@@ -101,6 +112,16 @@ FieldSpec field_from(const std::string& name, const v1::Field& field, const std:
   return spec;
 }
 
+Locality locality_from(const v1::Sampler& sampler, int rank) {
+  if (sampler.has_shuffle() && !sampler.shuffle())
+    refuse("sampler.locality", "is a way to shuffle; remove it or shuffle");
+  Locality locality{in_range(sampler.locality().window(), kMaxBatch, "sampler.locality.window")};
+  if (sampler.locality().block().empty()) return locality;
+  if (!sampler.mask().empty()) refuse("sampler.locality.block", "does not go with mask; remove it, to draw by subject");
+  locality.block = lengths(sampler.locality().block(), rank, "sampler.locality.block");
+  return locality;
+}
+
 SamplerSpec sampler_from(const v1::Sampler& sampler, const std::vector<FieldSpec>& fields,
                          const std::vector<std::string>& sources, int rank) {
   if (sampler.kind().empty()) refuse("sampler.kind", "missing; write for example sampler: {kind: dense}");
@@ -126,6 +147,7 @@ SamplerSpec sampler_from(const v1::Sampler& sampler, const std::vector<FieldSpec
     spec.samples = in_range(sampler.samples(), kMaxCount, "sampler.samples");
   }
   if (!sampler.mask().empty()) spec.mask = source_number(sources, sampler.mask(), "sampler.mask");
+  if (sampler.has_locality()) spec.locality = locality_from(sampler, rank);
   return spec;
 }
 

@@ -12,6 +12,9 @@ enum class DrawStream : uint64_t {
   kSubjectOrder = 2,
   kWindowStart = 3,
   kMaskVoxel = 4,
+  kLocalSubjects = 5,
+  kLocalRotation = 6,
+  kLocalOrder = 7,
 };
 
 using RandomWords = std::array<uint64_t, 4>;

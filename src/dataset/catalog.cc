@@ -46,14 +46,15 @@ Catalog::Catalog(Storage& storage, CatalogSpec spec, int threads, Reporter& repo
 }
 
 void Catalog::open_subjects(int threads, Reporter& reporter) {
-  const auto open = [&](const std::string& path, const std::string& id) -> std::shared_ptr<Volume> {
-    return open_volume(storage_, fill_in(storage_.roots, path, id));
+  const auto open = [&](const SourceSpec& source, const std::string& path, const std::string& id) {
+    const ArrayName name = fill_in(storage_.roots, path, id);
+    return std::shared_ptr(source.raw ? open_raw_volume(storage_, name, *source.raw) : open_volume(storage_, name));
   };
   // A path without {id} serves every subject.
   std::map<const std::string*, std::shared_ptr<Volume>> common;
   for (const SourceSpec& source : spec_.sources) {
     for (const std::string& path : source.paths) {
-      if (!has_id(path)) common[&path] = open(path, "");
+      if (!has_id(path)) common[&path] = open(source, path, "");
     }
   }
   run_reported("reading headers", std::ssize(subjects_), threads, reporter, [&](int64_t number, Heartbeat) {
@@ -62,7 +63,7 @@ void Catalog::open_subjects(int threads, Reporter& reporter) {
       Source& source = subject.sources.emplace_back();
       for (const std::string& path : spec.paths) {
         const int64_t first_channel = source.arrays.empty() ? 0 : source.channels();
-        source.arrays.emplace_back(has_id(path) ? open(path, subject.id) : common.at(&path), spec, spec_,
+        source.arrays.emplace_back(has_id(path) ? open(spec, path, subject.id) : common.at(&path), spec, spec_,
                                    first_channel);
       }
     }

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "formats/formats.h"
 
 namespace patchfeed {
 
@@ -10,6 +13,7 @@ struct SourceSpec {
   std::vector<std::string> paths;  // patterns, stacked as channels
   bool is_label = false;
   std::string axes;  // a letter for each axis of the array, 'c' for the channel; or empty
+  std::optional<RawLayout> raw;
 };
 
 struct CatalogSpec {

@@ -1,6 +1,9 @@
+#include <mutex>
+
 #include "core/error.h"
 #include "core/random.h"
 #include "sampling/centers.h"
+#include "sampling/locality.h"
 
 namespace patchfeed {
 namespace {
@@ -14,36 +17,82 @@ Lattice every_stride(const Coords& shape, const Coords& stride) {
   return lattice;
 }
 
+// Subjects laid end to end, each as long as it has centres.
+class Tour {
+ public:
+  Tour(const Centers& centers, FunctionRef<int64_t(int64_t)> subject_at) {
+    int64_t total = 0;
+    for (int64_t stop = 0; stop < centers.subjects(); ++stop) {
+      ends_.push_back(total += centers.count(subject_at(stop)));
+      if (total > kMaxCount) fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; set sampler.stride");
+    }
+  }
+
+  [[nodiscard]] int64_t length() const { return ends_.back(); }
+  // The stop that `place` falls in, and how far into it.
+  [[nodiscard]] std::pair<int64_t, int64_t> find(int64_t place) const {
+    const int64_t stop = std::ranges::upper_bound(ends_, place) - ends_.begin();
+    return {stop, place - (stop == 0 ? 0 : ends_[stop - 1])};
+  }
+
+ private:
+  std::vector<int64_t> ends_;
+};
+
 class DenseSampler final : public CenterSampler {
  public:
   explicit DenseSampler(const SamplerContext& context)
       : CenterSampler(Centers(context, [&](const Coords& shape) { return every_stride(shape, context.spec.stride); })),
         spec_(context.spec),
-        seed_(context.seed) {
-    int64_t total = 0;
-    for (int64_t subject = 0; subject < centers().subjects(); ++subject) {
-      ends_.push_back(total += centers().count(subject));
-      if (total > kMaxCount) fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; set sampler.stride");
-    }
-  }
+        seed_(context.seed),
+        in_order_(centers(), [](int64_t stop) { return stop; }) {}
 
-  [[nodiscard]] int64_t size() const override { return ends_.back(); }
+  [[nodiscard]] int64_t size() const override { return in_order_.length(); }
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
-    const int64_t rank =
-        spec_.shuffle ? Permutation(size(), draw(seed_, DrawStream::kDenseOrder, epoch, 0))(index) : index;
-    const int64_t subject = std::ranges::upper_bound(ends_, rank) - ends_.begin();
-    return {subject, centers().at(subject, rank - (subject == 0 ? 0 : ends_[subject - 1]), reader)};
+    if (spec_.locality) return local_sample(epoch, index, reader);
+    const auto [subject, nth] = in_order_.find(
+        spec_.shuffle ? Permutation(size(), draw(seed_, DrawStream::kDenseOrder, epoch, 0))(index) : index);
+    return {subject, centers().at(subject, nth, reader)};
   }
 
   [[nodiscard]] Digest settings_digest() const override {
-    return Digest().add("dense").add(shape_text(spec_.stride)).add(spec_.shuffle ? 1 : 0).add(spec_.mask ? 1 : 0);
+    return with_locality(
+        Digest().add("dense").add(shape_text(spec_.stride)).add(spec_.shuffle ? 1 : 0).add(spec_.mask ? 1 : 0),
+        spec_.locality);
   }
 
  private:
+  Sample local_sample(int64_t epoch, int64_t index, Reader& reader) const {
+    const auto [stop, nth] = find_in_tour(epoch, place_in_tour(index, size(), spec_.locality->window));
+    const int64_t subject = subject_at_stop(seed_, epoch, centers().subjects(), stop);
+    const auto shuffled = [&](int64_t count, int64_t first, int64_t place) {
+      return Permutation(count, draw(seed_, DrawStream::kLocalOrder, epoch, subject, first))(place);
+    };
+    if (spec_.locality->block.rank() == 0) {
+      return {subject, centers().at(subject, shuffled(centers().count(subject), 0, nth), reader)};
+    }
+    const BlockPoint point =
+        find_in_blocks(centers().lattice(subject), spec_.locality->block, seed_, epoch, subject, nth);
+    return {subject, point.block.at(shuffled(point.block.size(), point.first, point.nth))};
+  }
+
+  std::pair<int64_t, int64_t> find_in_tour(int64_t epoch, int64_t place) const {
+    const std::lock_guard lock(mutex_);
+    auto& [known_epoch, tour] = recent_tours_[epoch % 2];
+    if (!tour || known_epoch != epoch) {
+      tour.emplace(centers(), [&](int64_t stop) { return subject_at_stop(seed_, epoch, centers().subjects(), stop); });
+      known_epoch = epoch;
+    }
+    return tour->find(place);
+  }
+
   SamplerSpec spec_;
   uint64_t seed_;
-  std::vector<int64_t> ends_;  // centres in each subject and those before it
+  Tour in_order_;
+  // Two, since prefetching straddles the end of an epoch.
+  mutable std::array<std::pair<int64_t, std::optional<Tour>>, 2> recent_tours_;
+  mutable std::mutex mutex_;
 };
 
 }  // namespace

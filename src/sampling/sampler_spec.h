@@ -7,6 +7,11 @@
 
 namespace patchfeed {
 
+struct Locality {
+  int64_t window = 1;
+  Coords block;  // of rank 0 for whole subjects
+};
+
 // With defaults filled in. Coords have the spatial rank.
 struct SamplerSpec {
   std::string kind;
@@ -15,6 +20,7 @@ struct SamplerSpec {
   bool shuffle = true;
   int64_t samples = 0;
   std::optional<size_t> mask;  // a source's number
+  std::optional<Locality> locality;
 };
 
 }  // namespace patchfeed

@@ -1,5 +1,6 @@
 #include "core/random.h"
 #include "sampling/centers.h"
+#include "sampling/locality.h"
 
 namespace patchfeed {
 namespace {
@@ -30,14 +31,18 @@ class UniformSampler final : public CenterSampler {
   [[nodiscard]] int64_t size() const override { return spec_.samples; }
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
-    const int64_t subjects = std::ssize(visited_);
-    const Permutation round(subjects, draw(seed_, DrawStream::kSubjectOrder, epoch, index / subjects));
-    const int64_t subject = visited_[round(index % subjects)];
+    const Visit visit = even_visit(spec_, seed_, std::ssize(visited_), epoch, index);
+    const int64_t subject = visited_[visit.subject];
     if (centers().masked()) {
       const int64_t nth = below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], centers().count(subject));
       return {subject, centers().at(subject, nth, reader)};
     }
-    const Lattice& lattice = centers().lattice(subject);
+    Lattice lattice = centers().lattice(subject);
+    if (spec_.locality && spec_.locality->block.rank() > 0) {
+      // Evenly spaced points of the tour, which give each block a share in proportion to its size.
+      const auto nth = static_cast<int64_t>(static_cast<__int128_t>(visit.nth) * lattice.size() / visit.count);
+      lattice = find_in_blocks(lattice, spec_.locality->block, seed_, epoch, subject, nth).block;
+    }
     const RandomWords words = draw(seed_, DrawStream::kWindowStart, epoch, index);
     Sample sample{subject, lattice.first};
     for (int axis = 0; axis < lattice.first.rank(); ++axis)
@@ -46,7 +51,9 @@ class UniformSampler final : public CenterSampler {
   }
 
   [[nodiscard]] Digest settings_digest() const override {
-    return Digest().add("uniform").add(shape_text(spec_.window)).add(spec_.samples).add(spec_.mask ? 1 : 0);
+    return with_locality(
+        Digest().add("uniform").add(shape_text(spec_.window)).add(spec_.samples).add(spec_.mask ? 1 : 0),
+        spec_.locality);
   }
 
  private:
