@@ -1,10 +1,10 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <optional>
 
 #include "formats/codecs.h"
+#include "formats/element.h"
 #include "formats/volume.h"
 #include "storage/storage.h"
 
@@ -25,8 +25,6 @@ class ChunkedVolume : public Volume {
   [[nodiscard]] int64_t working_bytes() const final;
 
  protected:
-  using Element = std::array<std::byte, 8>;
-
   struct Chunking {
     Element fill{};  // of chunks that were never written, as stored
     Coords order;    // the axes within a chunk, slowest first; of rank 0 for C order

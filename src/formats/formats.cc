@@ -2,37 +2,51 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "formats/dense_volume.h"
 #include "formats/format.h"
-#include "storage/gzip.h"
 
 namespace patchfeed {
 namespace {
 
-const std::array kFormats{&kNpyFormat, &kNiftiFormat, &kHdf5Format};
+namespace fs = std::filesystem;
 
-Probe probe_file(Storage& storage, const ArrayName& name) {
-  Probe probe{storage, name, storage.files.open(name.file)};
-  probe.head = probe.read_head(Probe::kHeadBytes);
-  if (looks_gzipped(probe.head)) {
-    probe.gzipped = true;
-    probe.head = probe.read_head(Probe::kHeadBytes);
+// Those with the weakest signatures come last.
+const std::array kFileFormats{&kNpyFormat,   &kNpzFormat,  &kNrrdFormat,      &kTiffFormat,
+                              &kNiftiFormat, &kHdf5Format, &kMetaImageFormat, &kMrcFormat};
+const std::array kFolderFormats{&kZarrFormat, &kTiffSlicesFormat};
+
+Probe probe_path(Storage& storage, ArrayName name) {
+  std::error_code absent;
+  if (fs::is_directory(storage.roots.resolve(name.file), absent)) return {storage, name};
+  const fs::path path = name.file;
+  if (path.filename() == "zarr.json" || path.filename() == ".zarray" || path.filename() == ".zgroup") {
+    storage.files.open(name.file);
+    return {storage, {path.has_parent_path() ? path.parent_path() : ".", name.inner}};
   }
-  return probe;
+  if (auto header = nifti_header_beside(storage, name.file)) name.file = std::move(*header);
+  return Probe::of_file(storage, name);
 }
 
 const Format& format_of(const Probe& probe) {
-  if (probe.head.empty()) fail(ErrorCode::kData, "{}: the file is empty; copy or write it again", probe.name.file);
+  const std::string& name = probe.name.file;
+  if (probe.file && probe.head.empty()) fail(ErrorCode::kData, "{}: the file is empty; copy or write it again", name);
   std::vector<std::string> names;
-  for (const Format* format : kFormats) {
+  using Formats = std::span<const Format* const>;
+  for (const Format* format : probe.file ? Formats(kFileFormats) : Formats(kFolderFormats)) {
     if (format->matches(probe)) return *format;
     names.emplace_back(format->name);
   }
-  fail(ErrorCode::kData, "{}: not a format that patchfeed reads, or cut off in its header; convert it to one of {}",
-       probe.name.file, list_text(names));
+  refuse_foreign_format(probe);
+  if (!probe.file) fail(ErrorCode::kData, "{}: a folder that holds neither Zarr nor TIFF slices; name a file", name);
+  fail(
+      ErrorCode::kData,
+      "{}: not a format that patchfeed reads, or cut off in its header; convert it to one of {}, or give its shape and "
+      "dtype in the spec if it is raw",
+      name, list_text(names));
 }
 
 std::vector<std::string> sorted_arrays(const Format& format, const Probe& probe) {
@@ -41,30 +55,27 @@ std::vector<std::string> sorted_arrays(const Format& format, const Probe& probe)
   return arrays;
 }
 
-}  // namespace
-
-std::string Probe::read_head(int64_t length) const {
-  if (!gzipped) return file->read_text(0, length);
-  std::string text(length, '\0');
-  text.resize(GzipReader({file, 0, file->size()}).read(std::as_writable_bytes(std::span(text))));
-  return text;
+std::string unnamed_array(const Format& format, const Probe& probe) {
+  if (auto inner = format.main_array != nullptr ? format.main_array(probe) : std::nullopt) return *inner;
+  const std::string& file = probe.name.file;
+  const std::vector<std::string> arrays = sorted_arrays(format, probe);
+  if (arrays.empty()) fail(ErrorCode::kData, "{}: holds no array; check that it is the right file", file);
+  if (arrays.size() > 1) {
+    fail(ErrorCode::kData, "{}: holds {} arrays ({}); name one, as in {}:{}", file, arrays.size(), list_text(arrays),
+         file, arrays.front());
+  }
+  return arrays.front();
 }
 
+}  // namespace
+
 std::unique_ptr<Volume> open_volume(Storage& storage, const ArrayName& name) {
-  Probe probe = probe_file(storage, name);
+  Probe probe = probe_path(storage, name);
   const Format& format = format_of(probe);
   if (format.list == nullptr && !name.inner.empty()) {
     fail(ErrorCode::kData, "{}: a {} file holds one array; leave out ':{}'", name.file, format.name, name.inner);
   }
-  if (format.list != nullptr && name.inner.empty()) {
-    const std::vector<std::string> arrays = sorted_arrays(format, probe);
-    if (arrays.empty()) fail(ErrorCode::kData, "{}: holds no array; check that it is the right file", name.file);
-    if (arrays.size() > 1) {
-      fail(ErrorCode::kData, "{}: holds {} arrays ({}); name one, as in {}:{}", name.file, arrays.size(),
-           list_text(arrays), name.file, arrays.front());
-    }
-    probe.name.inner = arrays.front();
-  }
+  if (format.list != nullptr && name.inner.empty()) probe.name.inner = unnamed_array(format, probe);
   return format.open(probe);
 }
 
@@ -85,7 +96,7 @@ std::unique_ptr<Volume> open_raw_volume(Storage& storage, const ArrayName& name,
 }
 
 std::vector<std::string> list_arrays(Storage& storage, const std::string& path) {
-  const Probe probe = probe_file(storage, {path, ""});
+  const Probe probe = probe_path(storage, {path, ""});
   const Format& format = format_of(probe);
   return format.list == nullptr ? std::vector<std::string>{""} : sorted_arrays(format, probe);
 }

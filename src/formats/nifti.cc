@@ -4,6 +4,8 @@
 #include "formats/dense_volume.h"
 #include "formats/format.h"
 #include "formats/header_fields.h"
+#include "formats/text_fields.h"
+#include "storage/gzip.h"
 
 namespace patchfeed {
 namespace {
@@ -15,7 +17,7 @@ struct Nifti1 {
   using Offset = float;
   using Code = int16_t;
   static constexpr std::string_view kName = "NIfTI-1";
-  static constexpr std::string_view kMagic = "n+1";
+  static constexpr std::string_view kMagic = "n+1", kPairMagic = "ni1";
   static constexpr int kSize = 348, kMagicAt = 344, kDim = 40, kDatatype = 70, kPixdim = 76, kVoxOffset = 108,
                        kSlope = 112, kFormCodes = 252, kQuaternion = 256, kSform = 280;
 };
@@ -26,14 +28,64 @@ struct Nifti2 {
   using Offset = int64_t;
   using Code = int32_t;
   static constexpr std::string_view kName = "NIfTI-2";
-  static constexpr std::string_view kMagic = "n+2";
+  static constexpr std::string_view kMagic = "n+2", kPairMagic = "ni2";
   static constexpr int kSize = 540, kMagicAt = 4, kDim = 16, kDatatype = 12, kPixdim = 104, kVoxOffset = 168,
                        kSlope = 176, kFormCodes = 344, kQuaternion = 352, kSform = 400;
 };
 
+constexpr int kRgbCode = 128;
+constexpr int kRgbaCode = 2304;
+
+template <typename Version>
+bool has_magic(std::string_view head, std::string_view magic) {
+  return std::ssize(head) >= Version::kSize && head.substr(Version::kMagicAt, 3) == magic;
+}
+
 template <typename Version>
 bool is_version(std::string_view head) {
-  return std::ssize(head) >= Version::kSize && head.substr(Version::kMagicAt, 3) == Version::kMagic;
+  return has_magic<Version>(head, Version::kMagic) || has_magic<Version>(head, Version::kPairMagic);
+}
+
+// NIfTI-1's forerunner has the same layout, but no signature and no orientation.
+bool is_analyze(std::string_view head) {
+  if (std::ssize(head) < Nifti1::kSize || is_version<Nifti1>(head)) return false;
+  const HeaderFields header(head, HeaderFields(head, false).get<int32_t>(0) != Nifti1::kSize);
+  const int rank = header.get<int16_t>(Nifti1::kDim);
+  // An MRC file may be 348 wide, and is then told by its signature.
+  return header.get<int32_t>(0) == Nifti1::kSize && rank >= 1 && rank <= 7 && head.substr(208, 4) != "MAP ";
+}
+
+bool matches(const Probe& probe) {
+  return is_version<Nifti1>(probe.head) || is_version<Nifti2>(probe.head) || is_analyze(probe.head);
+}
+
+// The other file of a pair, in either case and packed or not. The one most like `path` is tried first.
+std::optional<std::string> partner_of(Storage& storage, const std::string& path, std::string_view own,
+                                      const std::array<std::string_view, 2>& other) {
+  const std::string lower = lowercase(path);
+  const size_t dot = lower.rfind(own);
+  if (dot == std::string::npos) return std::nullopt;
+  const std::string tail = path.substr(dot + own.size());
+  if (!tail.empty() && lowercase(tail) != ".gz") return std::nullopt;
+  for (const std::string_view packed : std::array<std::string_view, 4>{tail, "", ".gz", ".GZ"}) {
+    for (const std::string_view extension : other) {
+      std::string candidate = fmt::format("{}{}{}", path.substr(0, dot), extension, packed);
+      if (storage.files.open_if_present(candidate)) return candidate;
+    }
+  }
+  return std::nullopt;
+}
+
+DenseData image_of_pair(const Probe& probe, int64_t offset) {
+  const std::optional<std::string> path = partner_of(probe.storage, probe.name.file, ".hdr", {".img", ".IMG"});
+  if (!path) {
+    fail(ErrorCode::kData, "{}: the header of a pair, with no image beside it; keep NAME.hdr and NAME.img together",
+         probe.name.file);
+  }
+  const auto file = probe.storage.files.open(*path);
+  // Raw voxels can start like gzip, so here the name counts too.
+  const bool packed = lowercase(*path).ends_with(".gz") && looks_gzipped(file->read_text(0, 2));
+  return {file, offset, packed ? Packing::kGzip : Packing::kNone};
 }
 
 DType dtype_of_code(int code, const std::string& name) {
@@ -99,25 +151,45 @@ std::unique_ptr<Volume> open_version(const Probe& probe) {
     const double spacing = std::abs(header.get<Real>(Version::kPixdim, axis));
     info.spacing.push_back(std::isfinite(spacing) ? spacing : 0);
   }
-  info.affine = affine_of<Version>(header);
-  info.encoding = {dtype_of_code(header.get<int16_t>(Version::kDatatype), name), swapped};
+  if (is_analyze(probe.head)) {
+    info.format = "Analyze";
+  } else {
+    info.affine = affine_of<Version>(header);
+  }
+  const int code = header.get<int16_t>(Version::kDatatype);
+  const bool color = code == kRgbCode || code == kRgbaCode;
+  if (color) {
+    info.channel_axis = info.shape.rank();
+    info.shape.push_back(code == kRgbCode ? 3 : 4);
+    info.spacing.push_back(0);
+  } else {
+    info.encoding = {dtype_of_code(code, name), swapped};
+  }
   const double slope = header.get<Real>(Version::kSlope, 0);
   const double stored_intercept = header.get<Real>(Version::kSlope, 1);
   const double intercept = std::isfinite(stored_intercept) ? stored_intercept : 0;
-  if (std::isfinite(slope) && slope != 0 && (slope != 1 || intercept != 0)) info.encoding.scale = {slope, intercept};
+  if (!color && std::isfinite(slope) && slope != 0 && (slope != 1 || intercept != 0))
+    info.encoding.scale = {slope, intercept};
 
+  if (!has_magic<Version>(probe.head, Version::kMagic)) {
+    return make_dense_volume(probe.storage, name, info,
+                             {{image_of_pair(probe, static_cast<int64_t>(offset))}, {}, probe.file});
+  }
   // Some writers leave the offset 0; the data then follows the header and its four extension bytes.
   const int64_t data_offset = std::max<int64_t>(static_cast<int64_t>(offset), Version::kSize + 4);
-  return make_dense_volume(probe.storage, name, info, {{{probe.file, data_offset, probe.packing()}}});
+  return make_dense_volume(probe.storage, name, info, {{{probe.file, data_offset, probe.packing}}});
 }
 
 }  // namespace
 
-const Format kNiftiFormat{
-    "NIfTI", [](const Probe& probe) { return is_version<Nifti1>(probe.head) || is_version<Nifti2>(probe.head); },
-    [](const Probe& probe) {
-      return is_version<Nifti2>(probe.head) ? open_version<Nifti2>(probe) : open_version<Nifti1>(probe);
-    },
-    nullptr};
+const Format kNiftiFormat{"NIfTI", matches, [](const Probe& probe) {
+                            return is_version<Nifti2>(probe.head) ? open_version<Nifti2>(probe)
+                                                                  : open_version<Nifti1>(probe);
+                          }};
+
+std::optional<std::string> nifti_header_beside(Storage& storage, const std::string& path) {
+  std::optional<std::string> header = partner_of(storage, path, ".img", {".hdr", ".HDR"});
+  return header && matches(Probe::of_file(storage, {*header, ""})) ? header : std::nullopt;
+}
 
 }  // namespace patchfeed

@@ -3,7 +3,6 @@
 #include <charconv>
 
 #include "core/error.h"
-#include "formats/dense_volume.h"
 #include "formats/format.h"
 #include "formats/header_fields.h"
 
@@ -58,32 +57,44 @@ Coords parse_shape(std::string_view value, const std::string& name) {
   return shape;
 }
 
-std::unique_ptr<Volume> open_npy(const Probe& probe) {
-  const std::string& name = probe.name.file;
-  if (probe.head.size() < 12) fail_header(name, "is truncated");
-  const int version = probe.head[6] & 0xff;
+}  // namespace
+
+std::unique_ptr<Volume> open_npy_stream(Storage& storage, const std::string& name, DenseData stream,
+                                        std::string_view format) {
+  const auto read_head = [&](int64_t length) {
+    const Extent extent{stream.file, stream.stream_start,
+                        std::min(stream.stream_size, stream.file->size() - stream.stream_start)};
+    if (stream.packing == Packing::kNone) return stream.file->read_text(extent.offset, std::min(length, extent.size));
+    std::string text(length, '\0');
+    text.resize(make_unpacker(stream.packing, extent)->read(std::as_writable_bytes(std::span(text))));
+    return text;
+  };
+  std::string header = read_head(Probe::kHeadBytes);
+  if (header.size() < 12 || !header.starts_with(kMagic)) fail_header(name, "is truncated or missing");
+  const int version = header[6] & 0xff;
   if (version < 1 || version > 3) fail_header(name, fmt::format("has the unknown version {}", version));
-  const HeaderFields fields(probe.head, false);
+  const HeaderFields fields(header, false);
   const int64_t start = version == 1 ? 10 : 12;
   const int64_t end = start + (version == 1 ? fields.get<uint16_t>(8) : fields.get<uint32_t>(8));
   if (end > kMaxHeaderBytes) fail_header(name, "is longer than 64 KiB");
-  const std::string header = end <= Probe::kHeadBytes ? probe.head : probe.read_head(end);
+  if (end > std::ssize(header)) header = read_head(end);
   if (std::ssize(header) < end) fail_header(name, "is truncated");
   const std::string_view dict = std::string_view(header).substr(start, end - start);
 
-  ArrayInfo info{.format = "NPY"};
+  ArrayInfo info{.format = std::string(format)};
   info.encoding = parse_descr(value_of(dict, "descr", name), name);
   info.shape = parse_shape(value_of(dict, "shape", name), name);
   const std::string_view order = value_of(dict, "fortran_order", name);
   if (!order.starts_with("True") && !order.starts_with("False")) fail_header(name, "has a malformed fortran_order");
-  return make_dense_volume(
-      probe.storage, name, info,
-      {{{probe.file, end, probe.packing()}}, order.starts_with("True") ? fortran_strides(info) : Coords()});
+  stream.offset = end;
+  return make_dense_volume(storage, name, info,
+                           {{stream}, order.starts_with("True") ? fortran_strides(info) : Coords()});
 }
 
-}  // namespace
-
-const Format kNpyFormat{"NPY", [](const Probe& probe) { return probe.head.starts_with(kMagic); }, open_npy, nullptr};
+const Format kNpyFormat{"NPY", [](const Probe& probe) { return probe.head.starts_with(kMagic); },
+                        [](const Probe& probe) {
+                          return open_npy_stream(probe.storage, probe.name.file, {probe.file, 0, probe.packing}, "NPY");
+                        }};
 
 std::string npy_header(DType dtype, const Coords& shape) {
   std::string lengths;

@@ -173,6 +173,11 @@ void FileTable::forget(const File& file) {
     for (int64_t i = 0; i * File::kWindowStep < file.size(); ++i) blocks_.erase({file.version(), i});
   }
   const std::lock_guard lock(mutex_);
+  // A dead file's place in the queue keeps its memory, and a Zarr array goes through files by the thousand.
+  if (++forgotten_ > 64 + with_descriptor_.size() / 4) {
+    std::erase_if(with_descriptor_, [](const auto& entry) { return entry.expired(); });
+    forgotten_ = 0;
+  }
   const auto found = by_version_.find(file.version().low());
   if (found != by_version_.end() && found->second.expired()) by_version_.erase(found);
 }

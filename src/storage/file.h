@@ -94,6 +94,7 @@ class FileTable {
   std::mutex mutex_;
   std::unordered_map<uint64_t, std::weak_ptr<const File>> by_version_;
   std::deque<std::weak_ptr<const File>> with_descriptor_;  // a second-chance queue
+  size_t forgotten_ = 0;                                   // since the queue was last swept
 };
 
 // A range of a file.

@@ -14,15 +14,14 @@ namespace {
 bool matches(const Probe& probe) {
   constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
   if (probe.head.starts_with(kSignature)) return true;
-  for (int64_t offset = 512; !probe.gzipped && offset < probe.file->size(); offset *= 2) {
+  for (int64_t offset = 512; probe.packing == Packing::kNone && offset < probe.file->size(); offset *= 2) {
     if (probe.file->read_text(offset, kSignature.size()) == kSignature) return true;
   }
   return false;
 }
 
 Id open_root(Session& session, const Probe& probe) {
-  if (probe.gzipped)
-    fail(ErrorCode::kData, "{}: HDF5 cannot be read inside gzip; unpack it with gunzip", probe.name.file);
+  probe.require_unpacked("HDF5");
   return session.open_file(probe.name.file);
 }
 
@@ -71,8 +70,8 @@ Coords shape_of(Session& session, const Id& dataset, const std::string& name) {
 }
 
 // Zero where the file leaves unwritten elements undefined, as h5py shows them.
-std::array<std::byte, 8> fill_of(Session& session, const Id& dataset, const Id& creation) {
-  std::array<std::byte, 8> fill{};
+Element fill_of(Session& session, const Id& dataset, const Id& creation) {
+  Element fill{};
   H5D_fill_time_t time{};
   H5D_fill_value_t defined{};
   session.check(H5Pget_fill_time(creation.get(), &time));

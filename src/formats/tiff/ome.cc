@@ -1,0 +1,210 @@
+#include <expat.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/error.h"
+#include "formats/text_fields.h"
+#include "formats/tiff/series.h"
+
+namespace patchfeed::tif {
+namespace {
+
+using Attributes = std::map<std::string, std::string, std::less<>>;
+
+// A TiffData element: a run of planes, in consecutive pages of one file.
+struct Run {
+  std::array<int64_t, 3> first{};  // Z, C, T
+  std::optional<int64_t> page;
+  std::optional<int64_t> count;
+  std::string file_name;
+  std::string uuid;
+};
+
+struct Image {
+  Attributes pixels;
+  std::vector<Run> runs;
+};
+
+struct Document {
+  bool is_ome = false;
+  std::string uuid;
+  std::vector<Image> images;
+  bool in_uuid = false;
+};
+
+constexpr std::string_view kLetters = "ZCT";
+
+std::string_view text_of(const Attributes& attributes, std::string_view key) {
+  const auto found = attributes.find(key);
+  return found == attributes.end() ? std::string_view() : found->second;
+}
+
+void on_start(void* state, const char* tag, const char** pairs) {
+  auto& document = *static_cast<Document*>(state);
+  std::string_view name = tag;
+  name.remove_prefix(name.find(':') + 1);
+  if (name != "OME" && name != "Pixels" && name != "TiffData" && name != "UUID") return;
+  Attributes attributes;
+  for (; *pairs != nullptr; pairs += 2) attributes[pairs[0]] = pairs[1];
+  const auto number = [&](const std::string& key) { return parse_number<int64_t>(text_of(attributes, key)); };
+  if (name == "OME") {
+    document.is_ome = true;
+    document.uuid = text_of(attributes, "UUID");
+  }
+  if (name == "Pixels") document.images.push_back({attributes});
+  if (document.images.empty()) return;
+  std::vector<Run>& runs = document.images.back().runs;
+  if (name == "TiffData") {
+    runs.push_back({{number("FirstZ").value_or(0), number("FirstC").value_or(0), number("FirstT").value_or(0)},
+                    number("IFD"),
+                    number(attributes.contains("NumPlanes") ? "NumPlanes" : "PlaneCount")});
+  }
+  if (name == "UUID" && !runs.empty()) {
+    runs.back().file_name = text_of(attributes, "FileName");
+    document.in_uuid = true;
+  }
+}
+
+Document parse(const std::string& xml, const std::string& name) {
+  Document document;
+  const std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser(XML_ParserCreate(nullptr), XML_ParserFree);
+  if (!parser) throw std::bad_alloc();
+  XML_SetUserData(parser.get(), &document);
+  XML_SetElementHandler(parser.get(), on_start,
+                        [](void* state, const char*) { static_cast<Document*>(state)->in_uuid = false; });
+  XML_SetCharacterDataHandler(parser.get(), [](void* state, const char* text, int length) {
+    auto& target = *static_cast<Document*>(state);
+    if (target.in_uuid && !target.images.back().runs.empty())
+      target.images.back().runs.back().uuid.append(text, length);
+  });
+  if (XML_Parse(parser.get(), xml.data(), static_cast<int>(xml.size()), 1) != XML_STATUS_OK && document.is_ome) {
+    fail(ErrorCode::kData, "{}: its OME-XML is malformed ({}); write the file again", name,
+         XML_ErrorString(XML_GetErrorCode(parser.get())));
+  }
+  return document;
+}
+
+// In micrometres, the schema's default, so that the axes agree.
+double physical_size(const Attributes& pixels, char letter) {
+  constexpr std::array<std::pair<std::string_view, double>, 6> kUnits{
+      {{"m", 1e6}, {"cm", 1e4}, {"mm", 1e3}, {"nm", 1e-3}, {"Å", 1e-4}, {"pm", 1e-6}}};
+  double size = parse_number<double>(text_of(pixels, fmt::format("PhysicalSize{}", letter))).value_or(0);
+  for (const auto& [unit, factor] : kUnits) {
+    if (unit == text_of(pixels, fmt::format("PhysicalSize{}Unit", letter))) size *= factor;
+  }
+  return spacing_from(size);
+}
+
+class SeriesBuilder {
+ public:
+  SeriesBuilder(const Probe& probe, std::shared_ptr<const Contents> own, std::string own_uuid)
+      : probe_(probe), own_(std::move(own)), own_uuid_(std::move(own_uuid)) {}
+
+  Series build(const Image& image) {
+    const std::string_view order = text_of(image.pixels, "DimensionOrder");
+    if (!order.starts_with("XY") || !std::ranges::is_permutation(order.substr(2), kLetters))
+      fail_ome("has no valid DimensionOrder");
+    const PageType type = page_at(contents_of(image.runs[0]), image.runs[0].page.value_or(0)).page->type;
+    Coords sizes;  // Z, C, T
+    for (const char letter : kLetters) sizes.push_back(size_of_axis(image, letter));
+    // SizeC counts samples, of which a page may hold several.
+    sizes[1] = std::max<int64_t>(1, sizes[1] / (int64_t{type.shape[kPlane]} * type.shape[kSample]));
+    const int64_t count = checked_product(sizes);
+    if (count < 0 || (planes_ += count) > kMaxPages) fail_ome(fmt::format("has more than {} planes", kMaxPages));
+
+    Series series{"OME-TIFF"};
+    Coords strides = sizes;
+    int64_t stride = count;
+    for (size_t place = order.size() - 1; place >= 2; --place) {
+      const char letter = order[place];
+      const auto axis = static_cast<int>(kLetters.find(letter));
+      strides[axis] = stride /= sizes[axis];
+      series.add_outer_axis(sizes[axis], letter == 'Z' ? physical_size(image.pixels, 'Z') : 0, letter == 'C',
+                            probe_.name.file);
+    }
+    // Sorted by plane; filled as pages are found, so that sizes that lie allocate nothing.
+    std::map<int64_t, PlacedPage> pages;
+    for (const Run& run : image.runs) place_run(run, sizes, strides, pages);
+    if (std::ssize(pages) != count) fail_ome(fmt::format("places only {} of its {} planes", pages.size(), count));
+    for (const auto& [plane, placed] : pages) {
+      if (placed.page->type != type) fail_ome("joins pages of different shapes or dtypes");
+      series.pages.push_back(placed);
+    }
+    series.add_page_axes({physical_size(image.pixels, 'X'), physical_size(image.pixels, 'Y')}, probe_.name.file);
+    return series;
+  }
+
+ private:
+  [[noreturn]] void fail_ome(std::string_view cause) const {
+    fail(ErrorCode::kData, "{}: its OME-XML {}; copy the whole dataset, or write it again", probe_.name.file, cause);
+  }
+
+  [[nodiscard]] int64_t size_of_axis(const Image& image, char letter) const {
+    const int64_t size = parse_number<int64_t>(text_of(image.pixels, fmt::format("Size{}", letter))).value_or(0);
+    if (size < 1) fail_ome(fmt::format("has no valid Size{}", letter));
+    return size;
+  }
+
+  // The UUID tells this file from others even after it was renamed.
+  std::shared_ptr<const Contents> contents_of(const Run& run) {
+    if (run.file_name.empty() || (!own_uuid_.empty() && trim(run.uuid) == own_uuid_)) return own_;
+    std::shared_ptr<const Contents>& known = others_[run.file_name];
+    if (!known) {
+      const auto file = probe_.open_beside(run.file_name);
+      if (file == own_->file) return known = own_;
+      Contents contents = read_contents(file);
+      contents.description = std::string();  // each file repeats all of it
+      contents.description.shrink_to_fit();
+      known = std::make_shared<const Contents>(std::move(contents));
+    }
+    return known;
+  }
+
+  [[nodiscard]] PlacedPage page_at(const std::shared_ptr<const Contents>& contents, int64_t index) const {
+    if (index < 0 || index >= std::ssize(contents->pages)) {
+      fail_ome(
+          fmt::format("refers to page {} of {}, which has {}", index, contents->file->name(), contents->pages.size()));
+    }
+    return {contents, &contents->pages[index]};
+  }
+
+  void place_run(const Run& run, const Coords& sizes, const Coords& strides, std::map<int64_t, PlacedPage>& pages) {
+    int64_t plane = 0;
+    for (int axis = 0; axis < 3; ++axis) {
+      if (run.first.at(axis) < 0 || run.first.at(axis) >= sizes[axis]) fail_ome("places a plane outside the image");
+      plane += run.first.at(axis) * strides[axis];
+    }
+    const std::shared_ptr<const Contents> contents = contents_of(run);
+    // A run with neither a page nor a count is the whole file.
+    int64_t count = run.count.value_or(run.page ? 1 : 0);
+    if (count == 0) count = std::ssize(contents->pages);
+    count = std::min(count, sizes.product() - plane);
+    for (int64_t i = 0; i < count; ++i) {
+      if (++placed_ > 2 * kMaxPages) fail_ome("places its planes many times over");
+      pages[plane + i] = page_at(contents, run.page.value_or(0) + i);
+    }
+  }
+
+  const Probe& probe_;
+  std::shared_ptr<const Contents> own_;
+  std::string own_uuid_;
+  std::map<std::string, std::shared_ptr<const Contents>> others_;
+  int64_t planes_ = 0;
+  int64_t placed_ = 0;
+};
+
+}  // namespace
+
+std::vector<Series> ome_series(const Probe& probe, const std::shared_ptr<const Contents>& contents) {
+  if (!trim(contents->description).ends_with("OME>")) return {};
+  const Document document = parse(contents->description, probe.name.file);
+  SeriesBuilder builder(probe, contents, document.uuid);
+  std::vector<Series> all;
+  for (const Image& image : document.images) {
+    if (!image.runs.empty()) all.push_back(builder.build(image));
+  }
+  return all;
+}
+
+}  // namespace patchfeed::tif

@@ -1,0 +1,264 @@
+#include "formats/tiff/tiff_file.h"
+
+#include <tiffio.h>
+
+#include <cstring>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "formats/chunked_volume.h"
+#include "formats/text_fields.h"
+
+namespace patchfeed::tif {
+namespace {
+
+template <typename T>
+T field(TIFF* handle, uint32_t tag, T otherwise = 0) {
+  T value = otherwise;
+  TIFFGetField(handle, tag, &value);
+  return value;
+}
+
+// The values of a tag that libtiff may or may not know, which decides how it must be asked.
+std::span<const std::byte> tag_bytes(TIFF* handle, uint32_t tag, TIFFDataType type) {
+  const TIFFField* definition = TIFFFindField(handle, tag, TIFF_ANY);
+  if (definition == nullptr || TIFFFieldDataType(definition) != type) return {};
+  const void* data = nullptr;
+  uint32_t count = 0;
+  if (TIFFFieldPassCount(definition) == 0) {
+    if (type != TIFF_ASCII || TIFFGetField(handle, tag, &data) == 0 || data == nullptr) return {};
+    count = std::strlen(static_cast<const char*>(data));
+  } else if (TIFFFieldReadCount(definition) == TIFF_VARIABLE2) {
+    TIFFGetField(handle, tag, &count, &data);
+  } else {
+    uint16_t short_count = 0;
+    TIFFGetField(handle, tag, &short_count, &data);
+    count = short_count;
+  }
+  if (data == nullptr) return {};
+  return {static_cast<const std::byte*>(data), static_cast<size_t>(count) * TIFFDataWidth(type)};
+}
+
+}  // namespace
+
+std::optional<DType> PageType::dtype() const {
+  const bool whole_bytes = bits % 8 == 0;
+  if (sample_format == SAMPLEFORMAT_IEEEFP) return whole_bytes ? dtype_of_kind('f', bits / 8) : std::nullopt;
+  if (sample_format == SAMPLEFORMAT_INT) return whole_bytes ? dtype_of_kind('i', bits / 8) : std::nullopt;
+  if ((sample_format != SAMPLEFORMAT_UINT && sample_format != SAMPLEFORMAT_VOID) || bits == 0) return std::nullopt;
+  if (bits == 1) return DType::kBool;
+  return whole_bytes || bits < 16 ? dtype_of_kind('u', ceil_div(bits, 8)) : std::nullopt;
+}
+
+std::string codec_name(uint16_t compression) {
+  if (compression == COMPRESSION_NONE) return "";
+  if (compression == COMPRESSION_ADOBE_DEFLATE) return "deflate";
+  if (compression == 33003 || compression == 33004 || compression == 33005 || compression == 34712) return "JPEG 2000";
+  if (compression == 50002 || compression == 52546) return "JPEG XL";
+  const TIFFCodec* codec = TIFFFindCODEC(compression);
+  return codec == nullptr ? fmt::format("number {}", compression) : lowercase(codec->name);
+}
+
+void check_supported(const Page& page, const std::string& name) {
+  constexpr std::string_view kRemedy = "convert it in Python with tifffile.imwrite(OUT, tifffile.imread(IN))";
+  if (!page.type.dtype()) {
+    fail(ErrorCode::kData, "{}: TIFF samples of {} bits in format {} are not supported; save it as integers or floats",
+         name, page.type.bits, page.type.sample_format);
+  }
+  if (TIFFIsCODECConfigured(page.compression) == 0 || page.compression == COMPRESSION_OJPEG) {
+    fail(ErrorCode::kData, "{}: TIFF compression {} is not supported; {}", name, codec_name(page.compression), kRemedy);
+  }
+  if (page.subsampled) {
+    fail(ErrorCode::kData, "{}: subsampled YCbCr outside JPEG is not supported; convert it with tiff2rgba", name);
+  }
+}
+
+// No exception may cross the library, so these keep them.
+struct TiffFile::Callbacks {
+  static TiffFile& self(void* client) { return *static_cast<TiffFile*>(client); }
+
+  static tmsize_t read(thandle_t client, void* buffer, tmsize_t size) {
+    TiffFile& tiff = self(client);
+    const auto offset = static_cast<int64_t>(std::min<uint64_t>(tiff.position_, tiff.file_->size()));
+    const int64_t count = std::clamp<int64_t>(size, 0, tiff.file_->size() - offset);
+    try {
+      tiff.file_->read(offset, {static_cast<std::byte*>(buffer), static_cast<size_t>(count)});
+    } catch (...) {
+      tiff.fault_ = std::current_exception();
+      return -1;
+    }
+    tiff.position_ += count;
+    return count;
+  }
+
+  static toff_t seek(thandle_t client, toff_t offset, int whence) {
+    TiffFile& tiff = self(client);
+    if (whence == SEEK_END) tiff.position_ = tiff.file_->size();
+    return tiff.position_ = whence == SEEK_SET ? offset : tiff.position_ + offset;
+  }
+
+  static int on_error(TIFF* /*handle*/, void* client, const char* /*module*/, const char* format, va_list values) {
+    std::array<char, 256> text{};
+    std::vsnprintf(text.data(), text.size(), format, values);
+    if (self(client).error_.empty()) self(client).error_ = text.data();
+    return 1;
+  }
+
+  // Some decoders only warn of damage, and go on to make values up.
+  static int on_warning(TIFF* handle, void* client, const char* module, const char* format, va_list values) {
+    const std::string_view origin = module == nullptr ? "" : module;
+    const bool damage = origin == "JPEGLib" || origin.starts_with("Fax") || origin == "PackBitsDecode";
+    return damage ? on_error(handle, client, module, format, values) : 1;
+  }
+
+  static TIFF* open(TiffFile& tiff, const char* mode) {
+    const auto write = [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; };
+    const auto close = [](thandle_t) { return 0; };
+    const auto size = [](thandle_t client) -> toff_t { return self(client).file_->size(); };
+#if TIFFLIB_VERSION >= 20221213
+    const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
+                                                                               TIFFOpenOptionsFree);
+    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_error, &tiff);
+    TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_warning, &tiff);
+    TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), max_encoded_size(ChunkedVolume::kMaxChunkBytes));
+    return TIFFClientOpenExt("TIFF", mode, &tiff, read, write, seek, close, size, nullptr, nullptr, options.get());
+#else
+    // Before 4.5 there are only handlers for the whole process.
+    [[maybe_unused]] static const bool installed = [] {
+      TIFFSetErrorHandler(nullptr);
+      TIFFSetWarningHandler(nullptr);
+      TIFFSetErrorHandlerExt([](thandle_t client, const char* module, const char* format, va_list values) {
+        if (client != nullptr) on_error(nullptr, client, module, format, values);
+      });
+      TIFFSetWarningHandlerExt([](thandle_t client, const char* module, const char* format, va_list values) {
+        if (client != nullptr) on_warning(nullptr, client, module, format, values);
+      });
+      return true;
+    }();
+    return TIFFClientOpen("TIFF", mode, &tiff, read, write, seek, close, size, nullptr, nullptr);
+#endif
+  }
+};
+
+TiffFile::TiffFile(std::shared_ptr<const File> file, uint64_t directory)
+    : file_(std::move(file)), handle_(nullptr, TIFFClose) {
+  // m: no mapping. O: offsets of strips and tiles on demand. h: no directory yet.
+  handle_.reset(Callbacks::open(*this, directory == 0 ? "rmO" : "rmOh"));
+  if (!handle_ || (directory != 0 && TIFFSetSubDirectory(handle_.get(), directory) == 0)) fail_with_last_error();
+}
+
+TiffFile::~TiffFile() = default;
+
+void TiffFile::fail_with_last_error() const {
+  if (fault_) std::rethrow_exception(fault_);
+  fail(ErrorCode::kData, "{}: the TIFF file is truncated or damaged ({}); copy or write it again", file_->name(),
+       error_.empty() ? "an invalid directory" : error_);
+}
+
+bool TiffFile::next_directory() {
+  if (TIFFLastDirectory(handle_.get()) != 0) return false;
+  error_.clear();
+  if (TIFFReadDirectory(handle_.get()) == 0) fail_with_last_error();
+  return true;
+}
+
+bool TiffFile::swapped() const { return TIFFIsByteSwapped(handle_.get()) != 0; }
+
+Page TiffFile::page() {
+  TIFF* handle = handle_.get();
+  const uint32_t samples = field<uint16_t>(handle, TIFFTAG_SAMPLESPERPIXEL, 1);
+  const bool apart = field<uint16_t>(handle, TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+  Page page{TIFFCurrentDirOffset(handle)};
+  auto& shape = page.type.shape;
+  shape = {apart ? samples : 1, field<uint32_t>(handle, TIFFTAG_IMAGEDEPTH, 1),
+           field<uint32_t>(handle, TIFFTAG_IMAGELENGTH), field<uint32_t>(handle, TIFFTAG_IMAGEWIDTH),
+           apart ? 1 : samples};
+  page.type.bits = field<uint16_t>(handle, TIFFTAG_BITSPERSAMPLE, 1);
+  page.type.sample_format = field<uint16_t>(handle, TIFFTAG_SAMPLEFORMAT, SAMPLEFORMAT_UINT);
+  page.compression = field<uint16_t>(handle, TIFFTAG_COMPRESSION, COMPRESSION_NONE);
+  page.tiled = TIFFIsTiled(handle) != 0;
+  page.block = {1, 1, std::min(shape[kRow], field<uint32_t>(handle, TIFFTAG_ROWSPERSTRIP, UINT32_MAX)), shape[kColumn],
+                shape[kSample]};
+  if (page.tiled) {
+    page.block = {1, field<uint32_t>(handle, TIFFTAG_TILEDEPTH, 1), field<uint32_t>(handle, TIFFTAG_TILELENGTH),
+                  field<uint32_t>(handle, TIFFTAG_TILEWIDTH), shape[kSample]};
+  }
+  if (std::ranges::count(shape, 0) + std::ranges::count(page.block, 0) > 0) fail_with_last_error();
+  if (field<uint16_t>(handle, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_YCBCR) {
+    if (page.compression == COMPRESSION_JPEG && !apart) {
+      TIFFSetField(handle, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
+    } else {
+      uint16_t across = 1;
+      uint16_t down = 1;
+      TIFFGetFieldDefaulted(handle, TIFFTAG_YCBCRSUBSAMPLING, &across, &down);
+      page.subsampled = across != 1 || down != 1;
+    }
+  }
+  return page;
+}
+
+int64_t TiffFile::raw_offset(const Page& page) {
+  TIFF* handle = handle_.get();
+  const auto& shape = page.type.shape;
+  if (page.compression != COMPRESSION_NONE || page.tiled || page.type.bits % 8 != 0 || page.type.bits == 0 ||
+      field<uint16_t>(handle, TIFFTAG_FILLORDER) == FILLORDER_LSB2MSB) {
+    return -1;
+  }
+  const int64_t row_bytes = checked_product({shape[kColumn], shape[kSample]}, page.type.bits / 8);
+  const int64_t bytes = checked_product({shape[kPlane], shape[kDepth], shape[kRow], row_bytes});
+  const uint64_t first = TIFFGetStrileOffset(handle, 0);
+  if (bytes < 0 || first == 0 || first > kMaxCount) return -1;
+  // libtiff counts no strips beyond the first slice of a deep image, so only a single run of those is known.
+  if (shape[kDepth] > 1)
+    return TIFFGetStrileByteCount(handle, 0) >= static_cast<uint64_t>(bytes) ? static_cast<int64_t>(first) : -1;
+  const int64_t strips_in_plane = ceil_div(shape[kRow], page.block[kRow]);
+  uint64_t next = first;
+  for (int64_t strip = 0; strip < strips_in_plane * shape[kPlane]; ++strip) {
+    const int64_t rows = std::min<int64_t>(page.block[kRow], shape[kRow] - strip % strips_in_plane * page.block[kRow]);
+    const auto size = static_cast<uint64_t>(rows * row_bytes);
+    if (TIFFGetStrileOffset(handle, strip) != next || TIFFGetStrileByteCount(handle, strip) < size) return -1;
+    next += size;
+  }
+  return static_cast<int64_t>(first);
+}
+
+std::string_view TiffFile::text_tag(uint32_t tag) const {
+  const std::span<const std::byte> bytes = tag_bytes(handle_.get(), tag, TIFF_ASCII);
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return text.substr(0, text.find('\0'));
+}
+
+std::span<const double> TiffFile::doubles_tag(uint32_t tag) const {
+  const std::span<const std::byte> bytes = tag_bytes(handle_.get(), tag, TIFF_DOUBLE);
+  return {reinterpret_cast<const double*>(bytes.data()), bytes.size() / sizeof(double)};
+}
+
+std::array<double, 2> TiffFile::pixels_per_unit() const {
+  return {field<float>(handle_.get(), TIFFTAG_XRESOLUTION), field<float>(handle_.get(), TIFFTAG_YRESOLUTION)};
+}
+
+bool TiffFile::read_block(const Page& page, const Coords& start, std::span<std::byte> out) {
+  TIFF* handle = handle_.get();
+  error_.clear();
+  if (!page.tiled && page.type.shape[kDepth] > 1) throw ChunkFault("strips of an image with a depth are not supported");
+  const uint32_t index = page.tiled ? TIFFComputeTile(handle, start[kColumn], start[kRow], start[kDepth], start[kPlane])
+                                    : TIFFComputeStrip(handle, start[kRow], start[kPlane]);
+  int missing = 0;
+  const uint64_t size = TIFFGetStrileByteCountWithErr(handle, index, &missing);
+  const uint64_t offset = missing == 0 ? TIFFGetStrileOffsetWithErr(handle, index, &missing) : 0;
+  if (missing == 0 && size == 0 && offset == 0 && error_.empty()) return false;
+  const auto file_size = static_cast<uint64_t>(file_->size());
+  if (missing == 0 && (offset > file_size || size > file_size - offset)) error_ = "it lies beyond the file's end";
+  // libtiff would read on into whatever follows.
+  if (missing == 0 && page.compression == COMPRESSION_NONE && size < out.size()) error_ = "it is cut short";
+  const auto read = page.tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
+  if (missing == 0 && error_.empty() && read(handle, index, out.data(), std::ssize(out)) == std::ssize(out) &&
+      error_.empty()) {
+    return true;
+  }
+  if (fault_) std::rethrow_exception(fault_);
+  throw ChunkFault(fmt::format("{} {} of {} is damaged ({})", page.tiled ? "tile" : "strip", index, file_->name(),
+                               error_.empty() ? "it is missing or cut short" : error_));
+}
+
+}  // namespace patchfeed::tif

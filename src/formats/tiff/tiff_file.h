@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/box.h"
+#include "core/dtype.h"
+#include "storage/file.h"
+
+struct tiff;
+
+namespace patchfeed::tif {
+
+// The axes of one image directory. Samples lie on kPlane or on kSample, as they are stored apart or together.
+enum PageAxis { kPlane, kDepth, kRow, kColumn, kSample, kPageRank };
+
+// What pages must share to be stacked.
+struct PageType {
+  std::array<uint32_t, kPageRank> shape{};
+  uint16_t bits = 0;
+  uint16_t sample_format = 0;
+  bool operator==(const PageType&) const = default;
+
+  [[nodiscard]] std::optional<DType> dtype() const;
+};
+
+struct Page {
+  uint64_t directory = 0;  // its offset
+  PageType type;
+  std::array<uint32_t, kPageRank> block{};  // a strip or a tile
+  uint16_t compression = 0;
+  bool tiled = false;
+  bool subsampled = false;  // its chroma is, and the codec does not undo that
+  int64_t raw_offset = -1;  // set if its elements are one raw run
+};
+
+// Throws kData, naming `name`, if the page's samples or codec cannot be read.
+void check_supported(const Page& page, const std::string& name);
+std::string codec_name(uint16_t compression);
+
+// A libtiff handle that reads through a File, so that it holds no descriptor. It is cheap to make. One thread only.
+// Its methods throw kData.
+class TiffFile {
+ public:
+  // At the first directory, or at the one given.
+  explicit TiffFile(std::shared_ptr<const File> file, uint64_t directory = 0);
+  TiffFile(const TiffFile&) = delete;
+  TiffFile& operator=(const TiffFile&) = delete;
+  ~TiffFile();
+
+  // False after the last.
+  bool next_directory();
+  [[nodiscard]] bool swapped() const;
+
+  // The rest concern the current directory. This leaves raw_offset unset.
+  Page page();
+  int64_t raw_offset(const Page& page);
+  [[nodiscard]] std::string_view text_tag(uint32_t tag) const;
+  [[nodiscard]] std::span<const double> doubles_tag(uint32_t tag) const;
+  // Columns and rows; 0 where the tags are missing.
+  [[nodiscard]] std::array<double, 2> pixels_per_unit() const;
+
+  // Decodes the strip or tile that starts at `start` into all of `out`, in this machine's byte order. False if it
+  // was never written. Throws ChunkFault.
+  bool read_block(const Page& page, const Coords& start, std::span<std::byte> out);
+
+ private:
+  struct Callbacks;
+  [[noreturn]] void fail_with_last_error() const;
+
+  std::shared_ptr<const File> file_;
+  uint64_t position_ = 0;
+  std::exception_ptr fault_;  // from the file, under the library
+  std::string error_;
+  std::unique_ptr<tiff, void (*)(tiff*)> handle_;  // last, since closing it may call back
+};
+
+}  // namespace patchfeed::tif

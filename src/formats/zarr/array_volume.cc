@@ -1,0 +1,187 @@
+#include "formats/zarr/array_volume.h"
+
+#include <sys/stat.h>
+
+#include <cstring>
+#include <filesystem>
+#include <mutex>
+
+#include "core/error.h"
+#include "formats/chunked_volume.h"
+#include "formats/zarr/metadata.h"
+
+namespace patchfeed::zarr {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kIndexEntryBytes = 16;
+constexpr int64_t kMaxIndexBytes = 64 * kMiB;
+
+Coords divide(Coords whole, const Coords& part) {
+  for (int axis = 0; axis < whole.rank(); ++axis) whole[axis] /= part[axis];
+  return whole;
+}
+
+// A sum, so that the order of listing does not matter.
+uint64_t sum_of_file_versions(const Roots& roots, const fs::path& folder, int depth) {
+  uint64_t sum = 0;
+  std::error_code error;
+  for (fs::directory_iterator item(roots.resolve(folder), error); !error && item != fs::directory_iterator();
+       item.increment(error)) {
+    struct stat status {};
+    if (stat(item->path().c_str(), &status) != 0) continue;
+    if (S_ISDIR(status.st_mode)) {
+      if (depth > 0) sum += sum_of_file_versions(roots, item->path(), depth - 1);
+      continue;
+    }
+    Digest version = Digest().add(item->path().native()).add(status.st_size);
+    for (const timespec& time : {status.st_mtim, status.st_ctim}) version.add(time.tv_sec).add(time.tv_nsec);
+    sum += version.low();
+  }
+  if (error) {
+    fail(ErrorCode::kData, "{}: cannot list: {}; check the path and its permissions", folder.string(), error.message());
+  }
+  return sum;
+}
+
+class ArrayVolume final : public ChunkedVolume {
+ public:
+  ArrayVolume(Storage& storage, std::string folder, const std::string& name, const Array& array)
+      : ChunkedVolume(storage, name, array.info, Digest(array.document->version()).add(storage.roots.resolve(folder)),
+                      {array.fill, array.order, true}),
+        folder_(std::move(folder)),
+        document_(array.document),
+        file_chunk_(array.file_chunk),
+        shardings_(array.shardings),
+        codecs_(array.codecs),
+        key_prefix_(array.key_prefix),
+        key_separator_(array.key_separator) {
+    Coords shard = file_chunk_;
+    for (const Sharding& sharding : shardings_) {
+      const int64_t bytes =
+          checked_product(divide(std::exchange(shard, sharding.inner), sharding.inner), kIndexEntryBytes);
+      if (bytes < 0 || bytes > kMaxIndexBytes) {
+        fail(ErrorCode::kData,
+             "{}: a shard's index exceeds the limit of {}; write it again with fewer chunks in a shard", name,
+             bytes_text(kMaxIndexBytes));
+      }
+      index_bytes_ = std::max(index_bytes_, bytes);
+    }
+  }
+
+  [[nodiscard]] const Digest& version() const override {
+    const std::lock_guard lock(version_mutex_);
+    if (!whole_version_) {
+      const uint64_t files = sum_of_file_versions(storage().roots, folder_, info().shape.rank());
+      whole_version_ = Digest(Volume::version()).add(static_cast<int64_t>(files));
+    }
+    return *whole_version_;
+  }
+
+ private:
+  [[nodiscard]] std::string key_of(const Coords& cell) const {
+    std::string key = key_prefix_ ? "c" : "";
+    for (const Coords position = divide(box_of(cell).start, file_chunk_); const int64_t index : position) {
+      if (!key.empty()) key += key_separator_;
+      key += std::to_string(index);
+    }
+    return key.empty() ? "0" : key;
+  }
+
+  [[nodiscard]] std::string chunk_name(const Coords& cell) const override {
+    if (shardings_.empty()) return "chunk " + key_of(cell);
+    return fmt::format("{} of shard {}", ChunkedVolume::chunk_name(cell), key_of(cell));
+  }
+
+  [[nodiscard]] std::optional<StoredChunk> locate(const Coords& cell) const override {
+    const std::string key = key_of(cell);
+    const auto file = storage().files.open_if_present(folder_ + "/" + key);
+    if (!file) {
+      check_merely_absent(key);
+      return std::nullopt;
+    }
+    std::optional<Extent> extent = Extent{file, 0, file->size()};
+    const Coords start = box_of(cell).start;
+    const Coords* shard = &file_chunk_;
+    for (const Sharding& sharding : shardings_) {
+      extent = part_of_shard(*extent, *std::exchange(shard, &sharding.inner), sharding, start);
+      if (!extent) return std::nullopt;
+    }
+    return StoredChunk{*extent};
+  }
+
+  // A chunk with no file is fill, but not if the array was removed or a folder on the way is a dangling link.
+  void check_merely_absent(std::string key) const {
+    struct stat status {};
+    std::string parent;
+    do {
+      const size_t slash = key.rfind('/');
+      key.resize(slash == std::string::npos ? 0 : slash);
+      parent = key.empty() ? folder_ : folder_ + "/" + key;
+    } while (lstat(parent.c_str(), &status) != 0 && !key.empty());
+    if (stat(parent.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
+      throw ChunkFault(fmt::format("{} is gone, a dangling link or no folder", parent));
+    }
+  }
+
+  [[nodiscard]] std::optional<Extent> part_of_shard(const Extent& shard, const Coords& shape, const Sharding& sharding,
+                                                    const Coords& start) const {
+    const Coords parts = divide(shape, sharding.inner);
+    const int64_t index_bytes = parts.product() * kIndexEntryBytes;
+    const int64_t stored_bytes = index_bytes + 4 * std::ssize(sharding.index_checksums);
+    if (shard.size < stored_bytes) throw ChunkFault("the shard is shorter than its index");
+    const int64_t index_offset = shard.offset + (sharding.index_first ? 0 : shard.size - stored_bytes);
+    const Digest owner = Digest(shard.file->version()).add(Volume::version()).add(&sharding - shardings_.data());
+    const auto index = storage().blocks.decoded({owner, index_offset}, index_bytes, [&](std::span<std::byte> out) {
+      try {
+        decode_chunk(storage().blocks, sharding.index_checksums, 0, {shard.file, index_offset, stored_bytes}, out);
+      } catch (const ChunkFault& fault) {
+        throw ChunkFault(fmt::format("the shard's index is damaged or cut off: {}", fault.what()));
+      }
+    });
+    int64_t place = 0;
+    for (const int64_t entry : sharding.order) {
+      const auto axis = static_cast<int>(entry);
+      place = place * parts[axis] + start[axis] % shape[axis] / sharding.inner[axis];
+    }
+    std::array<uint64_t, 2> entry{};
+    std::memcpy(entry.data(), index->memory.data() + place * kIndexEntryBytes, kIndexEntryBytes);
+    if (sharding.index_swapped) entry = {__builtin_bswap64(entry[0]), __builtin_bswap64(entry[1])};
+    const auto [offset, size] = entry;
+    if (offset == UINT64_MAX && size == UINT64_MAX) return std::nullopt;
+    const auto available = static_cast<uint64_t>(shard.size);
+    if (offset > available || size > available - offset) throw ChunkFault("it lies beyond the shard's end");
+    return Extent{shard.file, shard.offset + static_cast<int64_t>(offset), static_cast<int64_t>(size)};
+  }
+
+  void decode(const Coords& /*cell*/, const StoredChunk& stored, std::span<std::byte> out) const override {
+    decode_chunk(storage().blocks, codecs_, 0, stored.bytes, out);
+  }
+
+  void check_unchanged() const override { document_->check_unchanged(); }
+
+  [[nodiscard]] int64_t decoder_bytes() const override {
+    const int64_t for_index = index_bytes_ + max_encoded_size(index_bytes_);
+    return std::max(for_index, codecs_.empty() ? 0 : decoding_bytes(codecs_, chunk_bytes()));
+  }
+
+  std::string folder_;
+  std::shared_ptr<const File> document_;
+  Coords file_chunk_;
+  std::vector<Sharding> shardings_;
+  std::vector<Codec> codecs_;
+  bool key_prefix_;
+  char key_separator_;
+  int64_t index_bytes_ = 0;  // of the largest
+  mutable std::mutex version_mutex_;
+  mutable std::optional<Digest> whole_version_;
+};
+
+}  // namespace
+
+std::unique_ptr<Volume> open_array(Storage& storage, const std::string& folder, const std::string& name) {
+  return std::make_unique<ArrayVolume>(storage, folder, name, read_array(storage, folder, name));
+}
+
+}  // namespace patchfeed::zarr

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "formats/volume.h"
+#include "storage/storage.h"
+
+// For the files that interpret Zarr's JSON; no other includes this.
+namespace patchfeed::zarr {
+
+using Json = nlohmann::json;
+
+struct Document {
+  std::shared_ptr<const File> file;  // null if there is none
+  Json json;
+};
+// Throws kData if it is too long, too deep or not JSON.
+Document read_document(Storage& storage, const std::string& path);
+
+// These give null, or nothing, where the JSON has another form.
+const Json& member(const Json& object, const char* key);
+const Json& item(const Json& array, size_t index);
+std::string_view text_of(const Json& value);
+
+// Sets spacing and channel axis from the multiscale image that lists the array in `folder`.
+void apply_ome(Storage& storage, const std::string& folder, ArrayInfo& info);
+
+}  // namespace patchfeed::zarr
