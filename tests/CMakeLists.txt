@@ -21,3 +21,4 @@ function(patchfeed_test name)
 endfunction()
 
 add_subdirectory(formats)
+add_subdirectory(fuzz)

@@ -1,0 +1,116 @@
+// The libFuzzer target of the format that FUZZ_FORMAT names. Any Error is a pass; a crash, a sanitizer's report,
+// another exception or a large allocation is a finding.
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "core/error.h"
+#include "formats/format.h"
+
+namespace patchfeed {
+namespace {
+
+namespace fs = std::filesystem;
+
+// An input is the contents of its target's files, in order, with this between them. make_seeds.py agrees.
+constexpr std::string_view kSeparator = "<NEXT FILE>";
+constexpr int64_t kMaxWork = 4 * kMiB;
+
+struct Target {
+  const Format* format;
+  std::vector<std::string> files;  // the first is opened, or for Zarr the folder
+};
+
+const Target& target() {
+  static const std::map<std::string, Target> targets{
+      {"metaimage", {&kMetaImageFormat, {"a.mhd", "a.raw"}}},
+      {"mrc", {&kMrcFormat, {"a.mrc"}}},
+      {"nifti", {&kNiftiFormat, {"a.hdr", "a.img"}}},
+      {"npy", {&kNpyFormat, {"a.npy"}}},
+      {"npz", {&kNpzFormat, {"a.npz"}}},
+      {"nrrd", {&kNrrdFormat, {"a.nhdr", "a.raw"}}},
+      {"tiff", {&kTiffFormat, {"a.tif"}}},
+      {"zarr", {&kZarrFormat, {"zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0"}}}};
+  return targets.at(FUZZ_FORMAT);
+}
+
+class Folder {
+ public:
+  Folder() { fs::create_directories(path_ / "data/0"); }
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+  ~Folder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  [[nodiscard]] fs::path data() const { return path_ / "data"; }
+  [[nodiscard]] fs::path cache() const { return path_ / "cache"; }
+
+ private:
+  fs::path path_ = fs::temp_directory_path() / fmt::format("patchfeed-fuzz-{}", getpid());
+};
+
+void write_files(const fs::path& folder, std::string_view input) {
+  for (const std::string& name : target().files) {
+    const std::string_view content = input.substr(0, input.find(kSeparator));
+    input.remove_prefix(std::min(input.size(), content.size() + kSeparator.size()));
+    fs::remove(folder / name);
+    if (!content.empty()) std::ofstream(folder / name, std::ios::binary) << content;
+  }
+}
+
+// Touches the first and the last element of each piece, for the sanitizer to judge.
+void read_corners(Volume& volume) {
+  const ArrayInfo& info = volume.info();
+  if (volume.working_bytes() > 4 * kMaxWork || (info.access == Access::kUnpacked && volume.mappable_bytes() > kMaxWork))
+    return;
+  volume.prepare([] {});
+  for (const bool far : {false, true}) {
+    Box box = Box::whole(info.shape);
+    for (int axis = 0; axis < box.rank(); ++axis) {
+      box.size[axis] = std::min<int64_t>(info.shape[axis], axis + 3 < box.rank() ? 1 : 3);
+      if (far) box.start[axis] = info.shape[axis] - box.size[axis];
+    }
+    Reader reader(IoMode::kPread);
+    volume.read(box, reader, [&](const View& piece) {
+      Coords last = piece.box.start;
+      for (int axis = 0; axis < box.rank(); ++axis) last[axis] = piece.box.end(axis) - 1;
+      [[maybe_unused]] const volatile std::byte touched =
+          *piece.data ^ piece.at(last)[size_of(info.encoding.dtype) - 1];
+    });
+  }
+}
+
+void fuzz(std::string_view input) {
+  static const Folder folder;
+  write_files(folder.data(), input);
+  Storage storage({.roots = {folder.data()}, .memory = 256 * kMiB, .cache_dir = folder.cache(), .cache_size = 0});
+  const Format& format = *target().format;
+  Probe probe = &format == &kZarrFormat ? Probe{storage, {folder.data(), ""}}
+                                        : Probe::of_file(storage, {folder.data() / target().files[0], ""});
+  if (!format.matches(probe)) return refuse_foreign_format(probe);
+  std::vector<std::string> arrays = format.list == nullptr ? std::vector<std::string>{""} : format.list(probe);
+  if (auto inner = format.main_array == nullptr ? std::nullopt : format.main_array(probe))
+    arrays.insert(arrays.begin(), *inner);
+  arrays.resize(std::min<size_t>(arrays.size(), 3));
+  for (const std::string& inner : arrays) {
+    probe.name.inner = inner;
+    read_corners(*format.open(probe));
+  }
+}
+
+}  // namespace
+}  // namespace patchfeed
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  try {
+    patchfeed::fuzz({reinterpret_cast<const char*>(data), size});
+  } catch (const patchfeed::Error& error) {
+    if (error.code() == patchfeed::ErrorCode::kInternal) throw;
+  }
+  return 0;
+}

@@ -1,0 +1,121 @@
+"""Writes each fuzz target's first inputs, with the reference libraries. usage: make_seeds.py FOLDER"""
+
+import gzip
+import sys
+import tempfile
+from pathlib import Path
+
+import mrcfile
+import nibabel
+import nrrd
+import numcodecs
+import numpy as np
+import SimpleITK
+import tifffile
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, TransposeCodec
+
+SEPARATOR = b"<NEXT FILE>"
+DATA = np.arange(24, dtype="u2").reshape(2, 3, 4)
+
+
+def npy(folder):
+    for data in [DATA, np.asfortranarray(DATA.astype(">f4"))]:
+        np.save(folder / "a.npy", data)
+        yield ["a.npy"]
+
+
+def npz(folder):
+    for save in [np.savez, np.savez_compressed]:
+        save(folder / "a.npz", a=DATA, b=DATA[0])
+        yield ["a.npz"]
+
+
+def nifti(folder):
+    for kind in [nibabel.Nifti1Image, nibabel.Nifti2Image]:
+        for name in ["a.nii", "a.nii.gz", "a.nii.bz2"]:
+            kind(DATA, np.eye(4)).to_filename(folder / name)
+            yield [name]
+    for kind in [nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.AnalyzeImage]:
+        kind(DATA.astype("i2"), np.eye(4)).to_filename(folder / "a.hdr")
+        yield ["a.hdr", "a.img"]
+
+
+def nrrd_files(folder):
+    geometry = {"space": "LPS", "space directions": np.eye(3), "space origin": [1, 2, 3], "kinds": ["domain"] * 3}
+    for encoding in ["raw", "gzip", "bzip2", "ascii"]:
+        nrrd.write(str(folder / "a.nrrd"), DATA, {"encoding": encoding, **geometry})
+        yield ["a.nrrd"]
+    (folder / "a.raw").write_bytes(b"line\n" + b"0123456789abcdef" * 8)
+    start = "NRRD0004\ntype: short\ndimension: 2\nsizes: 3 2\nendian: big\nspacings: 1 2\nline skip: 1\n"
+    for rest in ["raw\nbyte skip: -1\ndata file: LIST\na.raw\na.raw\n", "hex\ndata file: a%02d.raw 1 2 1\n"]:
+        (folder / "a.nhdr").write_text(f"{start}encoding: {rest}")
+        yield ["a.nhdr", "a.raw"]
+
+
+def metaimage(folder):
+    for vector in [False, True]:
+        image = SimpleITK.GetImageFromArray(DATA, isVector=vector)
+        SimpleITK.WriteImage(image, folder / "a.mha", useCompression=vector)
+        yield ["a.mha"]
+        SimpleITK.WriteImage(image, folder / "a.mhd")
+        yield ["a.mhd", "a.raw"]
+    start = "NDims = 2\nDimSize = 3 2\nElementType = MET_FLOAT\nHeaderSize = -1\n"
+    for rest in ["ElementDataFile = LIST 1D\na.raw\na.raw\n", "BinaryData = False\nElementDataFile = LOCAL\n1 2 3 4 5 6"]:
+        (folder / "a.mhd").write_text(start + rest)
+        yield ["a.mhd", "a.raw"]
+
+
+def mrc(folder):
+    for data in [DATA, DATA[0].astype(">f4"), DATA.reshape(2, 3, 2, 2)]:
+        mrcfile.write(folder / "a.mrc", data, overwrite=True)
+        yield ["a.mrc"]
+    (folder / "a.gz").write_bytes(gzip.compress((folder / "a.mrc").read_bytes()))
+    yield ["a.gz"]
+
+
+def tiff(folder):
+    geo = [(33550, "d", 3, (1, 2, 0)), (42113, "s", 0, "7")]
+    for options in [
+        {},
+        {"imagej": True, "truncate": True},
+        {"imagej": True, "compression": "lzw", "metadata": {"axes": "ZYX", "unit": "um"}},
+        {"ome": True, "metadata": {"axes": "ZYX", "PhysicalSizeX": 2}},
+        {"tile": (16, 16), "compression": "zlib", "bigtiff": True, "metadata": None, "extratags": geo},
+        {"bitspersample": 12, "rowsperstrip": 1, "byteorder": ">"},
+        {"planarconfig": "separate", "compression": "packbits"},
+    ]:
+        tifffile.imwrite(folder / "a.tif", DATA, photometric="minisblack", **options)
+        yield ["a.tif"]
+
+
+def zarr_files(folder):
+    scale = [{"type": "scale", "scale": [1, 2]}]
+    image = {"axes": [{"type": "channel"}, {}], "datasets": [{"path": "0", "coordinateTransformations": scale}]}
+    v3 = {"chunk_key_encoding": {"name": "default", "separator": "."}}
+    checked = [numcodecs.Delta("u2"), numcodecs.Shuffle(2), numcodecs.Fletcher32()]
+    for version, options in [
+        (2, {"filters": checked, "compressors": numcodecs.LZ4(), "order": "F"}),
+        (2, {"compressors": None, "fill_value": 3}),
+        (3, {**v3, "filters": [TransposeCodec(order=(1, 0))], "compressors": [GzipCodec(), Crc32cCodec()]}),
+        (3, {**v3, "shards": (6, 4), "compressors": BloscCodec()}),
+        (3, {**v3, "shards": (6, 4)}),
+    ]:
+        group = zarr.create_group(folder, overwrite=True, zarr_format=version, attributes={"multiscales": [image]})
+        group.create_array("0", data=DATA.reshape(6, 4), chunks=(3, 4), **options)
+        yield ["zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0"]
+
+
+def main():
+    for writer in [metaimage, mrc, nifti, npy, npz, nrrd_files, tiff, zarr_files]:
+        corpus = Path(sys.argv[1]) / writer.__name__.removesuffix("_files")
+        corpus.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            for number, names in enumerate(writer(Path(scratch))):
+                paths = [Path(scratch) / name for name in names]
+                contents = [path.read_bytes() if path.exists() else b"" for path in paths]
+                (corpus / f"seed-{number}").write_bytes(SEPARATOR.join(contents))
+
+
+if __name__ == "__main__":
+    main()
