@@ -27,6 +27,7 @@ add_subdirectory(server)
 add_subdirectory(client/cuda)
 add_subdirectory(client/cpp)
 add_subdirectory(tools/cli)
+add_subdirectory(client/python)
 add_subdirectory(examples/trainer)
 
 if(PATCHFEED_TESTS)

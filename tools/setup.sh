@@ -32,6 +32,13 @@ make_venv() {
   cp requirements-dev.txt build/venv/
 }
 
+# Lets build/venv import the package in build/python, and run the programs in build/bin.
+link_package() {
+  local site
+  for site in build/venv/lib/python3*/site-packages; do echo ../../../../python >"$site/patchfeed.pth"; done
+  ln -sf ../../bin/patchfeed ../../bin/patchfeedd build/venv/bin/
+}
+
 # build PRESET [TARGET...]
 build() {
   local preset=$1 targets=()

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+
+#include "patchfeed/batch.h"
+
+namespace patchfeed::python {
+
+// A DLPack capsule of `rows` rows of the tensor from `first_row`, in the form of version 1.0 or the one before.
+// Its deleter touches no Python object, so it may run without the GIL and after the interpreter has exited.
+nanobind::object dlpack_capsule(const Tensor& tensor, int64_t first_row, int64_t rows, bool versioned);
+
+}  // namespace patchfeed::python

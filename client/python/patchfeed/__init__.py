@@ -1,0 +1,47 @@
+"""Streams training patches out of volumes far larger than RAM.
+
+`Loader` gives NumPy arrays, and `patchfeed.torch.Loader` tensors.
+"""
+
+from patchfeed._array import LazyArray, open
+from patchfeed._client import version as _version
+from patchfeed._errors import (
+    AccessError,
+    DataError,
+    DeviceError,
+    Error,
+    InternalError,
+    ResourceError,
+    SpecError,
+    StateError,
+    UnavailableError,
+    UsageError,
+)
+from patchfeed._loader import DaemonMemory, Loader
+from patchfeed._split import split
+from patchfeed._tensor import Tensor
+
+__version__: str = _version
+
+__all__ = [
+    "AccessError",
+    "DaemonMemory",
+    "DataError",
+    "DeviceError",
+    "Error",
+    "InternalError",
+    "LazyArray",
+    "Loader",
+    "ResourceError",
+    "SpecError",
+    "StateError",
+    "Tensor",
+    "UnavailableError",
+    "UsageError",
+    "open",
+    "split",
+]
+
+# Tracebacks and pickles should name the public place.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

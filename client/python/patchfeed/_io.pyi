@@ -1,0 +1,16 @@
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+class ArrayFile:
+    def __init__(self, name: bytes, /) -> None: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def spacing(self) -> list[float]: ...
+    def read_into(
+        self, start: Sequence[int], step: Sequence[int], count: Sequence[int], out: NDArray[np.uint8], /
+    ) -> None: ...

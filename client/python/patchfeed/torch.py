@@ -1,0 +1,41 @@
+"""A loader of torch tensors, to use in place of a DataLoader."""
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError(
+        "patchfeed.torch needs PyTorch; pip install torch, or use patchfeed.Loader for NumPy arrays", name="torch"
+    ) from None
+from torch.utils.data import IterableDataset
+from torch.utils.dlpack import from_dlpack
+
+from patchfeed._client import Buffer
+from patchfeed._loader import BaseLoader
+
+__all__ = ["Loader"]
+
+
+class Loader(BaseLoader[torch.Tensor], IterableDataset[dict[str, torch.Tensor]]):
+    """As `patchfeed.Loader`, but each batch is a dict of tensors, on `device` if that is set.
+
+    A batch on a GPU is ready on the CUDA stream that is current when it is yielded.
+    """
+
+    @property
+    def sampler(self) -> "Loader":
+        """The loader itself, since DDP scripts and Lightning call `loader.sampler.set_epoch`."""
+        return self
+
+    def _device_name(self, device: object) -> str:
+        name = super()._device_name(device)
+        # Fixed now, so that a later torch.cuda.set_device cannot make us ask for another device's stream.
+        return f"cuda:{torch.cuda.current_device()}" if name == "cuda" and torch.cuda.is_available() else name
+
+    def _cuda_stream(self) -> int:
+        return int(torch.cuda.current_stream(self._device).cuda_stream) if self._device.startswith("cuda") else 0
+
+    def _tensor_of(self, buffer: Buffer, copy: bool) -> torch.Tensor:
+        tensor = from_dlpack(buffer.capsule(0, buffer.shape[0], False))
+        return tensor.clone() if copy else tensor
