@@ -122,22 +122,78 @@ Locality locality_from(const v1::Sampler& sampler, int rank) {
   return locality;
 }
 
+Coords overlap_from(const Numbers& numbers, const Coords& window) {
+  Coords overlap = Coords::filled(window.rank(), 0);
+  if (numbers.size() > 1 && numbers.size() != window.rank()) {
+    refuse("sampler.overlap", fmt::format("has {} axes; give one number, or {}", numbers.size(), window.rank()));
+  }
+  for (int axis = 0; axis < window.rank() && !numbers.empty(); ++axis) {
+    overlap[axis] = numbers[numbers.size() == 1 ? 0 : axis];
+    // One number suits slices too.
+    if (numbers.size() == 1 && window[axis] == 1 && window.product() > 1 && overlap[axis] > 0) overlap[axis] = 0;
+    if (overlap[axis] < 0 || overlap[axis] >= window[axis]) {
+      refuse("sampler.overlap", fmt::format("is {} on axis {}; give voxels from 0 to {}, less than the window",
+                                            overlap[axis], axis, window[axis] - 1));
+    }
+  }
+  return overlap;
+}
+
+Box region_from(const v1::Sampler& sampler, int rank) {
+  if (!sampler.region().empty() && sampler.region_size() != rank) {
+    refuse("sampler.region", fmt::format("has {} axes; give [low, high] for each of {}", sampler.region_size(), rank));
+  }
+  Box region;
+  for (const v1::Range& range : sampler.region()) {
+    const int64_t high = range.has_high() ? std::min(range.high(), kMaxCount) : kMaxCount;
+    if (range.low() < 0 || range.low() >= high) {
+      refuse("sampler.region",
+             fmt::format("axis {} has no voxels, or starts below 0; give 0 <= low < high", region.rank()));
+    }
+    region.start.push_back(range.low());
+    region.size.push_back(high - range.low());
+  }
+  return region;
+}
+
+void apply_shard(const v1::StreamSpec& stream, SamplerSpec& spec) {
+  const v1::Sampler& sampler = stream.sampler();
+  if (!stream.shard().empty() && !sampler.shard().empty()) refuse("shard", "is also under sampler; remove one");
+  const std::string shard = stream.shard() + sampler.shard();
+  if (shard == "none") spec.shard = Shard::kNone;
+  if (shard.empty() || shard == "none") return;
+  spec.shard = shard == "block" ? Shard::kBlock : Shard::kSubject;
+  if (spec.kind != "grid" && (shard == "block" || spec.kind != "dense")) {
+    refuse("shard", fmt::format("{} does not go with sampler kind {}; remove it, or use grid", shard, spec.kind));
+  }
+  if (sampler.shuffle() || sampler.has_locality())
+    refuse("shard", "keeps samples in order; remove shuffle and locality");
+  spec.shuffle = false;
+}
+
 SamplerSpec sampler_from(const v1::Sampler& sampler, const std::vector<FieldSpec>& fields,
                          const std::vector<std::string>& sources, int rank) {
   if (sampler.kind().empty()) refuse("sampler.kind", "missing; write for example sampler: {kind: dense}");
-  const auto only_for = [&](const char* kind, const char* key, bool given) {
-    if (given && sampler.kind() != kind)
-      refuse(child_key("sampler", key), fmt::format("is for kind {} only; remove it", kind));
+  const auto only_for = [&](const std::vector<std::string>& kinds, const char* key, bool given) {
+    if (given && std::ranges::count(kinds, sampler.kind()) == 0)
+      refuse(child_key("sampler", key), fmt::format("is for kind {} only; remove it", list_text(kinds)));
   };
-  only_for("dense", "stride", !sampler.stride().empty());
-  only_for("dense", "shuffle", sampler.has_shuffle());
-  only_for("uniform", "samples", sampler.has_samples());
+  only_for({"dense"}, "stride", !sampler.stride().empty());
+  only_for({"dense"}, "shuffle", sampler.has_shuffle());
+  only_for({"uniform"}, "samples", sampler.has_samples());
+  only_for({"dense", "uniform"}, "locality", sampler.has_locality());
+  only_for({"grid"}, "overlap", !sampler.overlap().empty());
 
   SamplerSpec spec{sampler.kind(), Coords::filled(rank, 1), Coords::filled(rank, 1)};
   for (const FieldSpec& field : fields) {
     for (int axis = 0; axis < rank; ++axis) spec.window[axis] = std::max(spec.window[axis], field.size[axis]);
   }
   if (!sampler.size().empty()) spec.window = lengths(sampler.size(), rank, "sampler.size");
+  if (sampler.size().empty() && sampler.kind() == "grid" &&
+      std::ranges::any_of(fields, [&](const FieldSpec& field) { return field.size != spec.window; })) {
+    refuse("sampler.size", "missing, and the fields' sizes differ; give the window");
+  }
+  spec.overlap = overlap_from(sampler.overlap(), spec.window);
   if (sampler.stride_size() == 1)
     spec.stride = Coords::filled(rank, in_range(sampler.stride(0), kMaxLength, "sampler.stride"));
   if (sampler.stride_size() > 1) spec.stride = lengths(sampler.stride(), rank, "sampler.stride");
@@ -178,11 +234,14 @@ JobSpec job_from_spec(const v1::Open& open) {
   job.catalog.spatial_rank = rank;
   job.catalog.transpose = transpose_from(spec.transpose(), rank);
   job.sampler = sampler_from(spec.sampler(), job.fields, sources, rank);
+  job.catalog.region = region_from(spec.sampler(), rank);
+  apply_shard(spec, job.sampler);
 
   if (spec.has_batch()) job.batch = in_range(spec.batch(), kMaxBatch, "batch");
-  job.last_batch = job.world > 1 ? LastBatch::kPad : LastBatch::kShort;
+  const bool in_step = job.world > 1 && job.sampler.shard == Shard::kRows;
+  job.last_batch = in_step ? LastBatch::kPad : LastBatch::kShort;
   if (!spec.last_batch().empty()) job.last_batch = last_batch_named(spec.last_batch());
-  if (job.last_batch == LastBatch::kShort && job.world > 1) {
+  if (job.last_batch == LastBatch::kShort && in_step) {
     refuse("last_batch", "short would give the ranks unequal steps; use pad or drop");
   }
   return job;

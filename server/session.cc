@@ -141,6 +141,7 @@ void send_opened(const Job& job, const std::shared_ptr<Slots>& slots, RingExchan
   opened.set_steps(job.schedule().steps(0));
   opened.set_batch(job.schedule().batch);
   opened.set_last_batch(std::string(name_of(job.schedule().last_batch)));
+  opened.set_sharded(job.sharded());
   opened.set_prefetch(slots->prefetch());
   opened.set_slot_bytes(slots->slot_bytes());
   for (const auto& [name, digest] : job.digests()) (*opened.mutable_digests())[name] = digest;

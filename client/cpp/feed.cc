@@ -98,6 +98,7 @@ v1::Opened Feed::await_opened() {
 
 bool Feed::attach(const v1::Opened& opened, const std::string& address, std::optional<int> device) {
   schedule_ = {opened.samples(), opened.batch(), options_.rank, options_.world, last_batch_named(opened.last_batch())};
+  if (opened.sharded()) schedule_ = {schedule_.samples, schedule_.batch, 0, 1, schedule_.last_batch};
   digests_ = {opened.digests().begin(), opened.digests().end()};
   prefetch_ = opened.prefetch();
   slot_bytes_ = opened.slot_bytes();

@@ -68,7 +68,26 @@ void Catalog::open_subjects(int threads, Reporter& reporter) {
       }
     }
     subject.shape = subject.sources.front().arrays.front().spatial_shape();
+    subject.grid = reference(subject).grid();
+    subject.region = Box::whole(subject.shape);
+    if (spec_.region.rank() > 0) subject.region = intersect(subject.region, spec_.region);
+    if (subject.region.empty()) {
+      fail(ErrorCode::kData, "{}: shape {} has no voxel in sampler.region; widen the region, or leave subject {} out",
+           reference(subject).volume().name(), shape_text(subject.shape), subject.id);
+    }
   });
+}
+
+const SourceArray& Catalog::reference(const Subject& subject) const {
+  const auto image = std::ranges::find(spec_.sources, false, &SourceSpec::is_label);
+  return subject.sources[image == spec_.sources.end() ? 0 : image - spec_.sources.begin()].arrays.front();
+}
+
+void Catalog::require_one_channel(size_t source, std::string_view key) const {
+  const Source& first = subjects_.front().sources[source];
+  if (first.channels() == 1) return;
+  fail(ErrorCode::kData, "{}: has {} channels, but {} needs one; merge them into an array of its own",
+       first.arrays.front().volume().name(), first.channels(), key);
 }
 
 void Catalog::check_agreement(const Subject& subject) const {
@@ -108,6 +127,8 @@ Digest Catalog::digest() const {
   Digest digest;
   for (const Subject& subject : subjects_) {
     digest.add(named_by_id_ ? subject.id : "").add(shape_text(subject.shape));
+    if (subject.region.size != subject.shape)
+      digest.add(shape_text(subject.region.start)).add(shape_text(subject.region.size));
     for (size_t i = 0; i < subject.sources.size(); ++i) {
       digest.add(spec_.sources[i].name);
       for (const SourceArray& array : subject.sources[i].arrays) {

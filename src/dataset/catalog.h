@@ -13,6 +13,8 @@ struct Subject {
   std::string id;
   Coords shape;                 // spatial; the same in every source
   std::vector<Source> sources;  // in the order of the spec's
+  Box region;                   // all else counts as outside; the whole shape if the spec has none
+  GridMap grid;                 // onto the reference array
 };
 
 // The subjects of a stream, numbered in byte order of id. Once prepared it is immutable and thread-safe.
@@ -26,6 +28,10 @@ class Catalog {
 
   [[nodiscard]] const CatalogSpec& spec() const { return spec_; }
   [[nodiscard]] const std::vector<Subject>& subjects() const { return subjects_; }
+  // The first image source's first array, whose geometry stands for the subject's.
+  [[nodiscard]] const SourceArray& reference(const Subject& subject) const;
+  // Throws kData naming the spec's `key`, which refers to the source.
+  void require_one_channel(size_t source, std::string_view key) const;
   // Of the ids, shapes and dtypes, and never of a path.
   [[nodiscard]] Digest digest() const;
   // The sum over all volumes.

@@ -10,6 +10,8 @@ struct Lattice {
   Coords count;
   Coords stride;
 
+  static Lattice over(const Box& box) { return {box.start, box.size, Coords::filled(box.rank(), 1)}; }
+
   [[nodiscard]] int64_t size() const { return count.product(); }
   [[nodiscard]] Coords at(int64_t rank) const {
     Coords voxel = unravel(rank, count);

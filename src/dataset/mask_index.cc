@@ -4,7 +4,7 @@
 #include "dataset/mask_index.h"
 
 #include "core/error.h"
-#include "dataset/mask_scan.h"
+#include "core/search.h"
 
 namespace patchfeed {
 namespace {
@@ -113,17 +113,31 @@ int64_t take_varint(std::span<const std::byte>& bytes) {
   return static_cast<int64_t>(value);
 }
 
+Digest key_of(const SourceArray& mask, const Lattice& lattice) {
+  Digest key = mask.version();
+  for (const Coords& coords : {lattice.first, lattice.count, lattice.stride}) key.add(shape_text(coords));
+  return key;
+}
+
 }  // namespace
 
-MaskIndex::MaskIndex(Storage& storage, const SourceArray& mask, const Lattice& lattice, Heartbeat heartbeat) {
-  DiskCache::Recipe recipe{.kind = "mask", .source = "the index of " + mask.volume().name()};
-  recipe.key.add(kFormatVersion).add(mask.version());
-  for (const Coords& coords : {lattice.first, lattice.count, lattice.stride}) recipe.key.add(shape_text(coords));
+MaskIndex::MaskIndex(Storage& storage, const SourceArray& mask, const Lattice& lattice, Heartbeat heartbeat)
+    : MaskIndex(
+          storage, key_of(mask, lattice), mask.volume().name(), lattice.size(),
+          [mask, lattice, &budget = storage.budget](Heartbeat beat, RunSink visit) {
+            scan_mask(mask, lattice, budget, beat, visit);
+          },
+          heartbeat) {}
+
+MaskIndex::MaskIndex(Storage& storage, const Digest& key, const std::string& source, int64_t size,
+                     std::function<void(Heartbeat, RunSink)> scan, Heartbeat heartbeat) {
+  DiskCache::Recipe recipe{.kind = "mask", .source = "the index of " + source};
+  recipe.key.add(kFormatVersion).add(key);
   // A varint is never longer than the run or gap that it counts.
-  recipe.max_size = lattice.size() + lattice.size() / 8 + 4 * kKiB;
-  recipe.build = [mask, lattice, &budget = storage.budget](DiskCache::Write write, Heartbeat beat) {
+  recipe.max_size = size + size / 8 + 4 * kKiB;
+  recipe.build = [scan = std::move(scan)](DiskCache::Write write, Heartbeat beat) {
     IndexWriter writer(write);
-    scan_mask(mask, lattice, budget, beat, [&](int64_t start, int64_t length) { writer.add_run(start, length); });
+    scan(beat, [&](int64_t start, int64_t length) { writer.add_run(start, length); });
     writer.finish();
   };
   file_ = storage.disk_cache.require(recipe, heartbeat).extent;
@@ -132,7 +146,7 @@ MaskIndex::MaskIndex(Storage& storage, const SourceArray& mask, const Lattice& l
   int64_t at = file_.size - static_cast<int64_t>(sizeof footer);
   if (at < 0) fail_damaged();
   file_.file->read(file_.offset + at, bytes_of(std::span(&footer, 1)));
-  if (footer.count < 0 || footer.count > lattice.size()) fail_damaged();
+  if (footer.count < 0 || footer.count > size) fail_damaged();
   count_ = footer.count;
   digest_ = footer.digest;
   tables_.resize(ceil_div(count_, kPagePoints * kGroupPages));
@@ -161,6 +175,11 @@ int64_t MaskIndex::select(int64_t nth, Reader& reader) const {
     rank += length;
   }
   fail_damaged();
+}
+
+int64_t MaskIndex::count_below(int64_t rank) const {
+  Reader reader(IoMode::kPread);
+  return first_where(count_, [&](int64_t nth) { return select(nth, reader) >= rank; });
 }
 
 void MaskIndex::fail_damaged() const {

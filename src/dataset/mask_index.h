@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "dataset/lattice.h"
-#include "dataset/source.h"
+#include "dataset/mask_scan.h"
 #include "storage/storage.h"
 
 namespace patchfeed {
@@ -14,10 +13,16 @@ class MaskIndex {
  public:
   // Builds the file unless it is cached. `mask` is prepared and has one channel.
   MaskIndex(Storage& storage, const SourceArray& mask, const Lattice& lattice, Heartbeat heartbeat);
+  // For any set of ranks below `size`, whose maximal runs `scan` gives in order. `key` covers all that decides them.
+  // The cache keeps `scan`, so it must own what it refers to.
+  MaskIndex(Storage& storage, const Digest& key, const std::string& source, int64_t size,
+            std::function<void(Heartbeat, RunSink)> scan, Heartbeat heartbeat);
 
   [[nodiscard]] int64_t count() const { return count_; }
   // The point's rank in the lattice.
   [[nodiscard]] int64_t select(int64_t nth, Reader& reader) const;
+  // How many of the points have a lower rank. A search, so not for every sample.
+  [[nodiscard]] int64_t count_below(int64_t rank) const;
 
   // Of the set of points, whatever the file's format.
   [[nodiscard]] const Digest& digest() const { return digest_; }

@@ -35,8 +35,7 @@ View points_in(const Lattice& lattice, const View& piece) {
 
 }  // namespace
 
-void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat,
-               FunctionRef<void(int64_t, int64_t)> visit) {
+void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit) {
   int64_t slab_points = Volume::kPrepareBytes / 2;
   std::optional<Budget::Share> extra;
   if (mask.volume().info().chunk.rank() > 0) {

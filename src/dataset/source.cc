@@ -66,6 +66,18 @@ SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& sourc
 
 Coords SourceArray::spatial_shape() const { return Coords(std::span(extent_.size.begin() + 1, extent_.size.end())); }
 
+GridMap SourceArray::grid() const {
+  const std::span spatial(volume_axis_.begin() + 1, extent_.rank() - 1);
+  GridMap grid{spatial_shape()};
+  for (size_t axis = 0; axis < spatial.size(); ++axis) {
+    const auto own = static_cast<int>(std::ranges::count_if(spatial, [&](int other) { return other < spatial[axis]; }));
+    grid.source_axis[axis] = own;
+    grid.source_shape[own] = volume_->info().shape[spatial[axis]];
+    grid.scale[axis] = 1;
+  }
+  return grid;
+}
+
 Digest SourceArray::version() const { return Digest(volume_->version()).add(std::as_bytes(std::span(volume_axis_))); }
 
 int64_t SourceArray::chunk_depth() const {

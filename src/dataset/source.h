@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/grid.h"
 #include "dataset/source_spec.h"
 #include "formats/volume.h"
 
@@ -19,6 +20,7 @@ class SourceArray {
   // Its channels and voxels among the source's.
   [[nodiscard]] const Box& extent() const { return extent_; }
   [[nodiscard]] Coords spatial_shape() const;
+  [[nodiscard]] GridMap grid() const;
   // The volume's version, and how its axes are seen.
   [[nodiscard]] Digest version() const;
   // The length of its chunks on the first spatial axis; 1 if it has none.

@@ -20,6 +20,7 @@ struct CatalogSpec {
   std::vector<SourceSpec> sources;  // sorted by name
   int spatial_rank = 0;
   std::vector<int> transpose;  // a permutation of the spatial axes, or empty
+  Box region;                  // of rank 0 for everything; an open end is far beyond any shape
 };
 
 }  // namespace patchfeed

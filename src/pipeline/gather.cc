@@ -71,7 +71,8 @@ void Gather::plan(const Sample& sample, std::span<std::byte* const> rows, RowPar
       if (box.empty()) continue;
       row = row.slice(box);
     }
-    const Placement placement(row, prepend(field.shape[0], subject.shape), field.spec.pad);
+    const Placement placement(row, Box{prepend(0, subject.region.start), prepend(field.shape[0], subject.region.size)},
+                              field.spec.pad);
     const auto includes = std::ranges::find_if(outputs_, [&](const Output& larger) {
       return larger.field->spec.source == field.spec.source && larger.placement.needed().contains(placement.needed());
     });

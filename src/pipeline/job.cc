@@ -35,13 +35,21 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
     sampler_ = make_sampler({spec_.sampler, spec_.seed, catalog_, storage_, threads, reporter});
   }
   schedule_ = {sampler_->size(), spec_.batch, spec_.rank, spec_.world, spec_.last_batch};
-  if (schedule_.steps(0) == 0) {
+  if (spec_.sampler.shard == Shard::kSubject || spec_.sampler.shard == Shard::kBlock) {
+    shard_.emplace(catalog_, *sampler_, spec_.sampler, spec_.rank, spec_.world);
+  }
+  if (sharded()) schedule_ = {shard_ ? shard_->size() : sampler_->size(), spec_.batch, 0, 1, spec_.last_batch};
+  if (schedule_.steps(0) == 0 && !shard_) {
     fail(ErrorCode::kSpec, "last_batch: drop leaves nothing of {} samples in steps of {}; lower batch or use pad",
          schedule_.samples, spec_.batch * spec_.world);
   }
   // Windows overlap, so mapping takes a sixteenth more than the data.
   const int64_t mappable = catalog_.mappable_bytes() + sampler_->index_bytes();
   io_ = io.value_or(mappable + mappable / 16 <= storage_.budget.unreserved() ? IoMode::kMapIfRoom : IoMode::kPread);
+}
+
+const Box& Job::owned(int64_t subject) const {
+  return shard_ ? shard_->owned(subject) : catalog_.subjects()[subject].region;
 }
 
 BatchLayout Job::layout(int64_t rows) const {
@@ -82,15 +90,23 @@ std::map<std::string, std::string> Job::digests() const {
     transforms.add("transpose");
     for (const int axis : spec_.catalog.transpose) transforms.add(axis);
   }
+  Digest sampler = sampler_->settings_digest();
+  // A sharded rank counts its own samples, so its state suits no other.
+  if (shard_) sampler.add(spec_.sampler.shard == Shard::kBlock ? "block" : "subject").add(spec_.rank).add(spec_.world);
   return {{"seed", Digest().add(static_cast<int64_t>(spec_.seed)).hex()},
-          {"sampler", sampler_->settings_digest().hex()},
+          {"sampler", sampler.hex()},
           {"fields", fields.hex()},
           {"transforms", transforms.hex()},
           {"subjects", catalog_.digest().add(sampler_->index_digest()).hex()}};
 }
 
+int64_t Job::index_at(const Position& position, int64_t row) const {
+  const int64_t nth = (schedule_.first_index(position) + row) % schedule_.samples;
+  return shard_ ? shard_->index(nth) : nth;
+}
+
 Sample Job::sample_at(const Position& position, int64_t row, Reader& reader) const {
-  return sampler_->at(position.epoch, (schedule_.first_index(position) + row) % schedule_.samples, reader);
+  return sampler_->at(position.epoch, index_at(position, row), reader);
 }
 
 void Job::fill(const Position& position, const BatchLayout& layout, std::byte* batch, const Rows& rows) const {
@@ -110,7 +126,7 @@ void Job::fill(const Position& position, const BatchLayout& layout, std::byte* b
       std::memcpy(batch + (built_in++)->offset + row * size, value, size);
     };
     const bool valid = schedule_.first_index(position) + row < schedule_.samples;
-    const int64_t index = valid ? schedule_.first_index(position) + row : -1;
+    const int64_t index = valid ? index_at(position, row) : -1;
     put(&sample.subject, sizeof(int64_t));
     put(sample.center.begin(), sample.center.rank() * sizeof(int64_t));
     put(&index, sizeof index);

@@ -6,6 +6,7 @@
 
 #include "core/batch_layout.h"
 #include "pipeline/gather.h"
+#include "sampling/shard.h"
 
 namespace patchfeed {
 
@@ -23,7 +24,15 @@ class Job {
   // The fields by name, then subject, center, index and valid.
   [[nodiscard]] BatchLayout layout(int64_t rows) const;
 
+  // With `shard`, the schedule is that of a lone rank over this rank's samples.
+  [[nodiscard]] bool sharded() const { return spec_.sampler.shard != Shard::kRows; }
+  // Under `shard: block`, ranks' boxes meet on the first axis, at multiples of this.
+  [[nodiscard]] int64_t slab_depth() const { return spec_.sampler.window[0]; }
+
   // These need prepare().
+  // The voxels that this rank alone answers for under `shard: subject` or `block`, which may be none. It gets every
+  // window that touches them. Otherwise the subject's region.
+  [[nodiscard]] const Box& owned(int64_t subject) const;
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] IoMode io() const { return io_; }
   [[nodiscard]] std::map<std::string, std::string> digests() const;
@@ -38,6 +47,8 @@ class Job {
   void read_ahead(const Position& position) const;
 
  private:
+  // The place in the epoch of the sample that the row holds or repeats.
+  [[nodiscard]] int64_t index_at(const Position& position, int64_t row) const;
   [[nodiscard]] Sample sample_at(const Position& position, int64_t row, Reader& reader) const;
 
   Storage& storage_;
@@ -47,6 +58,7 @@ class Job {
   std::vector<Field> fields_;
   Budget::Share working_memory_;
   std::unique_ptr<Sampler> sampler_;
+  std::optional<ShardPlan> shard_;
   Schedule schedule_;
   IoMode io_ = IoMode::kPread;
 };

@@ -1,3 +1,3 @@
 patchfeed_layer(sampling
-  SOURCES centers.cc dense.cc locality.cc sampler.cc uniform.cc
+  SOURCES centers.cc dense.cc grid.cc locality.cc sampler.cc shard.cc uniform.cc
   USES dataset)

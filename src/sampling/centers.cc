@@ -4,38 +4,66 @@
 
 namespace patchfeed {
 
-Centers::Centers(const SamplerContext& context, FunctionRef<Lattice(const Coords&)> lattice_for) {
-  lattices_.reserve(context.catalog.subjects().size());
-  for (const Subject& subject : context.catalog.subjects()) lattices_.push_back(lattice_for(subject.shape));
-  if (context.spec.mask) index_mask(context, *context.spec.mask);
-}
-
-void Centers::index_mask(const SamplerContext& context, size_t mask) {
+MaskIndexes index_masks(const SamplerContext& context, std::string_view where,
+                        FunctionRef<std::unique_ptr<MaskIndex>(int64_t, const SourceArray&, Heartbeat)> make) {
   const std::vector<Subject>& all = context.catalog.subjects();
-  const Source& first = all.front().sources[mask];
-  if (first.channels() != 1) {
-    fail(ErrorCode::kData, "{}: has {} channels, but sampler.mask needs one; merge them into a mask of its own",
-         first.arrays.front().volume().name(), first.channels());
-  }
-  indexes_.resize(all.size());
-  run_reported("indexing masks", subjects(), context.threads, context.reporter, [&](int64_t i, Heartbeat heartbeat) {
-    indexes_[i] = std::make_unique<MaskIndex>(context.storage, all[i].sources[mask].arrays[0], lattices_[i], heartbeat);
-  });
+  const size_t mask = *context.spec.mask;
+  context.catalog.require_one_channel(mask, "sampler.mask");
+  MaskIndexes indexes(all.size());
+  run_reported(
+      "indexing masks", std::ssize(all), context.threads, context.reporter,
+      [&](int64_t i, Heartbeat heartbeat) { indexes[i] = make(i, all[i].sources[mask].arrays[0], heartbeat); });
 
   std::vector<std::string> empty;
-  for (int64_t i = 0; i < subjects(); ++i) {
-    if (count(i) == 0) empty.push_back(all[i].id);
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (indexes[i]->count() == 0) empty.push_back(all[i].id);
   }
   if (empty.size() == all.size()) {
-    fail(ErrorCode::kData, "{}: zero at every possible centre{}; check sampler.mask",
-         first.arrays.front().volume().name(), all.size() > 1 ? ", like every other subject's mask" : "");
+    fail(ErrorCode::kData, "{}: zero {}{}; check sampler.mask", all[0].sources[mask].arrays[0].volume().name(), where,
+         all.size() > 1 ? ", like every other subject's mask" : "");
   }
   if (!empty.empty()) {
     context.reporter.warn(
-        fmt::format("sampler.mask is zero at every possible centre of these subjects, which give no "
-                    "samples: {}",
-                    list_text(empty)));
+        fmt::format("sampler.mask is zero {} of these subjects, which give no samples: {}", where, list_text(empty)));
   }
+  return indexes;
+}
+
+Digest digest_of(const MaskIndexes& indexes) {
+  Digest digest;
+  for (const auto& index : indexes) digest.add(index->digest());
+  return digest;
+}
+
+int64_t file_bytes_of(const MaskIndexes& indexes) {
+  int64_t bytes = 0;
+  for (const auto& index : indexes) bytes += index->file_bytes();
+  return bytes;
+}
+
+Lattice window_centers(const Box& region, const Coords& window) {
+  Lattice lattice = Lattice::over(region);
+  for (int axis = 0; axis < region.rank(); ++axis) {
+    const int64_t overhang = std::max<int64_t>(0, window[axis] - region.size[axis]);
+    lattice.first[axis] += window[axis] / 2 - overhang / 2;
+    lattice.count[axis] += overhang - window[axis] + 1;
+  }
+  return lattice;
+}
+
+Centers::Centers(const SamplerContext& context, FunctionRef<Lattice(const Box&)> lattice_for) {
+  lattices_.reserve(context.catalog.subjects().size());
+  for (const Subject& subject : context.catalog.subjects()) lattices_.push_back(lattice_for(subject.region));
+  if (!context.spec.mask) return;
+  indexes_ = index_masks(context, "at every possible centre", [&](int64_t i, const SourceArray& mask, Heartbeat beat) {
+    // The one centre of a window that straddles its axis may lie just beyond the region.
+    Lattice inside = lattices_[i];
+    const Box& region = context.catalog.subjects()[i].region;
+    for (int axis = 0; axis < region.rank(); ++axis) {
+      if (inside.first[axis] >= region.end(axis)) inside.first[axis] = mask.spatial_shape()[axis];
+    }
+    return std::make_unique<MaskIndex>(context.storage, mask, inside, beat);
+  });
 }
 
 int64_t Centers::count(int64_t subject) const {
@@ -44,18 +72,6 @@ int64_t Centers::count(int64_t subject) const {
 
 Coords Centers::at(int64_t subject, int64_t nth, Reader& reader) const {
   return lattices_[subject].at(masked() ? indexes_[subject]->select(nth, reader) : nth);
-}
-
-Digest Centers::index_digest() const {
-  Digest digest;
-  for (const auto& index : indexes_) digest.add(index->digest());
-  return digest;
-}
-
-int64_t Centers::index_bytes() const {
-  int64_t bytes = 0;
-  for (const auto& index : indexes_) bytes += index->file_bytes();
-  return bytes;
 }
 
 }  // namespace patchfeed

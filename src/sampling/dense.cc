@@ -8,8 +8,9 @@
 namespace patchfeed {
 namespace {
 
-Lattice every_stride(const Coords& shape, const Coords& stride) {
-  Lattice lattice{Coords::filled(shape.rank(), 0), shape, stride};
+Lattice every_stride(const Box& region, const Coords& stride) {
+  const Coords& shape = region.size;
+  Lattice lattice = Lattice::over(region);
   for (int axis = 0; axis < shape.rank(); ++axis) {
     lattice.stride[axis] = std::min(stride[axis], shape[axis]);  // the same points, and no overflow
     lattice.count[axis] = ceil_div(shape[axis], stride[axis]);
@@ -29,10 +30,11 @@ class Tour {
   }
 
   [[nodiscard]] int64_t length() const { return ends_.back(); }
+  [[nodiscard]] int64_t start(int64_t stop) const { return stop == 0 ? 0 : ends_[stop - 1]; }
   // The stop that `place` falls in, and how far into it.
   [[nodiscard]] std::pair<int64_t, int64_t> find(int64_t place) const {
     const int64_t stop = std::ranges::upper_bound(ends_, place) - ends_.begin();
-    return {stop, place - (stop == 0 ? 0 : ends_[stop - 1])};
+    return {stop, place - start(stop)};
   }
 
  private:
@@ -42,7 +44,7 @@ class Tour {
 class DenseSampler final : public CenterSampler {
  public:
   explicit DenseSampler(const SamplerContext& context)
-      : CenterSampler(Centers(context, [&](const Coords& shape) { return every_stride(shape, context.spec.stride); })),
+      : CenterSampler(Centers(context, [&](const Box& region) { return every_stride(region, context.spec.stride); })),
         spec_(context.spec),
         seed_(context.seed),
         in_order_(centers(), [](int64_t stop) { return stop; }) {}
@@ -54,6 +56,10 @@ class DenseSampler final : public CenterSampler {
     const auto [subject, nth] = in_order_.find(
         spec_.shuffle ? Permutation(size(), draw(seed_, DrawStream::kDenseOrder, epoch, 0))(index) : index);
     return {subject, centers().at(subject, nth, reader)};
+  }
+
+  [[nodiscard]] std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& /*slab*/) const override {
+    return {in_order_.start(subject), in_order_.start(subject + 1)};
   }
 
   [[nodiscard]] Digest settings_digest() const override {

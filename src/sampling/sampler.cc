@@ -4,10 +4,15 @@
 
 namespace patchfeed {
 
+std::pair<int64_t, int64_t> Sampler::places_touching(int64_t /*subject*/, const Box& /*slab*/) const {
+  fail(ErrorCode::kInternal, "shard: this sampler has no implementation of it");
+}
+
 std::unique_ptr<Sampler> make_sampler(const SamplerContext& context) {
   using Factory = std::unique_ptr<Sampler> (*)(const SamplerContext&);
-  constexpr std::array<std::pair<std::string_view, Factory>, 2> kSamplers{{
+  constexpr std::array<std::pair<std::string_view, Factory>, 3> kSamplers{{
       {"dense", make_dense_sampler},
+      {"grid", make_grid_sampler},
       {"uniform", make_uniform_sampler},
   }};
   for (const auto& [kind, make] : kSamplers) {

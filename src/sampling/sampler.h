@@ -20,6 +20,9 @@ class Sampler {
   // Samples in an epoch; at least 1.
   [[nodiscard]] virtual int64_t size() const = 0;
   [[nodiscard]] virtual Sample at(int64_t epoch, int64_t index, Reader& reader) const = 0;
+  // For the samplers that go with `shard`, unshuffled: the places [first, end) of the subject's samples that touch a
+  // slab of its region.
+  [[nodiscard]] virtual std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& slab) const;
 
   // Of the keys that decide its samples. Saved state holds it, so a new key may enter only when it is set.
   [[nodiscard]] virtual Digest settings_digest() const = 0;
@@ -43,6 +46,7 @@ std::unique_ptr<Sampler> make_sampler(const SamplerContext& context);
 
 // The rows of make_sampler's table.
 std::unique_ptr<Sampler> make_dense_sampler(const SamplerContext& context);
+std::unique_ptr<Sampler> make_grid_sampler(const SamplerContext& context);
 std::unique_ptr<Sampler> make_uniform_sampler(const SamplerContext& context);
 
 }  // namespace patchfeed

@@ -12,6 +12,9 @@ struct Locality {
   Coords block;  // of rank 0 for whole subjects
 };
 
+// What each rank gets: its rows of every step, whole subjects, slabs of subjects, or everything.
+enum class Shard { kRows, kSubject, kBlock, kNone };
+
 // With defaults filled in. Coords have the spatial rank.
 struct SamplerSpec {
   std::string kind;
@@ -21,6 +24,8 @@ struct SamplerSpec {
   int64_t samples = 0;
   std::optional<size_t> mask;  // a source's number
   std::optional<Locality> locality;
+  Coords overlap;
+  Shard shard = Shard::kRows;
 };
 
 }  // namespace patchfeed

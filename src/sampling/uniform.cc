@@ -5,22 +5,10 @@
 namespace patchfeed {
 namespace {
 
-// The centres of the windows that lie inside `shape`. On an axis that is too short, the one window straddles it.
-Lattice window_centers(const Coords& shape, const Coords& window) {
-  Lattice lattice{shape, shape, Coords::filled(shape.rank(), 1)};
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    const int64_t overhang = std::max<int64_t>(0, window[axis] - shape[axis]);
-    lattice.first[axis] = window[axis] / 2 - overhang / 2;
-    lattice.count[axis] = shape[axis] + overhang - window[axis] + 1;
-  }
-  return lattice;
-}
-
 class UniformSampler final : public CenterSampler {
  public:
   explicit UniformSampler(const SamplerContext& context)
-      : CenterSampler(
-            Centers(context, [&](const Coords& shape) { return window_centers(shape, context.spec.window); })),
+      : CenterSampler(Centers(context, [&](const Box& region) { return window_centers(region, context.spec.window); })),
         spec_(context.spec),
         seed_(context.seed) {
     for (int64_t subject = 0; subject < centers().subjects(); ++subject) {

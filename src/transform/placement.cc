@@ -28,6 +28,12 @@ Run run_from(int64_t position, int64_t end, int64_t size, Pad pad) {
   return phase < size ? run(size - phase, phase, 1) : run(period - phase, period - phase, -1);
 }
 
+Run run_from(int64_t position, int64_t end, const Box& volume, int axis, Pad pad) {
+  const int64_t origin = volume.start[axis];
+  const Run run = run_from(position - origin, end - origin, volume.size[axis], pad);
+  return {position, run.length, run.source + origin, run.step};
+}
+
 // The part of `run` whose voxels lie in [low, high). Its length may be 0 or less.
 Run clip(const Run& run, int64_t low, int64_t high) {
   if (run.step == 0) return {run.position, run.source >= low && run.source < high ? run.length : 0, run.source, 0};
@@ -38,15 +44,15 @@ Run clip(const Run& run, int64_t low, int64_t high) {
 
 }  // namespace
 
-Placement::Placement(const MutableView& target, const Coords& shape, Pad pad)
-    : target_(target), shape_(shape), pad_(pad), needed_(intersect(target.box, Box::whole(shape))) {
+Placement::Placement(const MutableView& target, const Box& volume, Pad pad)
+    : target_(target), volume_(volume), pad_(pad), needed_(intersect(target.box, volume)) {
   if (needed_ == target.box) pad_ = Pad::kConstant;  // the plainest path, since nothing is padded
   if (pad_ == Pad::kConstant) return;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    int64_t low = shape[axis];
+  for (int axis = 0; axis < volume.rank(); ++axis) {
+    int64_t low = volume.end(axis);
     int64_t high = 0;
     for (int64_t position = target.box.start[axis]; position < target.box.end(axis);) {
-      const Run run = run_from(position, target.box.end(axis), shape[axis], pad);
+      const Run run = run_from(position, target.box.end(axis), volume, axis, pad);
       low = std::min({low, run.source, run.last_source()});
       high = std::max({high, run.source, run.last_source()});
       position += run.length;
@@ -83,10 +89,10 @@ bool Placement::place(const View& piece, const Converter& converter) const {
 
 // The axes before `axis` are already narrowed to one run each, in both views.
 bool Placement::place_runs(int axis, const View& source, const MutableView& target, const Converter& converter) const {
-  if (axis == shape_.rank()) return converter.copy(source, target);
+  if (axis == volume_.rank()) return converter.copy(source, target);
   bool exact = true;
   for (int64_t position = target.box.start[axis]; position < target.box.end(axis);) {
-    const Run whole = run_from(position, target.box.end(axis), shape_[axis], pad_);
+    const Run whole = run_from(position, target.box.end(axis), volume_, axis, pad_);
     position += whole.length;
     const Run run = clip(whole, source.box.start[axis], source.box.end(axis));
     if (run.length <= 0) continue;

@@ -12,7 +12,9 @@ enum class Pad { kConstant, kEdge, kReflect };
 class Placement {
  public:
   // `target.box` is the window, in the coordinates of a volume of `shape`.
-  Placement(const MutableView& target, const Coords& shape, Pad pad);
+  Placement(const MutableView& target, const Coords& shape, Pad pad) : Placement(target, Box::whole(shape), pad) {}
+  // The same, where only the voxels in `volume` count.
+  Placement(const MutableView& target, const Box& volume, Pad pad);
 
   // The voxels that the window draws on. May be empty.
   [[nodiscard]] const Box& needed() const { return needed_; }
@@ -26,7 +28,7 @@ class Placement {
   bool place_runs(int axis, const View& source, const MutableView& target, const Converter& converter) const;
 
   MutableView target_;
-  Coords shape_;
+  Box volume_;
   Pad pad_;
   Box needed_;
 };

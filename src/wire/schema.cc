@@ -33,6 +33,7 @@ void check_known(const Message& message, const std::string& key) {
   for (const FieldDescriptor* field : fields) {
     const std::string field_key = child_key(key, field->name());
     if (field->is_map()) {
+      if (field->message_type()->map_value()->message_type() == nullptr) continue;
       for (int i = 0; i < reflection->FieldSize(message, field); ++i) {
         const Message& entry = reflection->GetRepeatedMessage(message, field, i);
         const auto* type = field->message_type();
@@ -40,7 +41,9 @@ void check_known(const Message& message, const std::string& key) {
                     child_key(field_key, entry.GetReflection()->GetString(entry, type->map_key())));
       }
     } else if (field->is_repeated()) {
-      continue;
+      for (int i = 0; field->message_type() != nullptr && i < reflection->FieldSize(message, field); ++i) {
+        check_known(reflection->GetRepeatedMessage(message, field, i), field_key);
+      }
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE) {
       check_known(reflection->GetMessage(message, field), field_key);
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {

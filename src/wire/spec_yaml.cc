@@ -45,6 +45,7 @@ class Parser {
     std::vector<std::string> names;
     names.reserve(type->field_count());
     for (int i = 0; i < type->field_count(); ++i) names.emplace_back(type->field(i)->name());
+    if (read_short_form(node, message, key)) return;
     if (!node.IsMap()) fail_at(node, key, "expected keys and values, from " + list_text(names));
     for (const auto& [name, value] : entries_of(node, key)) {
       const FieldDescriptor* field = type->FindFieldByName(name.Scalar());
@@ -64,6 +65,24 @@ class Parser {
   [[noreturn]] void fail_at(const YAML::Node& node, const std::string& key, const std::string& fault) const {
     fail(ErrorCode::kSpec, "{}:{}: {}{}", origin_, std::max(node.Mark().line, 0) + 1, key.empty() ? "" : key + ": ",
          fault);
+  }
+
+  // False unless the message's type has a form without keys, and `node` is in it.
+  bool read_short_form(const YAML::Node& node, Message& message, const std::string& key) const {
+    const auto* type = message.GetDescriptor();
+    if (const std::string& name = type->options().GetExtension(v1::shorthand); !name.empty() && node.IsScalar()) {
+      read_scalar(node, message, *type->FindFieldByName(name), key);
+      return true;
+    }
+    if (!type->options().GetExtension(v1::positional) || node.IsMap()) return false;
+    if (node.IsNull()) return true;
+    if (!node.IsSequence() || std::cmp_not_equal(node.size(), type->field_count())) {
+      fail_at(node, key, "expected [low, high] for each axis, with null for an open end");
+    }
+    for (int i = 0; i < type->field_count(); ++i) {
+      if (!node[i].IsNull()) read_scalar(node[i], message, *type->field(i), key);
+    }
+    return true;
   }
 
   // A map's entries, with those that "<<: *anchor" brings in.
@@ -91,25 +110,35 @@ class Parser {
 
   void read_field(const YAML::Node& node, Message& message, const FieldDescriptor& field,
                   const std::string& key) const {
-    const auto* reflection = message.GetReflection();
     if (field.is_map()) {
       if (!node.IsMap()) fail_at(node, key, "expected names, each with its keys and values");
       for (const auto& [name, value] : entries_of(node, key)) {
-        Message& entry = *reflection->AddMessage(&message, &field);
+        Message& entry = *message.GetReflection()->AddMessage(&message, &field);
         const auto* type = field.message_type();
         read_scalar(name, entry, *type->map_key(), key);
-        read_message(value.IsNull() ? name : value, *entry.GetReflection()->MutableMessage(&entry, type->map_value()),
-                     child_key(key, name.Scalar()));
+        if (value.IsNull() && type->map_value()->message_type() == nullptr) {
+          fail_at(name, child_key(key, name.Scalar()), "has no value; give one, or remove it");
+        }
+        read_value(value.IsNull() ? name : value, entry, *type->map_value(), child_key(key, name.Scalar()));
       }
-    } else if (field.cpp_type() == FieldDescriptor::CPPTYPE_MESSAGE) {
-      read_message(node, *reflection->MutableMessage(&message, &field), key);
     } else if (field.is_repeated() && node.IsSequence()) {
-      for (const YAML::Node& item : node) read_scalar(item, message, field, key);
+      for (const YAML::Node& item : node) read_value(item, message, field, key);
     } else if (field.is_repeated() && !field.options().GetExtension(v1::one_or_many)) {
       fail_at(node, key, "expected a list in brackets, with one entry for each axis");
     } else {
-      read_scalar(node, message, field, key);
+      read_value(node, message, field, key);
     }
+  }
+
+  // Sets a singular field, or adds to a repeated one.
+  void read_value(const YAML::Node& node, Message& message, const FieldDescriptor& field,
+                  const std::string& key) const {
+    if (field.message_type() == nullptr) return read_scalar(node, message, field, key);
+    const auto* reflection = message.GetReflection();
+    read_message(
+        node,
+        field.is_repeated() ? *reflection->AddMessage(&message, &field) : *reflection->MutableMessage(&message, &field),
+        key);
   }
 
   template <typename Number>

@@ -1,0 +1,128 @@
+#include "core/grid.h"
+
+#include "core/error.h"
+#include "dataset/mask_scan.h"
+#include "sampling/centers.h"
+
+namespace patchfeed {
+namespace {
+
+// One subject's windows, ranked in C order.
+struct Windows {
+  Windows(const Box& region, const SamplerSpec& spec) : counts(region.size) {
+    for (int axis = 0; axis < region.rank(); ++axis) {
+      axes[axis] = {region.start[axis], region.size[axis], spec.window[axis], spec.overlap[axis]};
+      counts[axis] = axes[axis].count();
+    }
+  }
+
+  [[nodiscard]] Box touching(const Box& voxels) const {
+    Box windows = voxels;
+    for (int axis = 0; axis < voxels.rank(); ++axis) {
+      const auto [from, to] = axes[axis].touching(voxels.start[axis], voxels.end(axis));
+      windows.start[axis] = from;
+      windows.size[axis] = to - from;
+    }
+    return windows;
+  }
+
+  std::array<GridAxis, kMaxRank> axes;
+  Coords counts;
+};
+
+// Gives `visit` the runs of windows that touch a non-zero voxel.
+void scan_windows(const SourceArray& mask, const Box& region, const Windows& windows, Budget& budget,
+                  Heartbeat heartbeat, RunSink visit) {
+  const int64_t count = windows.counts.product();
+  const Budget::Share share = budget.reserve(count / 8 + kKiB, "a bit for each window of " + mask.volume().name(),
+                                             "raise --memory, or lower sampler.overlap");
+  std::vector<bool> touched(count);
+  const int last = region.rank() - 1;
+  const Coords strides = c_strides(windows.counts, 1);
+  const Lattice voxels = Lattice::over(region);
+  scan_mask(mask, voxels, budget, heartbeat, [&](int64_t start, int64_t length) {
+    for (const int64_t end = start + length; start < end;) {
+      Box row{voxels.at(start), voxels.stride};
+      row.size[last] = std::min(end - start, region.end(last) - row.start[last]);
+      start += row.size[last];
+      for_each_tile(windows.touching(row), voxels.stride, [&](const Box& window) {
+        int64_t rank = 0;
+        for (int axis = 0; axis <= last; ++axis) rank += window.start[axis] * strides[axis];
+        touched[rank] = true;
+      });
+    }
+  });
+  for (int64_t start = 0, end = 0; start < count; start = end) {
+    while (end < count && touched[end] == touched[start]) ++end;
+    if (touched[start]) visit(start, end - start);
+  }
+}
+
+class GridSampler final : public Sampler {
+ public:
+  explicit GridSampler(const SamplerContext& context) : spec_(context.spec) {
+    for (const Subject& subject : context.catalog.subjects()) regions_.push_back(subject.region);
+    if (spec_.mask) {
+      indexes_ = index_masks(context, "in every window", [&](int64_t subject, const SourceArray& mask, Heartbeat beat) {
+        const Box& region = regions_[subject];
+        const Windows windows(region, spec_);
+        const Digest key = settings().add(mask.version()).add(shape_text(region.start)).add(shape_text(region.size));
+        const auto scan = [mask, region, windows, &budget = context.storage.budget](Heartbeat pulse, RunSink visit) {
+          scan_windows(mask, region, windows, budget, pulse, visit);
+        };
+        return std::make_unique<MaskIndex>(context.storage, key, mask.volume().name(), windows.counts.product(), scan,
+                                           beat);
+      });
+    }
+    for (size_t subject = 0; subject < regions_.size(); ++subject) {
+      firsts_.push_back(firsts_.back() +
+                        (spec_.mask ? indexes_[subject]->count() : Windows(regions_[subject], spec_).counts.product()));
+      if (firsts_.back() > kMaxCount) fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; lower overlap");
+    }
+  }
+
+  [[nodiscard]] int64_t size() const override { return firsts_.back(); }
+
+  [[nodiscard]] Sample at(int64_t /*epoch*/, int64_t index, Reader& reader) const override {
+    const int64_t subject = std::ranges::upper_bound(firsts_, index) - firsts_.begin() - 1;
+    const Windows windows(regions_[subject], spec_);
+    const int64_t nth = index - firsts_[subject];
+    Coords center = unravel(spec_.mask ? indexes_[subject]->select(nth, reader) : nth, windows.counts);
+    for (int axis = 0; axis < center.rank(); ++axis) {
+      center[axis] = windows.axes[axis].start(center[axis]) + spec_.window[axis] / 2;
+    }
+    return {subject, center};
+  }
+
+  [[nodiscard]] std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& slab) const override {
+    const Windows windows(regions_[subject], spec_);
+    const Box layers = windows.touching(slab);
+    const auto place = [&](int64_t layer) {
+      const int64_t rank = layer * c_strides(windows.counts, 1)[0];
+      return firsts_[subject] + (spec_.mask ? indexes_[subject]->count_below(rank) : rank);
+    };
+    return {place(layers.start[0]), place(layers.end(0))};
+  }
+
+  [[nodiscard]] Digest settings_digest() const override { return settings().add(spec_.mask ? 1 : 0); }
+  [[nodiscard]] Digest index_digest() const override { return digest_of(indexes_); }
+  [[nodiscard]] int64_t index_bytes() const override { return file_bytes_of(indexes_); }
+
+ private:
+  [[nodiscard]] Digest settings() const {
+    return Digest().add("grid").add(shape_text(spec_.window)).add(shape_text(spec_.overlap));
+  }
+
+  SamplerSpec spec_;
+  std::vector<Box> regions_;
+  MaskIndexes indexes_;
+  std::vector<int64_t> firsts_{0};  // each subject's first place, then the epoch's size
+};
+
+}  // namespace
+
+std::unique_ptr<Sampler> make_grid_sampler(const SamplerContext& context) {
+  return std::make_unique<GridSampler>(context);
+}
+
+}  // namespace patchfeed
