@@ -22,3 +22,39 @@ endfunction()
 
 add_subdirectory(formats)
 add_subdirectory(fuzz)
+
+pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
+patchfeed_test(layers
+  SOURCES core/core_test.cc dataset/mask_index_test.cc storage/storage_test.cc transform/converter_test.cc
+          transform/placement_test.cc wire/spec_yaml_test.cc
+  LINKS patchfeed_dataset patchfeed_wire PkgConfig::hwy)
+
+add_library(patchfeed_test_daemon STATIC client/daemon_process.cc)
+target_compile_definitions(patchfeed_test_daemon PUBLIC PATCHFEEDD="$<TARGET_FILE:patchfeedd>")
+target_link_libraries(patchfeed_test_daemon PUBLIC patchfeed_test_support)
+add_dependencies(patchfeed_test_daemon patchfeedd)
+patchfeed_test(client
+  SOURCES client/exactness_test.cc client/loader_test.cc
+  LINKS patchfeed_test_daemon patchfeed_client patchfeed_cuda)
+
+patchfeed_test(cuda_double
+  SOURCES cuda/device_test.cc cuda/double/fake_gpu.cc ${PROJECT_SOURCE_DIR}/client/cuda/device_ring.cc
+  LINKS patchfeed_test_daemon patchfeed_client)
+target_include_directories(cuda_double_test BEFORE PRIVATE cuda/double)
+
+# Built as its instructions say, apart from everything else.
+include(CheckLanguage)
+if(PATCHFEED_CUDA)
+  check_language(CUDA)
+endif()
+if(PATCHFEED_CUDA AND CMAKE_CUDA_COMPILER)
+  add_test(NAME real_gpu_build COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/gpu
+           ${PROJECT_BINARY_DIR}/gpu --build-generator ${CMAKE_GENERATOR} --build-noclean
+           --build-options -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
+  add_test(NAME real_gpu COMMAND ${PROJECT_BINARY_DIR}/gpu/gpu_check)
+  set_tests_properties(real_gpu_build PROPERTIES FIXTURES_SETUP gpu_check)
+  set_tests_properties(real_gpu PROPERTIES FIXTURES_REQUIRED gpu_check)
+else()
+  add_test(NAME real_gpu COMMAND sh -c "echo 'SKIPPED: no CUDA compiler' && exit 77")
+endif()
+set_tests_properties(real_gpu PROPERTIES SKIP_RETURN_CODE 77)

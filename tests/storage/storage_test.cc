@@ -1,0 +1,151 @@
+#include "storage/storage.h"
+
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
+
+#include <cstring>
+#include <filesystem>
+#include <numeric>
+#include <thread>
+
+#include "storage/reader.h"
+#include "support/scratch.h"
+
+namespace patchfeed::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Each 32-bit word holds its own number. The file spans three windows.
+class Words : public testing::Test {
+ protected:
+  static constexpr int64_t kWords = 9 * kMiB / 4;
+  static std::string write(const Scratch& folder) {
+    std::vector<uint32_t> words(kWords);
+    std::iota(words.begin(), words.end(), 0);
+    return folder.write("words", {reinterpret_cast<const char*>(words.data()), kWords * 4});
+  }
+  static uint32_t word_at(const std::byte* address) {
+    uint32_t word = 0;
+    std::memcpy(&word, address, sizeof word);
+    return word;
+  }
+};
+
+RC_GTEST_FIXTURE_PROP(Words, ReaderDeliversEachElementOfABoxOnce, ()) {
+  static const Scratch scratch;
+  static const std::string path = write(scratch);
+  // The small budget has room for one window, so that mapped and unmapped pieces mix.
+  Storage storage({.memory = *rc::gen::element(5 * kMiB, kGiB)});
+  const Coords shape = *rc::gen::element(Coords{130, 130, 130}, Coords{4, 40, 14000}, Coords{2, 2, 500000});
+  const bool fortran = *rc::gen::arbitrary<bool>();
+  const StridedLayout layout{12, fortran ? Coords{4, 4 * shape[0], 4 * shape[0] * shape[1]} : c_strides(shape, 4), 4};
+  Box box;
+  for (const int64_t length : shape) {
+    const int64_t size =
+        *rc::gen::resize(100, rc::gen::inRange<int64_t>(1, std::min<int64_t>(length, length > 1e5 ? 70000 : 24) + 1));
+    box.size.push_back(size);
+    box.start.push_back(*rc::gen::resize(100, rc::gen::inRange<int64_t>(0, length - size + 1)));
+  }
+
+  const auto file = storage.files.open(path);
+  std::vector<int> deliveries(box.size.product());
+  int64_t wrong = 0;
+  Reader reader(*rc::gen::element(IoMode::kPread, IoMode::kMapIfRoom, IoMode::kMap));
+  reader.read(*file, layout, box, [&](const View& piece) {
+    for (int64_t z = piece.box.start[0]; z < piece.box.end(0); ++z) {
+      for (int64_t y = piece.box.start[1]; y < piece.box.end(1); ++y) {
+        const std::byte* row = piece.at({z, y, piece.box.start[2]});
+        for (int64_t x = piece.box.start[2]; x < piece.box.end(2); ++x, row += piece.strides[2]) {
+          const int64_t offset = 12 + z * layout.strides[0] + y * layout.strides[1] + x * layout.strides[2];
+          wrong += word_at(row) == offset / 4 ? 0 : 1;
+          ++deliveries.at(((z - box.start[0]) * box.size[1] + y - box.start[1]) * box.size[2] + x - box.start[2]);
+        }
+      }
+    }
+  });
+  RC_ASSERT(wrong == 0);
+  RC_ASSERT(std::count(deliveries.begin(), deliveries.end(), 1) == box.size.product());
+  RC_ASSERT(storage.budget.borrowed() <= storage.budget.total());
+}
+
+TEST_F(Words, TruncationUnderAMappingIsAnErrorNotACrash) {
+  for (const IoMode mode : {IoMode::kMap, IoMode::kPread}) {
+    const Scratch scratch;
+    Storage storage({});
+    const auto file = storage.files.open(write(scratch));
+    uint32_t word = 0;
+    const auto read_word = [&] {
+      Reader(mode).read(*file, {0, {4}, 4}, {{500000}, {1}}, [&](const View& piece) { word = word_at(piece.data); });
+    };
+    read_word();
+    EXPECT_EQ(word, 500000);
+    fs::resize_file(scratch.path("words"), 100);
+    EXPECT_TRUE(fails(ErrorCode::kData, {"words", "truncated"}, read_word));
+    EXPECT_TRUE(fails(ErrorCode::kData, {"words", "truncated"}, read_word));
+  }
+}
+
+TEST(FileTable, BoundsDescriptorsAndNoticesAChangeOnReopening) {
+  const auto descriptors = [] { return std::distance(fs::directory_iterator("/proc/self/fd"), {}); };
+  const Scratch scratch;
+  Storage storage({});
+  FileTable table(storage.roots, storage.blocks, 4);
+  const auto before = descriptors();
+  std::vector<std::shared_ptr<const File>> files;
+  files.reserve(50);
+  for (int i = 0; i < 50; ++i) files.push_back(table.open(scratch.write(std::to_string(i), std::to_string(i))));
+  for (int i = 0; i < 100; ++i) EXPECT_EQ(files[i % 50]->read_text(0, 9), std::to_string(i % 50));
+  EXPECT_LE(descriptors(), before + 4);
+  scratch.write("20", "other");
+  EXPECT_TRUE(fails(ErrorCode::kData, {"/20", "changed"}, [&] { (void)files[20]->read_text(0, 9); }));
+}
+
+TEST(Roots, RefuseWhateverLeadsOutside) {
+  const Scratch scratch;
+  scratch.write("data/scan", "");
+  scratch.write("data-private/secret", "");
+  fs::create_symlink("../data-private/secret", scratch.path("data/link"));
+  fs::create_symlink("../data-private/absent", scratch.path("data/dangling"));
+  fs::create_symlink("scan", scratch.path("data/inner"));
+  const Roots roots({"scans=" + scratch.path("data")});
+  EXPECT_EQ(roots.resolve(roots.expand("root://scans/inner")), scratch.path("data/scan"));
+  for (const char* name : {"data-private/secret", "data/../data-private/absent", "data/link", "data/dangling"}) {
+    EXPECT_TRUE(fails(ErrorCode::kAccess, {"--root " + scratch.path("data-private")},
+                      [&] { (void)roots.resolve(scratch.path(name)); }));
+  }
+  EXPECT_TRUE(fails(ErrorCode::kAccess, {"--root other=DIR"}, [&] { (void)roots.expand("root://other/scan"); }));
+}
+
+TEST(BlockCache, DecodesOnceForManyThreads) {
+  Storage storage({});
+  std::atomic<int> decodes = 0;
+  std::atomic<int> right = 0;
+  run_in_parallel(8, 8, [&](int64_t /*item*/) {
+    const auto block = storage.blocks.decoded({{}, 1}, 100, [&](std::span<std::byte> bytes) {
+      ++decodes;
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      bytes[99] = std::byte{7};
+    });
+    right += block->memory.data()[99] == std::byte{7} ? 1 : 0;
+  });
+  EXPECT_EQ(decodes, 1);
+  EXPECT_EQ(right, 8);
+}
+
+TEST(BlockCache, EvictsTheOldestBlockThatIsNotHeld) {
+  Storage storage({.memory = 3 * kMiB + 100 * kKiB});
+  const auto get = [&](int64_t index) {
+    return storage.blocks.decoded({{}, index}, kMiB, [](std::span<std::byte>) {});
+  };
+  const auto held = get(0);
+  for (int64_t index = 1; index <= 3; ++index) get(index);
+  EXPECT_TRUE(storage.blocks.contains({{}, 0}));
+  EXPECT_FALSE(storage.blocks.contains({{}, 1}));
+  EXPECT_TRUE(storage.blocks.contains({{}, 2}));
+  const Budget::Share stream = storage.budget.reserve(2 * kMiB, "a stream");
+  EXPECT_FALSE(storage.blocks.contains({{}, 3}));
+}
+
+}  // namespace
+}  // namespace patchfeed::test
