@@ -77,7 +77,8 @@ void serve(const DaemonFlags& flags) {
   const Budget::Share baseline =
       storage.budget.reserve(resident_set().now + kGrowthAllowance + workers.threads() * Workers::kBytesPerThread,
                              fmt::format("the daemon itself, with {} threads,", workers.threads()));
-  const std::string address = flags.is_private ? "" : claim_address(flags.listen, flags.insecure);
+  const std::string address =
+      flags.is_private && flags.listen.empty() ? "" : claim_address(flags.listen, flags.insecure);
   RingExchange rings(address);
   Resources resources{storage, workers, rings, io_mode(flags)};
   Service service(resources, address);

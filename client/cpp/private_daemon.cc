@@ -86,8 +86,9 @@ pid_t spawn(std::vector<std::string> words, const Descriptor& connection, const 
 
 }  // namespace
 
-PrivateDaemon::PrivateDaemon(const Options& options) {
+PrivateDaemon::PrivateDaemon(const Options& options, const std::string& listen) {
   std::vector<std::string> words{daemon_program(), "--private", "--root=/"};
+  if (!listen.empty()) words.push_back("--listen=" + listen);
   if (!options.memory.empty()) words.push_back("--memory=" + options.memory);
   if (!options.cache_dir.empty()) words.push_back("--cache-dir=" + options.cache_dir);
   if (!options.cache_size.empty()) words.push_back("--cache-size=" + options.cache_size);

@@ -10,8 +10,8 @@ namespace patchfeed {
 // A patchfeedd child process that ends with this object, or with this process however that ends.
 class PrivateDaemon {
  public:
-  // Returns once it serves. Throws what kept it from starting.
-  explicit PrivateDaemon(const Options& options);
+  // Returns once it serves. Throws what kept it from starting. With `listen`, it serves that address as well.
+  explicit PrivateDaemon(const Options& options, const std::string& listen = "");
   ~PrivateDaemon();
 
   // The one socket that leads to it.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 // The commands, apart from their flags: main.cc alone includes the slow-to-compile parser. Faults are thrown.
 namespace patchfeed::cli {
@@ -25,6 +26,13 @@ struct InspectFlags {
   bool json = false;
 };
 void inspect(const InspectFlags& flags);
+
+struct RunFlags {
+  std::vector<std::string> command;
+  CacheFlags cache;
+};
+// Exits with the command's status.
+[[noreturn]] void run_command(const RunFlags& flags);
 
 struct StreamFlags {
   std::string spec;

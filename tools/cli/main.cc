@@ -41,6 +41,19 @@ void add_inspect(CLI::App& app) {
   command->add_flag("--json", flags->json, "Print JSON");
 }
 
+// Takes the words after "--" off `argc`, since the parser would take apart one such as [1,2].
+void add_run(CLI::App& app, int& argc, char** argv) {
+  const auto [command, flags] =
+      add_command(app, "run", "Run the command after --, its processes sharing one daemon and one budget",
+                  "patchfeed run --memory 2GiB -- torchrun --nproc-per-node 8 train.py", run_command);
+  add_cache_flags(*command, flags->cache);
+  if (argc < 2 || std::string_view(argv[1]) != "run") return;
+  char** const mark = std::find(argv, argv + argc, std::string_view("--"));
+  if (mark != argv + argc) flags->command.assign(mark + 1, argv + argc);
+  argc = static_cast<int>(mark - argv);
+  command->allow_extras(flags->command.empty());  // so that a missing "--" gets our message
+}
+
 void add_stream_flags(CLI::App& command, StreamFlags& flags) {
   command.add_option("SPEC", flags.spec, "The spec, in YAML or JSON")->required();
   command.add_option("--address", flags.address, "The daemon; by default PATCHFEED_ADDRESS, else a private one");
@@ -81,6 +94,7 @@ int run(int argc, char** argv) {
   add_convert(app);
   add_dump(app);
   add_bench(app);
+  add_run(app, argc, argv);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
