@@ -75,5 +75,5 @@ def array_of(buffer: Buffer, copy: bool) -> NDArray[Any] | Tensor:
     """`copy` frees an array from its batch."""
     if buffer.device >= 0 or buffer.dtype == "bfloat16":
         return Tensor(buffer)
-    array: NDArray[Any] = np.ndarray(buffer.shape, buffer.dtype, buffer)
+    array: NDArray[Any] = np.ndarray(buffer.shape, buffer.dtype, memoryview(buffer))
     return array.copy() if copy else array
