@@ -170,7 +170,7 @@ ChunkedVolume::ChunkedVolume(Storage& storage, const std::string& name, const Ar
 bool ChunkedVolume::prepare(Heartbeat /*heartbeat*/) {
   if (info().access == Access::kInPlace || storage_.disk_cache.quota() == 0) return true;
   if (!on_disk_) on_disk_ = storage_.chunk_store.attach(shelf_);
-  return mappable_bytes() <= storage_.disk_cache.quota();
+  return storage_.chunk_store.fits_quota();
 }
 
 void ChunkedVolume::read(const Box& box, Reader& reader, PieceSink sink) const {

@@ -224,12 +224,22 @@ std::shared_ptr<void> ChunkStore::attach(const Shelf& shelf) {
     share = share_.lock();
     if (!share) share_ = share = std::make_shared<Budget::Share>(std::move(*reserved));
   }
-  return {this, [share, key = shelf.key](ChunkStore* store) { store->detach(key); }};
+  const double bytes = static_cast<double>(shelf.chunk_bytes) * static_cast<double>(shelf.chunk_count);
+  if (++users_[shelf.key.low()] == 1) attached_bytes_ += bytes;
+  return {this, [share, key = shelf.key, bytes](ChunkStore* store) { store->detach(key, bytes); }};
 }
 
-void ChunkStore::detach(const Digest& key) {
+bool ChunkStore::fits_quota() const {
+  const std::lock_guard lock(mutex_);
+  return attached_bytes_ <= static_cast<double>(folder_.quota());
+}
+
+void ChunkStore::detach(const Digest& key, double bytes) {
   std::vector<std::shared_ptr<Pack>> closed;
   const std::lock_guard lock(mutex_);
+  if (--users_[key.low()] > 0) return;
+  users_.erase(key.low());
+  attached_bytes_ -= bytes;
   for (auto entry = packs_.begin(); entry != packs_.end();) {
     const auto current = entry++;
     if (current->first.owner == key) closed.push_back(close_locked(current));

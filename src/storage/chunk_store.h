@@ -35,6 +35,9 @@ class ChunkStore {
   // shelf's packs are closed and may be evicted. Null if the cache is off or the budget has no room.
   std::shared_ptr<void> attach(const Shelf& shelf);
 
+  // Whether the quota can hold all the shelves that are attached.
+  [[nodiscard]] bool fits_quota() const;
+
   enum class Look {
     kVerifiedOnly,  // never touches the disk
     kOnDisk,
@@ -57,7 +60,7 @@ class ChunkStore {
   std::shared_ptr<Pack> load_pack(const Shelf& shelf, int64_t index, bool create);
   // Returns the pack, so that it can die outside the lock.
   std::shared_ptr<Pack> close_locked(OpenPacks::iterator entry);
-  void detach(const Digest& key);
+  void detach(const Digest& key, double bytes);
 
   FileTable& files_;
   BlockCache& blocks_;
@@ -66,7 +69,9 @@ class ChunkStore {
   const int64_t memory_;  // for open packs
   std::atomic<int64_t> paused_until_ = 0;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::unordered_map<uint64_t, int> users_;  // of each attached shelf
+  double attached_bytes_ = 0;  // a sum that no integer is sure to hold
   std::weak_ptr<Budget::Share> share_;
   int64_t memory_used_ = 0;
   OpenPacks packs_;  // least recently used first

@@ -6,7 +6,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from conformance import DTYPES, assert_reads, assert_refused, conforms, describe, flip_byte, sample
+from formats.conformance import DTYPES, assert_reads, assert_refused, conforms, describe, flip_byte, sample
 
 CHUNKS = (4, 16, 10)
 FILTERS = {

@@ -100,10 +100,9 @@ class SeriesVolume final : public ChunkedVolume {
     const int bits = type_.bits;
     const int64_t element_size = size_of(info().encoding.dtype);
     const int64_t row_bytes = ceil_div(block.size[kColumn] * block.size[kSample] * bits, 8);
-    const int64_t bytes = row_bytes * block.size[kRow] * block.size[kDepth];
+    const int64_t bytes = row_bytes * block.size[kRow];
     const bool direct = bits % 8 == 0 && target.box.contains(block) &&
-                        block.size[kColumn] == target.box.size[kColumn] &&
-                        (block.size[kDepth] == 1 || block.size[kRow] == target.box.size[kRow]);
+                        block.size[kColumn] == target.box.size[kColumn];
     std::optional<WorkBuffer> buffer;
     if (!direct) buffer.emplace(storage().blocks, bytes);
     const std::span<std::byte> decoded = buffer ? buffer->bytes() : std::span(target.at(block.start), bytes);
@@ -114,9 +113,7 @@ class SeriesVolume final : public ChunkedVolume {
     const int64_t first = (part.start[kColumn] - block.start[kColumn]) * block.size[kSample];
     const int64_t count = part.size[kColumn] * part.size[kSample];
     for_each_tile(part, {1, 1, 1, part.size[kColumn], part.size[kSample]}, [&](const Box& row) {
-      const int64_t number =
-          (row.start[kDepth] - block.start[kDepth]) * block.size[kRow] + row.start[kRow] - block.start[kRow];
-      const std::byte* from = decoded.data() + number * row_bytes;
+      const std::byte* from = decoded.data() + (row.start[kRow] - block.start[kRow]) * row_bytes;
       std::byte* to = target.at(row.start);
       if (!written) {
         for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * element_size, fill().data(), element_size);

@@ -68,6 +68,10 @@ void check_supported(const Page& page, const std::string& name) {
   if (TIFFIsCODECConfigured(page.compression) == 0 || page.compression == COMPRESSION_OJPEG) {
     fail(ErrorCode::kData, "{}: TIFF compression {} is not supported; {}", name, codec_name(page.compression), kRemedy);
   }
+  // libtiff reads no further than the first slice of these.
+  if (page.raw_offset < 0 && (page.tiled ? page.block[kDepth] : page.type.shape[kDepth]) > 1) {
+    fail(ErrorCode::kData, "{}: TIFF tiles or strips with a depth are not supported; {}", name, kRemedy);
+  }
   if (page.subsampled) {
     fail(ErrorCode::kData, "{}: subsampled YCbCr outside JPEG is not supported; convert it with tiff2rgba", name);
   }
