@@ -68,7 +68,9 @@ def edit_metadata(path, **changes):
 def test_every_dtype_with_unwritten_chunks(tmp_path, version, dtype):
     kind = np.dtype(dtype).kind
     fill = {"b": True, "f": -0.1}.get(kind) or np.iinfo(dtype).max - 1
-    array = zarr.create_array(tmp_path, shape=(13, 37, 29), dtype=dtype, chunks=CHUNKS, fill_value=fill, zarr_format=version)
+    array = zarr.create_array(
+        tmp_path, shape=(13, 37, 29), dtype=dtype, chunks=CHUNKS, fill_value=fill, zarr_format=version
+    )
     array[9:, :20] = sample((4, 20, 29), dtype)
     conforms(tmp_path, array[...], format=f"Zarr v{version}", chunks=list(CHUNKS))
 

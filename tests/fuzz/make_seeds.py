@@ -61,7 +61,10 @@ def metaimage(folder):
         SimpleITK.WriteImage(image, folder / "a.mhd")
         yield ["a.mhd", "a.raw"]
     start = "NDims = 2\nDimSize = 3 2\nElementType = MET_FLOAT\nHeaderSize = -1\n"
-    for rest in ["ElementDataFile = LIST 1D\na.raw\na.raw\n", "BinaryData = False\nElementDataFile = LOCAL\n1 2 3 4 5 6"]:
+    for rest in [
+        "ElementDataFile = LIST 1D\na.raw\na.raw\n",
+        "BinaryData = False\nElementDataFile = LOCAL\n1 2 3 4 5 6",
+    ]:
         (folder / "a.mhd").write_text(start + rest)
         yield ["a.mhd", "a.raw"]
 

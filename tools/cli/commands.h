@@ -34,6 +34,15 @@ struct RunFlags {
 // Exits with the command's status.
 [[noreturn]] void run_command(const RunFlags& flags);
 
+struct CacheCommandFlags {
+  std::vector<std::string> paths;
+  bool json = false;
+  CacheFlags cache;
+};
+void cache_list(const CacheCommandFlags& flags);
+void cache_warm(const CacheCommandFlags& flags);
+void cache_clear(const CacheCommandFlags& flags);
+
 struct StreamFlags {
   std::string spec;
   std::string address;

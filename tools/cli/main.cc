@@ -86,6 +86,21 @@ void add_bench(CLI::App& app) {
   command->add_flag("--json", flags->json, "Print JSON");
 }
 
+void add_cache(CLI::App& app) {
+  CLI::App* cache = app.add_subcommand("cache", "List, warm or clear the disk cache")->require_subcommand(1);
+  const auto [list, list_flags] =
+      add_command(*cache, "list", "Show what the disk cache holds", "patchfeed cache list", cache_list);
+  list->add_option("--cache-dir", list_flags->cache.cache_dir, "Folder of the disk cache");
+  list->add_flag("--json", list_flags->json, "Print JSON");
+  const auto [warm, warm_flags] = add_command(*cache, "warm", "Decode compressed arrays into the disk cache now",
+                                              "patchfeed cache warm job.yaml", cache_warm);
+  warm->add_option("PATH", warm_flags->paths, "A spec, FILE, or FILE:/inner")->required();
+  add_cache_flags(*warm, warm_flags->cache);
+  const auto [clear, clear_flags] =
+      add_command(*cache, "clear", "Remove all that the disk cache holds", "patchfeed cache clear", cache_clear);
+  clear->add_option("--cache-dir", clear_flags->cache.cache_dir, "Folder of the disk cache");
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Inspect volumes, and stream training patches from them.", "patchfeed");
   app.set_version_flag("--version", std::string("patchfeed ") + release_version());
@@ -95,6 +110,7 @@ int run(int argc, char** argv) {
   add_dump(app);
   add_bench(app);
   add_run(app, argc, argv);
+  add_cache(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

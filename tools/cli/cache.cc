@@ -1,0 +1,146 @@
+#include <filesystem>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "core/error.h"
+#include "dataset/discovery.h"
+#include "progress_bar.h"
+#include "wire/spec_yaml.h"
+
+namespace patchfeed::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+StorageOptions options_of(const CacheFlags& flags) {
+  StorageOptions options{.cache_dir = flags.cache_dir};
+  if (!flags.memory.empty()) options.memory = parse_bytes(flags.memory, "--memory");
+  if (!flags.cache_size.empty()) options.cache_size = parse_bytes(flags.cache_size, "--cache-size");
+  return options;
+}
+
+std::string top_folder(const CacheFolder& folder) { return fs::path(folder.path()).parent_path(); }
+
+bool is_spec(const fs::path& path) {
+  return path.extension() == ".yaml" || path.extension() == ".yml" ||
+         (path.extension() == ".json" && path.filename() != "zarr.json");
+}
+
+// Raw sources are left out: they are read in place.
+std::vector<ArrayName> arrays_of_spec(Storage& storage, const fs::path& path) {
+  const std::string text = storage.files.open(path)->read_text(0, kMaxSpecBytes + 1);
+  const v1::StreamSpec spec = parse_spec(text, path, fs::weakly_canonical(fs::absolute(path).parent_path()));
+  std::map<std::string, SourceSpec> by_name;
+  for (const auto& [name, source] : spec.sources()) {
+    if (!source.has_raw() && !source.path().empty())
+      by_name[name] = {name, {source.path().begin(), source.path().end()}};
+  }
+  std::vector<SourceSpec> sources;
+  sources.reserve(by_name.size());
+  for (auto& [name, source] : by_name) sources.push_back(std::move(source));
+  if (sources.empty()) return {};
+  std::vector<ArrayName> arrays;
+  const std::vector<std::string> ids = discover_subjects(storage, sources, [] {});
+  for (const std::string& id : ids) {
+    for (const SourceSpec& source : sources) {
+      for (const std::string& pattern : source.paths) {
+        if (has_id(pattern) || id == ids.front()) arrays.push_back(fill_in(storage.roots, pattern, id));
+      }
+    }
+  }
+  return arrays;
+}
+
+std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::string>& paths) {
+  std::vector<ArrayName> arrays;
+  for (const std::string& path : paths) {
+    // Absolute, as a daemon would name it in the listing.
+    const ArrayName name = ArrayName::parse(fs::absolute(path));
+    if (!name.inner.empty()) {
+      arrays.push_back(name);
+    } else if (is_spec(path)) {
+      std::ranges::move(arrays_of_spec(storage, path), std::back_inserter(arrays));
+    } else {
+      for (const std::string& inner : list_arrays(storage, name.file)) arrays.push_back({name.file, inner});
+    }
+  }
+  return arrays;
+}
+
+}  // namespace
+
+void cache_list(const CacheCommandFlags& flags) {
+  Storage storage(options_of(flags.cache));
+  const CacheFolder& folder = storage.disk_cache.folder();
+  std::map<std::pair<std::string, std::string>, int64_t> sizes;  // by source and kind
+  int64_t total = 0;
+  for (const CacheFolder::Item& item : folder.list()) {
+    sizes[{folder.label_of(item), item.kind}] += item.size;
+    total += item.size;
+  }
+  if (!flags.json) {
+    for (const auto& [key, size] : sizes) {
+      fmt::print("{:>10}  {:<7} {}\n", bytes_text(size), printable(key.second),
+                 key.first.empty() ? "?" : printable(key.first));
+    }
+    fmt::print("{:>10}  in {}\n", bytes_text(total), printable(top_folder(folder)));
+    return;
+  }
+  using Json = nlohmann::ordered_json;
+  Json entries = Json::array();
+  for (const auto& [key, size] : sizes) {
+    entries.push_back(
+        {{"source", key.first.empty() ? Json() : Json(key.first)}, {"kind", key.second}, {"bytes", size}});
+  }
+  const Json listing{{"folder", top_folder(folder)}, {"bytes", total}, {"entries", entries}};
+  fmt::print("{}\n", listing.dump(2, ' ', true, Json::error_handler_t::replace));
+}
+
+void cache_warm(const CacheCommandFlags& flags) {
+  Storage storage(options_of(flags.cache));
+  const std::vector<ArrayName> arrays = arrays_named(storage, flags.paths);
+  const Budget::Share base =
+      storage.budget.reserve(resident_set().now + 8 * kMiB + 2 * kKiB * std::ssize(arrays), "warming");
+  const auto fail_to_fit = [&](const Volume& volume) {
+    fail(ErrorCode::kResources,
+         "{}: does not fit the disk cache in {} (quota {}) beside the arrays before it; raise --cache-size, or give a "
+         "--cache-dir that is writable and has room",
+         volume.name(), top_folder(storage.disk_cache.folder()), bytes_text(storage.disk_cache.quota()));
+  };
+  // They stay open, so that later ones do not evict earlier ones.
+  std::vector<std::unique_ptr<Volume>> volumes;
+  ProgressBar bar;
+  int64_t cached_bytes = 0;
+  for (const ArrayName& name : arrays) {
+    bar.show("warming", std::ssize(volumes), std::ssize(arrays));
+    Volume& volume = *volumes.emplace_back(open_volume(storage, name));
+    if (volume.info().access == Access::kInPlace) continue;
+    const int64_t per_thread = Volume::kPrepareBytes + volume.working_bytes();
+    const int64_t threads = std::clamp<int64_t>(storage.budget.unreserved() / 2 / per_thread, 1, usable_cpus());
+    const Budget::Share share = storage.budget.reserve(threads * per_thread, "warming " + volume.name());
+    if (!volume.prepare([] {}) || !volume.warm(static_cast<int>(threads), [] {})) fail_to_fit(volume);
+    cached_bytes += volume.info().checked_bytes(volume.name());
+  }
+  bar.clear();
+  const auto in_place =
+      std::ranges::count(volumes, Access::kInPlace, [](const auto& volume) { return volume->info().access; });
+  fmt::print("arrays cached: {} ({}); read in place: {}\n", std::ssize(volumes) - in_place, bytes_text(cached_bytes),
+             in_place);
+}
+
+void cache_clear(const CacheCommandFlags& flags) {
+  Storage storage(options_of(flags.cache));
+  const CacheFolder& folder = storage.disk_cache.folder();
+  int64_t freed = 0;
+  for (const CacheFolder::Item& item : folder.list()) {
+    if (!folder.remove(item)) {
+      fail(ErrorCode::kAccess, "{}: cannot remove: {}; run this as the cache's owner", folder.path_of(item.name),
+           errno_text());
+    }
+    freed += item.size;
+  }
+  fmt::print("removed {} from {}\n", bytes_text(freed), printable(top_folder(folder)));
+}
+
+}  // namespace patchfeed::cli
