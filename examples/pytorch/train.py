@@ -6,11 +6,10 @@ python examples/pytorch/train.py [--steps 500] [--device cuda]
 import argparse
 import itertools
 
+import patchfeed.torch
 import torch
 from model import REFERENCE_JOB, ThreeScaleClassifier
 from torch.nn.functional import cross_entropy
-
-import patchfeed.torch
 
 REPORT_EVERY = 25
 

@@ -8,13 +8,12 @@ import itertools
 import os
 from pathlib import Path
 
+import patchfeed.torch
 import torch
 import torch.distributed as dist
 from model import REFERENCE_JOB, ThreeScaleClassifier
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
-
-import patchfeed.torch
 
 REPORT_EVERY = 25
 
