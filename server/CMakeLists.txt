@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
 patchfeed_layer(server
-  SOURCES daemon.cc job_from_spec.cc listener.cc log.cc ring_exchange.cc service.cc session.cc slots.cc
+  SOURCES daemon.cc job_from_spec.cc listener.cc log.cc ring_exchange.cc service.cc session.cc slots.cc stitch_plans.cc
   USES pipeline wire
   LINKS spdlog::spdlog)
 

@@ -7,6 +7,7 @@
 #include "server/job_from_spec.h"
 #include "server/log.h"
 #include "server/slots.h"
+#include "server/stitch_plans.h"
 #include "wire/messages.h"
 
 namespace patchfeed {
@@ -121,13 +122,16 @@ class Sender {
   std::jthread thread_{[this] { run(); }};
 };
 
-void send_subjects(const Catalog& catalog, Peer& peer) {
-  constexpr size_t kIdsInMessage = 1024;
-  const std::vector<Subject>& subjects = catalog.subjects();
-  for (size_t first = 0; first < subjects.size(); first += kIdsInMessage) {
+void send_subjects(const Job& job, const JobSpec& spec, Storage& storage, Peer& peer) {
+  constexpr size_t kMessageBytes = 256 * kKiB;
+  const std::vector<Subject>& subjects = job.catalog().subjects();
+  for (int64_t next = 0; next < std::ssize(subjects);) {
     v1::StreamResponse response;
-    for (size_t i = first; i < std::min(subjects.size(), first + kIdsInMessage); ++i) {
-      response.mutable_subjects()->add_ids(printable(subjects[i].id));
+    v1::Subjects& message = *response.mutable_subjects();
+    for (size_t bytes = 0; bytes < kMessageBytes && next < std::ssize(subjects); ++next) {
+      bytes += sizeof(std::string) + (*message.add_ids() = printable(subjects[next].id)).size();
+      if (spec.sampler.kind == "grid")
+        bytes += (*message.add_stitch_plans() = stitch_plan(job, spec, storage, next)).size();
     }
     if (!peer.write(response)) fail_gone();
   }
@@ -176,7 +180,7 @@ void serve_stream(Resources& resources, Peer& peer) {
   const auto slots = std::make_shared<Slots>(resources.storage.budget, job.layout(spec.batch).bytes,
                                              request.open().prefetch(), request.open().shared_memory());
   job.prepare(resources.io, reporter);
-  send_subjects(job.catalog(), peer);
+  send_subjects(job, spec, resources.storage, peer);
   send_opened(job, slots, resources.rings, peer);
   log_info(fmt::format("opened a stream: rank {} of {}, {} subjects, {} samples, {} slots of {} over {}, read by {}",
                        spec.rank, spec.world, job.catalog().subjects().size(), job.schedule().samples, slots->count(),

@@ -39,7 +39,8 @@ patchfeed_test(client
 
 patchfeed_test(cuda_double
   SOURCES cuda/device_test.cc cuda/double/fake_gpu.cc ${PROJECT_SOURCE_DIR}/client/cuda/device_ring.cc
-  LINKS patchfeed_test_daemon patchfeed_client)
+          io/stitcher_test.cc ${PROJECT_SOURCE_DIR}/client/io/stitcher.cc
+  LINKS patchfeed_test_daemon patchfeed_client patchfeed_io)
 target_include_directories(cuda_double_test BEFORE PRIVATE cuda/double)
 
 # Built as its instructions say, apart from everything else.

@@ -82,6 +82,10 @@ std::vector<std::string> Batch::names() const {
   return names;
 }
 
+Batch detail::built_ins_on_host(const Batch& batch) {
+  return batch.data_->device ? Batch(batch.data_->built_ins) : batch;
+}
+
 int64_t Batch::size() const { return (*this)["valid"].size(); }
 
 }  // namespace patchfeed

@@ -12,6 +12,8 @@ struct BatchData {
   BatchLayout layout;
   std::shared_ptr<std::byte> host;
   std::unique_ptr<DeviceBatch> device;
+  // Of a batch on a device: a copy of the tensors from `subject` on, which say where its samples lie.
+  std::shared_ptr<const BatchData> built_ins;
 
   [[nodiscard]] std::byte* bytes() const { return device ? device->data() : host.get(); }
 };

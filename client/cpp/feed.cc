@@ -21,11 +21,22 @@ Position after(const Position& position, const Schedule& schedule) {
   return {position.epoch + 1, 0, 0};
 }
 
-std::shared_ptr<std::byte> own_copy(const BatchData& batch) {
+std::shared_ptr<std::byte> own_copy(const std::byte* bytes, int64_t size) {
   constexpr std::align_val_t kAlignment{BatchLayout::kAlignment};
-  std::shared_ptr<std::byte> copy(static_cast<std::byte*>(operator new(batch.layout.bytes, kAlignment)),
-                                  [](std::byte* bytes) { operator delete(bytes, kAlignment); });
-  std::memcpy(copy.get(), batch.host.get(), batch.layout.bytes);
+  std::shared_ptr<std::byte> copy(static_cast<std::byte*>(operator new(size, kAlignment)),
+                                  [](std::byte* own) { operator delete(own, kAlignment); });
+  std::memcpy(copy.get(), bytes, size);
+  return copy;
+}
+
+std::shared_ptr<const BatchData> copy_built_ins(const BatchData& batch) {
+  const std::vector<TensorLayout>& tensors = batch.layout.tensors;
+  const auto first = std::ranges::find(tensors, "subject", &TensorLayout::name);
+  const int64_t skipped = first == tensors.end() ? batch.layout.bytes : first->offset;
+  auto copy = std::make_shared<BatchData>();
+  copy->layout = {{first, tensors.end()}, batch.layout.bytes - skipped};
+  for (TensorLayout& tensor : copy->layout.tensors) tensor.offset -= skipped;
+  copy->host = own_copy(batch.host.get() + skipped, copy->layout.bytes);
   return copy;
 }
 
@@ -92,7 +103,8 @@ v1::Opened Feed::await_opened() {
     if (notice.has_progress() && options_.on_progress) {
       options_.on_progress(notice.progress().task(), notice.progress().done(), notice.progress().total());
     }
-    subjects_.insert(subjects_.end(), notice.subjects().ids().begin(), notice.subjects().ids().end());
+    std::ranges::copy(notice.subjects().ids(), std::back_inserter(subjects_));
+    std::ranges::copy(notice.subjects().stitch_plans(), std::back_inserter(stitch_plans_));
   }
 }
 
@@ -158,7 +170,7 @@ std::shared_ptr<BatchData> Feed::take(const Position& position) {
   // If the trainer holds so many slots that prefetching would starve, this batch leaves the ring.
   if (request.batch->host && host_ring_->free_slots() + in_flight_.size() + arrived_.size() < prefetch_) {
     lock.unlock();
-    request.batch->host = own_copy(*request.batch);
+    request.batch->host = own_copy(request.batch->host.get(), request.batch->layout.bytes);
     lock.lock();
   }
   fetch_ahead(lock);
@@ -196,7 +208,10 @@ bool Feed::receive_answer(const v1::StreamResponse& response) {
     batch.layout = read_layout(response.batch(), slot_bytes_);
     const std::span bytes(batch.host.get(), batch.layout.bytes);
     if (!shared_memory_ && !call_->read_data(bytes)) return false;
-    if (device_ring_ && wanted) batch.device = device_ring_->upload(bytes, std::move(batch.host));
+    if (device_ring_ && wanted) {
+      batch.built_ins = copy_built_ins(batch);
+      batch.device = device_ring_->upload(bytes, std::move(batch.host));
+    }
   } catch (...) {
     failure = std::current_exception();
   }

@@ -25,6 +25,7 @@ class Feed {
 
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] const std::vector<std::string>& subjects() const { return subjects_; }
+  [[nodiscard]] const std::vector<std::string>& stitch_plans() const { return stitch_plans_; }
   [[nodiscard]] const std::map<std::string, std::string>& digests() const { return digests_; }
   [[nodiscard]] bool shared_memory() const { return shared_memory_; }
 
@@ -61,6 +62,7 @@ class Feed {
   // Fixed once open.
   Schedule schedule_;
   std::vector<std::string> subjects_;
+  std::vector<std::string> stitch_plans_;
   std::map<std::string, std::string> digests_;
   size_t prefetch_ = 1;
   int64_t slot_bytes_ = 0;

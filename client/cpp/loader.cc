@@ -173,6 +173,10 @@ void Loader::load_state_dict(const std::string& state) {
   impl_->go_to({loaded.epoch, loaded.consumed, 0}, true);
 }
 
+const std::vector<std::string>& detail::stitch_plans(const Loader& loader) {
+  return loader.impl_->feed->stitch_plans();
+}
+
 void Loader::set_stream(void* stream) { impl_->options.stream = stream; }
 
 DaemonMemory Loader::daemon_memory() const {

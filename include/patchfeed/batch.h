@@ -16,7 +16,14 @@ struct DLManagedTensor;
 
 namespace patchfeed {
 
+class Batch;
 struct BatchData;
+
+// For patchfeed's own libraries. Not part of the API.
+namespace detail {
+// A batch with at least subject, center, index and valid, in host memory.
+PATCHFEED_API Batch built_ins_on_host(const Batch& batch);
+}  // namespace detail
 
 // A dense C-order array of a batch. Copies share the memory, which stays valid and untouched until the last tensor of
 // the batch dies, on whatever thread, even after the loader.
@@ -72,6 +79,7 @@ class PATCHFEED_API Batch {
 
  private:
   friend class Loader;
+  friend Batch detail::built_ins_on_host(const Batch& batch);
   explicit Batch(std::shared_ptr<const BatchData> data) : data_(std::move(data)) {}
   std::shared_ptr<const BatchData> data_;
 };

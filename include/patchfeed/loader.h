@@ -51,6 +51,13 @@ struct DaemonMemory {
   std::int64_t budget = 0;
 };
 
+class Loader;
+
+// For patchfeed's own libraries. Not part of the API.
+namespace detail {
+PATCHFEED_API const std::vector<std::string>& stitch_plans(const Loader& loader);
+}
+
 // One rank's stream of batches. Each loop over it is one epoch:
 //
 //   patchfeed::Loader loader(patchfeed::Spec::from_file("job.yaml"));
@@ -118,6 +125,7 @@ class PATCHFEED_API Loader {
   [[nodiscard]] DaemonMemory daemon_memory() const;
 
  private:
+  friend const std::vector<std::string>& detail::stitch_plans(const Loader& loader);
   std::unique_ptr<Impl> impl_;
 };
 

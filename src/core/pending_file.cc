@@ -10,14 +10,24 @@
 
 namespace patchfeed {
 
-PendingFile::PendingFile(std::string path, int mode) : path_(std::move(path)) {
-  const size_t slash = path_.rfind('/');
-  const std::string folder = slash == std::string::npos ? "./" : path_.substr(0, slash + 1);
+namespace {
+
+std::string folder_of(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+}  // namespace
+
+std::string staging_name(const std::string& path) {
   std::random_device random;
-  staging_path_ = fmt::format("{}.patchfeed-{:08x}{:08x}.partial", folder, random(), random());
+  return fmt::format("{}.patchfeed-{:08x}{:08x}.partial", folder_of(path), random(), random());
+}
+
+PendingFile::PendingFile(std::string path, int mode) : path_(std::move(path)), staging_path_(staging_name(path_)) {
   // Naming the file later goes through /proc.
   if (access("/proc/self/fd", X_OK) == 0) {
-    descriptor_ = Descriptor(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
+    descriptor_ = Descriptor(open(folder_of(path_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
   }
   if (descriptor_) return;
   descriptor_ = Descriptor(open(staging_path_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode));

@@ -29,6 +29,9 @@ class PendingFile {
   Descriptor descriptor_;
 };
 
+// A hidden, unique name in the same folder as `path`.
+std::string staging_name(const std::string& path);
+
 // A scratch file in `folder` that vanishes when closed. Empty on failure, with errno set.
 Descriptor open_unnamed_file(const std::string& folder);
 

@@ -72,6 +72,14 @@ int64_t parse_bytes(std::string_view text, std::string_view option) {
   return static_cast<int64_t>(value);
 }
 
+std::string with_id(std::string pattern, std::string_view id) {
+  constexpr std::string_view kId = "{id}";
+  for (size_t at = pattern.find(kId); at != std::string::npos; at = pattern.find(kId, at + id.size())) {
+    pattern.replace(at, kId.size(), id);
+  }
+  return pattern;
+}
+
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
   const auto best = std::ranges::min_element(candidates, {}, [&](const auto& c) { return edit_distance(word, c); });
   return best == candidates.end() ? "" : *best;

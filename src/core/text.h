@@ -16,6 +16,9 @@ std::string bytes_text(int64_t bytes);
 // Reads "256MiB", "1.5G", "2Gi" (all binary), "500MB" (decimal) or plain bytes. Throws kUsage naming `option`.
 int64_t parse_bytes(std::string_view text, std::string_view option);
 
+// `pattern` with every {id} replaced.
+std::string with_id(std::string pattern, std::string_view id);
+
 // The candidate with the fewest edits from `word`; empty if there are none.
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
 // "a, b, c", cut short after `limit` items.

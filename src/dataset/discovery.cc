@@ -14,13 +14,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kId = "{id}";
 
-std::string with_id(std::string pattern, std::string_view id) {
-  for (size_t at = pattern.find(kId); at != std::string::npos; at = pattern.find(kId, at + id.size())) {
-    pattern.replace(at, kId.size(), id);
-  }
-  return pattern;
-}
-
 // The id that makes `pattern` equal `text`. Every {id} has the same value, so its length follows from the text's.
 std::optional<std::string> match(const std::string& pattern, const std::string& text) {
   const size_t literal = with_id(pattern, "").size();

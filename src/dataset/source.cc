@@ -80,6 +80,15 @@ GridMap SourceArray::grid() const {
 
 Digest SourceArray::version() const { return Digest(volume_->version()).add(std::as_bytes(std::span(volume_axis_))); }
 
+std::vector<double> SourceArray::own_spacing() const {
+  const std::vector<double>& all = volume_->info().spacing;
+  std::vector<double> spacing;
+  for (int axis = 0; axis < std::ssize(all); ++axis) {
+    if (std::count(&volume_axis_[1], &volume_axis_[extent_.rank()], axis) > 0) spacing.push_back(all[axis]);
+  }
+  return spacing;
+}
+
 int64_t SourceArray::chunk_depth() const {
   const Coords& chunk = volume_->info().chunk;
   return chunk.rank() == 0 ? 1 : chunk[volume_axis_[1]];

@@ -23,6 +23,8 @@ class SourceArray {
   [[nodiscard]] GridMap grid() const;
   // The volume's version, and how its axes are seen.
   [[nodiscard]] Digest version() const;
+  // On the spatial axes, in the array's own order; empty if the file gives none.
+  [[nodiscard]] std::vector<double> own_spacing() const;
   // The length of its chunks on the first spatial axis; 1 if it has none.
   [[nodiscard]] int64_t chunk_depth() const;
 

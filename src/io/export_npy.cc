@@ -1,7 +1,5 @@
 #include "io/export_npy.h"
 
-#include <numeric>
-
 #include "io/npy_writer.h"
 #include "transform/converter.h"
 
@@ -18,16 +16,6 @@ Coords tile_for(const ArrayInfo& info, int64_t max_elements) {
   return tile;
 }
 
-// The largest part of a tile that is contiguous in the whole array.
-Coords contiguous_part(const Coords& tile, const Coords& shape) {
-  Coords part = Coords::filled(tile.rank(), 1);
-  for (int axis = tile.rank() - 1; axis >= 0; --axis) {
-    part[axis] = tile[axis];
-    if (tile[axis] != shape[axis]) break;
-  }
-  return part;
-}
-
 }  // namespace
 
 void export_npy(const Volume& volume, const std::string& path, int64_t slab_bytes,
@@ -36,7 +24,6 @@ void export_npy(const Volume& volume, const std::string& path, int64_t slab_byte
   const DType dtype = info.encoding.value_dtype();
   const int64_t element_size = size_of(dtype);
   const Converter converter(info.encoding, dtype, false);
-  const Coords file_strides = c_strides(info.shape, element_size);
   const Coords tile = tile_for(info, slab_bytes / element_size);
   const Mapping buffer = Mapping::anonymous(tile.product() * element_size);
 
@@ -47,10 +34,7 @@ void export_npy(const Volume& volume, const std::string& path, int64_t slab_byte
     Reader reader(IoMode::kPread);
     volume.read_ahead(box);
     volume.read(box, reader, [&](const View& piece) { (void)converter.copy(piece, slab.slice(piece.box)); });
-    for_each_tile(box, contiguous_part(box.size, info.shape), [&](const Box& part) {
-      writer.write(std::inner_product(part.start.begin(), part.start.end(), file_strides.begin(), int64_t{0}),
-                   {slab.at(part.start), static_cast<size_t>(part.size.product() * element_size)});
-    });
+    writer.write({slab.data, box, slab.strides}, info.shape);
     progress(done += box.size.product(), info.shape.product());
   });
   writer.finish(info.shape);

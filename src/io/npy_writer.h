@@ -1,10 +1,10 @@
 #pragma once
 
-#include <span>
 #include <string>
 
 #include "core/box.h"
 #include "core/pending_file.h"
+#include "io/raw_file.h"
 #include "patchfeed/dtype.h"
 
 namespace patchfeed {
@@ -14,12 +14,12 @@ class NpyWriter {
  public:
   NpyWriter(const std::string& path, DType dtype, int rank);
 
-  // `offset` counts bytes from the first element.
-  void write(int64_t offset, std::span<const std::byte> elements);
+  // `elements` is dense. Of the array's `shape`, the first length may grow from call to call.
+  void write(const View& elements, const Coords& shape);
   void finish(const Coords& shape);
 
  private:
-  [[noreturn]] void fail_to_write() const;
+  [[nodiscard]] RawArray array(const Coords& shape) const;
 
   std::string path_;
   DType dtype_;

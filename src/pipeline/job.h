@@ -33,6 +33,7 @@ class Job {
   // The voxels that this rank alone answers for under `shard: subject` or `block`, which may be none. It gets every
   // window that touches them. Otherwise the subject's region.
   [[nodiscard]] const Box& owned(int64_t subject) const;
+  [[nodiscard]] const Sampler& sampler() const { return *sampler_; }
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] IoMode io() const { return io_; }
   [[nodiscard]] std::map<std::string, std::string> digests() const;

@@ -36,9 +36,10 @@ class Column {
   }
 
   void append(const Tensor& tensor) {
-    writer_.write(shape_.product() * size_of(tensor.dtype()),
-                  {static_cast<const std::byte*>(tensor.data()), static_cast<size_t>(tensor.bytes())});
-    shape_[0] += tensor.shape()[0];
+    Box rows = Box::whole(Coords(tensor.shape()));
+    rows.start[0] = std::exchange(shape_[0], shape_[0] + rows.size[0]);
+    writer_.write({static_cast<const std::byte*>(tensor.data()), rows, c_strides(rows.size, size_of(tensor.dtype()))},
+                  shape_);
   }
   void finish() { writer_.finish(shape_); }
 

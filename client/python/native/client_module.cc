@@ -105,6 +105,7 @@ void bind_stream(nb::module_& module) {
       .def("steps", on_loader(+[](Loader& loader) { return loader.size(); }))
       .def("samples", on_loader(+[](Loader& loader) { return loader.samples(); }))
       .def("subjects", on_loader(+[](Loader& loader) { return loader.subjects(); }))
+      .def("stitch_plans", on_loader(+[](Loader& loader) { return detail::stitch_plans(loader); }))
       .def("transport", on_loader(+[](Loader& loader) { return std::string(loader.transport()); }))
       .def("set_epoch", on_loader(+[](Loader& loader, int64_t epoch) { loader.set_epoch(epoch); }))
       .def("seek", on_loader(+[](Loader& loader, int64_t epoch, int64_t first) { loader.seek(epoch, first); }))

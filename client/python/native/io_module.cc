@@ -9,7 +9,9 @@
 #include <atomic>
 
 #include "array_file.h"
+#include "core/error.h"
 #include "interpreter.h"
+#include "io/grid_stitcher.h"
 #include "signals.h"
 
 namespace patchfeed::python {
@@ -18,11 +20,13 @@ namespace {
 namespace nb = nanobind;
 using Numbers = std::vector<int64_t>;
 using Bytes = nb::ndarray<uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <typename T>
+using Dense = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 
 constexpr int64_t kSignalMilliseconds = 50;
 
-void read_into(ArrayFile& self, const Numbers& start, const Numbers& step, const Numbers& count, const Bytes& out) {
-  const Selection selection{Coords(start), Coords(step), Coords(count)};
+// Runs long work without the GIL, and lets Ctrl-C end it.
+void interruptibly(FunctionRef<void(Heartbeat)> work) {
   // Taking the GIL may mean waiting for another thread, so not at every heartbeat.
   std::atomic<int64_t> due = coarse_milliseconds() + kSignalMilliseconds;
   const auto heartbeat = [&] {
@@ -30,7 +34,39 @@ void read_into(ArrayFile& self, const Numbers& start, const Numbers& step, const
     answer_signals();
     due = coarse_milliseconds() + kSignalMilliseconds;
   };
-  without_gil([&] { self.read(selection, std::as_writable_bytes(std::span(out.data(), out.size())), heartbeat); });
+  without_gil([&] { work(heartbeat); });
+}
+
+void read_into(ArrayFile& self, const Numbers& start, const Numbers& step, const Numbers& count, const Bytes& out) {
+  const Selection selection{Coords(start), Coords(step), Coords(count)};
+  interruptibly([&](Heartbeat heartbeat) {
+    self.read(selection, std::as_writable_bytes(std::span(out.data(), out.size())), heartbeat);
+  });
+}
+
+void add(GridStitcher& self, const Dense<int64_t>& subject, const Dense<int64_t>& center, const Dense<bool>& valid,
+         const Dense<uint8_t>& values, std::string_view dtype, const Numbers& shape) {
+  const GridStitcher::Rows rows{
+      {subject.data(), subject.size()}, {center.data(), center.size()}, {valid.data(), valid.size()}};
+  const std::optional<DType> known = dtype_named(dtype);
+  if (!known) fail(ErrorCode::kUsage, "a prediction of {} cannot be stitched; give real numbers", dtype);
+  interruptibly([&](Heartbeat heartbeat) { self.add(rows, {values.data(), *known, shape}, heartbeat); });
+}
+
+void bind_stitcher(nb::module_& module) {
+  nb::class_<GridStitcher>(module, "GridStitcher")
+      .def("__init__",
+           [](GridStitcher* self, const std::vector<std::string>& plans, const std::string& out,
+              const std::string& blend, const std::string& reduce, const std::string& dtype, bool overwrite,
+              const std::string& memory) {
+             new (self) GridStitcher(plans, out, {blend, reduce, dtype, overwrite, memory});
+           })
+      .def("add", add)
+      .def("finish", [](GridStitcher& self) {
+        std::vector<std::string> names;
+        interruptibly([&](Heartbeat heartbeat) { names = self.finish(heartbeat); });
+        return names;
+      });
 }
 
 void bind_array_file(nb::module_& module) {
@@ -50,6 +86,7 @@ void bind_array_file(nb::module_& module) {
 void bind(nb::module_& module) {
   nb::register_exception_translator(translate_error);
   bind_array_file(module);
+  bind_stitcher(module);
 }
 
 }  // namespace

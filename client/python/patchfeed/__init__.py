@@ -19,6 +19,7 @@ from patchfeed._errors import (
 )
 from patchfeed._loader import DaemonMemory, Loader
 from patchfeed._split import split
+from patchfeed._stitcher import Stitcher
 from patchfeed._tensor import Tensor
 
 __version__: str = _version
@@ -35,6 +36,7 @@ __all__ = [
     "ResourceError",
     "SpecError",
     "StateError",
+    "Stitcher",
     "Tensor",
     "UnavailableError",
     "UsageError",

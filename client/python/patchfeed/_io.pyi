@@ -14,3 +14,19 @@ class ArrayFile:
     def read_into(
         self, start: Sequence[int], step: Sequence[int], count: Sequence[int], out: NDArray[np.uint8], /
     ) -> None: ...
+
+class GridStitcher:
+    def __init__(
+        self, plans: Sequence[str], out: str, blend: str, reduce: str, dtype: str, overwrite: bool, memory: str, /
+    ) -> None: ...
+    def add(
+        self,
+        subject: NDArray[np.int64],
+        center: NDArray[np.int64],
+        valid: NDArray[np.bool_],
+        values: NDArray[np.uint8],
+        dtype: str,
+        shape: Sequence[int],
+        /,
+    ) -> None: ...
+    def finish(self) -> list[str]: ...

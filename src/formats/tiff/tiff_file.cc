@@ -237,6 +237,11 @@ std::span<const double> TiffFile::doubles_tag(uint32_t tag) const {
   return {reinterpret_cast<const double*>(bytes.data()), bytes.size() / sizeof(double)};
 }
 
+std::span<const uint16_t> TiffFile::shorts_tag(uint32_t tag) const {
+  const std::span<const std::byte> bytes = tag_bytes(handle_.get(), tag, TIFF_SHORT);
+  return {reinterpret_cast<const uint16_t*>(bytes.data()), bytes.size() / sizeof(uint16_t)};
+}
+
 std::array<double, 2> TiffFile::pixels_per_unit() const {
   return {field<float>(handle_.get(), TIFFTAG_XRESOLUTION), field<float>(handle_.get(), TIFFTAG_YRESOLUTION)};
 }

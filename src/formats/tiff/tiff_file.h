@@ -59,6 +59,7 @@ class TiffFile {
   int64_t raw_offset(const Page& page);
   [[nodiscard]] std::string_view text_tag(uint32_t tag) const;
   [[nodiscard]] std::span<const double> doubles_tag(uint32_t tag) const;
+  [[nodiscard]] std::span<const uint16_t> shorts_tag(uint32_t tag) const;
   // Columns and rows; 0 where the tags are missing.
   [[nodiscard]] std::array<double, 2> pixels_per_unit() const;
 

@@ -1,0 +1,87 @@
+"""Predictions on a grid of windows, back into volumes."""
+
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchfeed._errors import UsageError
+from patchfeed._loader import BaseLoader
+from patchfeed._options import text_of
+from patchfeed._tensor import Tensor
+
+
+class Stitcher:
+    """Turns predictions on one epoch of a `grid` stream into volumes, each on its source's own grid.
+
+        with patchfeed.Stitcher(loader, "out/{id}.nii.gz", reduce="argmax") as stitcher:
+            for batch in loader:
+                stitcher.add(batch, model(batch["image"]))
+
+    Leaving the block calls finish(), unless an exception is leaving it.
+    """
+
+    def __init__(
+        self,
+        loader: BaseLoader[Any],
+        out: str | os.PathLike[str],
+        *,
+        blend: Literal["crop", "average", "hann", "gaussian"] | None = None,
+        reduce: Literal["argmax"] | None = None,
+        dtype: object = None,
+        overwrite: bool = False,
+        memory: str | int = "256MiB",
+    ) -> None:
+        """Checks the outputs' names, so that no inference is spent in vain.
+
+        Args:
+            out: Ends in .npy, .h5, .zarr, .nii, .nii.gz or .tif; {id} is the subject's.
+            blend: By default gaussian for floats, and crop for whole numbers.
+            reduce: "argmax" writes the number of the highest channel.
+            dtype: The output's. By default the prediction's; under argmax, uint8 if that holds the classes.
+            overwrite: Whether an existing output may be replaced. Source data never is.
+            memory: For the blended values. What does not fit goes to a temporary file beside the output.
+        """
+        # Imported here, so that a process that only streams loads no format library.
+        from patchfeed._io import GridStitcher
+
+        dtype_name = dtype.__name__ if isinstance(dtype, type) else text_of(dtype).removeprefix("torch.")
+        plans = loader._stream.stitch_plans()
+        options = (text_of(blend), text_of(reduce), dtype_name, bool(overwrite), text_of(memory))
+        self._stitcher = GridStitcher(plans, os.path.expanduser(out), *options)
+        # The work is done without the GIL.
+        self._lock = threading.Lock()
+
+    def add(self, batch: Mapping[str, Any], prediction: Any) -> None:
+        """`prediction` is [rows, channels, *window], from NumPy or torch. Writes each subject that is now complete."""
+        values = _on_host(prediction)
+        subject, center, valid = (_on_host(batch[name]) for name in ("subject", "center", "valid"))
+        with self._lock:
+            self._stitcher.add(subject, center, valid, values.ravel().view(np.uint8), values.dtype.name, values.shape)
+
+    def finish(self) -> list[str]:
+        """The outputs' names. Raises UsageError if any subject has voxels uncovered."""
+        with self._lock:
+            return self._stitcher.finish()
+
+    def __enter__(self) -> "Stitcher":
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is None:
+            self.finish()
+
+
+def _on_host(values: Any) -> NDArray[Any]:
+    if isinstance(values, Tensor):
+        raise UsageError(f"a Stitcher cannot read {values}; use patchfeed.torch.Loader, or copy it to a NumPy array")
+    torch = sys.modules.get("torch")
+    if torch and isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    array = np.asarray(values)
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))

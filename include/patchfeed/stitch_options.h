@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "patchfeed/dtype.h"
+
+namespace patchfeed {
+
+// Later releases only append members.
+struct StitchOptions {
+  // "crop", "average", "hann" or "gaussian". By default gaussian for floats, and crop for whole numbers.
+  std::string blend{};
+  // "argmax" writes the number of the highest channel.
+  std::string reduce{};
+  // The output's. By default the prediction's; under argmax, uint8 if that holds the classes, else int32.
+  std::string dtype{};
+  // Whether an existing output may be replaced. Source data never is.
+  bool overwrite = false;
+  // For the blended values. What does not fit goes to a temporary file beside the output.
+  std::string memory = "256MiB";
+};
+
+// Borrowed host memory in C order: [rows, channels, *window], in which axes of length 1 may be left out.
+struct Prediction {
+  const void* data = nullptr;
+  DType dtype = DType::kFloat32;
+  std::vector<std::int64_t> shape{};
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "patchfeed/loader.h"
+#include "patchfeed/stitch_options.h"
+
+namespace patchfeed {
+
+class GridStitcher;
+
+// Turns predictions on one epoch of a grid stream back into volumes, each on its source's own grid. Link patchfeed::io.
+//
+//   patchfeed::Stitcher stitcher(loader, "out/{id}.nii.gz", {.reduce = "argmax"});
+//   for (const patchfeed::Batch& batch : loader) stitcher.add(batch, predict(batch["image"]));
+//   stitcher.finish();
+//
+// Use it from one thread at a time. Every fault is a patchfeed::Error.
+class PATCHFEED_API Stitcher {
+ public:
+  // The extension of `out` chooses the format. The loader is not kept.
+  Stitcher(const Loader& loader, const std::string& out, const StitchOptions& options = {});
+  Stitcher(Stitcher&& other) noexcept;
+  Stitcher& operator=(Stitcher&& other) noexcept;
+  ~Stitcher();
+
+  // Skips invalid rows, and writes each subject that is now complete. The batch may be on a GPU.
+  void add(const Batch& batch, const Prediction& prediction);
+  // Returns the outputs' names. Throws ErrorCode::kUsage if any subject has voxels uncovered.
+  std::vector<std::string> finish();
+
+ private:
+  std::unique_ptr<GridStitcher> impl_;
+};
+
+}  // namespace patchfeed

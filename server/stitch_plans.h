@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "pipeline/job.h"
+
+namespace patchfeed {
+
+// The subject's StitchPlan, as JSON. The job is prepared, and has the grid sampler.
+std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, int64_t subject);
+
+}  // namespace patchfeed

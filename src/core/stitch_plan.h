@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/geometry.h"
+#include "core/grid.h"
+
+namespace patchfeed {
+
+// What the daemon tells a Stitcher about one subject of a grid stream. It travels as JSON, since the library that
+// writes files holds no Protobuf code.
+struct StitchPlan {
+  std::string id;
+  Coords shape;  // this and the next four are on the stream's grid
+  Coords window;
+  Coords overlap;
+  Box region;
+  Box owned;                // what this rank writes; may be empty
+  int64_t windows = 0;      // that this rank gets
+  bool rows_split = false;  // ranks take turns at the windows, so that none has them all
+  bool by_block = false;    // other ranks may own the rest of the region
+  GridMap grid;
+  Geometry geometry;
+  std::vector<std::string> source_files;
+
+  [[nodiscard]] GridAxis axis(int number) const {
+    return {region.start[number], region.size[number], window[number], overlap[number]};
+  }
+};
+
+std::string plan_to_json(const StitchPlan& plan);
+StitchPlan plan_from_json(const std::string& text);
+
+}  // namespace patchfeed

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "core/box.h"
+#include "core/geometry.h"
+#include "storage/file.h"
+
+struct tiff;
+
+namespace patchfeed::tif {
+
+// Those of the file's first image, if its rows and columns are the last two of `shape`; an overview has none.
+GeoTags read_geotags(std::shared_ptr<const File> file, const Coords& shape);
+// Into the current directory. False if libtiff refuses.
+bool write_geotags(tiff* handle, const GeoTags& tags);
+
+}  // namespace patchfeed::tif

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/geometry.h"
+#include "core/view.h"
+#include "patchfeed/dtype.h"
+
+namespace patchfeed {
+
+struct OutputSpec {
+  std::string name;  // the extension chooses the format; FILE:/inner for HDF5
+  Coords shape;
+  DType dtype = DType::kUInt8;
+  bool has_channels = false;  // on the first axis
+  Coords chunk;
+  Geometry geometry;
+  bool overwrite = false;
+  // Other processes write other chunks of the same array, which only Zarr allows.
+  bool shared = false;
+
+  [[nodiscard]] std::string file() const;
+  [[nodiscard]] int spatial_rank() const { return shape.rank() - (has_channels ? 1 : 0); }
+};
+
+// Writes one array, which appears under its name only when finished, unless it is shared. Faults are Errors.
+class ArrayWriter {
+ public:
+  virtual ~ArrayWriter() = default;
+  // `elements` is dense, and made of whole chunks, less what lies beyond the array. What is never written is zero.
+  virtual void write(const View& elements) = 0;
+  virtual void finish() = 0;
+};
+
+// Throws kUsage if no format has the name's extension, or if that cannot be `shared`.
+void check_output_name(const std::string& name, bool shared);
+// Throws if something has the name already and `overwrite` is not set.
+void check_free(const std::string& path, bool overwrite);
+std::unique_ptr<ArrayWriter> open_writer(const OutputSpec& spec);
+
+// The rows of open_writer's table.
+std::unique_ptr<ArrayWriter> open_hdf5_writer(const OutputSpec& spec);
+std::unique_ptr<ArrayWriter> open_nifti_writer(const OutputSpec& spec);
+std::unique_ptr<ArrayWriter> open_npy_writer(const OutputSpec& spec);
+std::unique_ptr<ArrayWriter> open_tiff_writer(const OutputSpec& spec);
+std::unique_ptr<ArrayWriter> open_zarr_writer(const OutputSpec& spec);
+
+}  // namespace patchfeed

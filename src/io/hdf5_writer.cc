@@ -1,0 +1,119 @@
+#include "core/dtype.h"
+#include "core/error.h"
+#include "formats/hdf5/library.h"
+#include "formats/volume.h"
+#include "io/array_writer.h"
+#include "io/raw_file.h"
+
+namespace patchfeed {
+namespace {
+
+using hdf5::Id;
+
+std::vector<hsize_t> sizes(const Coords& coords) { return {coords.begin(), coords.end()}; }
+
+class Hdf5Writer final : public ArrayWriter {
+ public:
+  explicit Hdf5Writer(const OutputSpec& spec) : spec_(spec), staging_(spec.file()) {
+    const hdf5::Session session(storage_, spec_.name);
+    const Id access = own(H5Pcreate(H5P_FILE_ACCESS));
+    check(H5Pset_file_locking(access.get(), false, true));
+    Id file = own(H5Fcreate(staging_.get().c_str(), H5F_ACC_EXCL, H5P_DEFAULT, access.get()));
+    Id type = element_type();
+    const Id links = own(H5Pcreate(H5P_LINK_CREATE));
+    check(H5Pset_create_intermediate_group(links.get(), 1));
+    const Id layout = own(H5Pcreate(H5P_DATASET_CREATE));
+    check(H5Pset_chunk(layout.get(), spec.chunk.rank(), sizes(spec.chunk).data()));
+    check(H5Pset_shuffle(layout.get()));
+    check(H5Pset_deflate(layout.get(), 1));
+    const std::string inner = ArrayName::parse(spec.name).inner;
+    Id dataset = own(H5Dcreate2(file.get(), inner.empty() ? "/data" : inner.c_str(), type.get(),
+                                space(spec.shape).get(), links.get(), layout.get(), H5P_DEFAULT));
+    const Geometry& geometry = spec.geometry;
+    describe(dataset, geometry.in_micrometres ? "element_size_um" : "spacing", {spec.spatial_rank()}, geometry.spacing);
+    describe(dataset, "affine", {3, 4}, geometry.affine);
+    // Last, since members that a failure left would be closed outside the session.
+    file_ = std::move(file);
+    type_ = std::move(type);
+    dataset_ = std::move(dataset);
+  }
+
+  ~Hdf5Writer() override { close(); }
+
+  void write(const View& elements) override {
+    const hdf5::Session session(storage_, spec_.name);
+    const Id target = space(spec_.shape);
+    check(H5Sselect_hyperslab(target.get(), H5S_SELECT_SET, sizes(elements.box.start).data(), nullptr,
+                              sizes(elements.box.size).data(), nullptr));
+    check(H5Dwrite(dataset_.get(), type_.get(), space(elements.box.size).get(), target.get(), H5P_DEFAULT,
+                   elements.data));
+  }
+
+  void finish() override {
+    {
+      const hdf5::Session session(storage_, spec_.name);
+      check(H5Fflush(file_.get(), H5F_SCOPE_GLOBAL));
+    }
+    close();
+    staging_.publish();
+  }
+
+ private:
+  void close() {
+    const hdf5::Session session(storage_, spec_.name);
+    for (Id* id : {&dataset_, &type_, &file_}) *id = Id();
+  }
+
+  void check(hid_t result) const {
+    if (result >= 0) return;
+    fail(ErrorCode::kResources, "{}: cannot write: {}; choose a writable folder with room", spec_.name,
+         hdf5::Session::last_error());
+  }
+  [[nodiscard]] Id own(hid_t id) const {
+    check(id);
+    return Id(id);
+  }
+  [[nodiscard]] Id space(const Coords& shape) const {
+    return own(H5Screate_simple(shape.rank(), sizes(shape).data(), nullptr));
+  }
+
+  // bool and float16 as h5py has them.
+  [[nodiscard]] Id element_type() const {
+    const char kind = kind_of(spec_.dtype);
+    const auto size = static_cast<size_t>(size_of(spec_.dtype));
+    if (kind == 'b') {
+      Id type = own(H5Tenum_create(H5T_STD_I8LE));
+      for (const int8_t value : {0, 1}) check(H5Tenum_insert(type.get(), value == 0 ? "FALSE" : "TRUE", &value));
+      return type;
+    }
+    Id type = own(H5Tcopy(kind == 'f'   ? (size == 8 ? H5T_IEEE_F64LE : H5T_IEEE_F32LE)
+                          : kind == 'i' ? H5T_STD_I64LE
+                                        : H5T_STD_U64LE));
+    if (spec_.dtype == DType::kFloat16) {
+      check(H5Tset_fields(type.get(), 15, 10, 5, 0, 10));
+      check(H5Tset_ebias(type.get(), 15));
+    }
+    check(H5Tset_size(type.get(), size));
+    return type;
+  }
+
+  void describe(const Id& dataset, const char* name, const Coords& shape, const std::vector<double>& values) const {
+    if (values.empty()) return;
+    const Id attribute =
+        own(H5Acreate2(dataset.get(), name, H5T_IEEE_F64LE, space(shape).get(), H5P_DEFAULT, H5P_DEFAULT));
+    check(H5Awrite(attribute.get(), H5T_NATIVE_DOUBLE, values.data()));
+  }
+
+  OutputSpec spec_;
+  Storage storage_{{}};  // a session needs one, though nothing is read
+  StagingPath staging_;
+  Id file_;
+  Id type_;
+  Id dataset_;
+};
+
+}  // namespace
+
+std::unique_ptr<ArrayWriter> open_hdf5_writer(const OutputSpec& spec) { return std::make_unique<Hdf5Writer>(spec); }
+
+}  // namespace patchfeed

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+
+#include "core/system.h"
+#include "core/view.h"
+
+// What the writers share. Faults are kResources errors that name `path`.
+namespace patchfeed {
+
+// With errno's reason.
+[[noreturn]] void fail_to_write(const std::string& path);
+void make_folder_for(const std::string& path);
+// An unnamed file on the disk that `path` will be on; the temporary folder is often small, or in RAM.
+Descriptor scratch_beside(const std::string& path);
+
+// A C-order array at `offset` of a file that the caller keeps open.
+struct RawArray {
+  int descriptor = -1;
+  int64_t offset = 0;
+  Coords shape;
+  int64_t element_size = 1;
+  std::string path;
+
+  [[nodiscard]] int64_t end() const { return offset + shape.product() * element_size; }
+  // Gives the file its full length, in zeros.
+  void allocate() const;
+  // `elements` is dense.
+  void write(const View& elements) const;
+};
+
+// A hidden name beside `path`, for what cannot be written as a PendingFile. Unless published, it is removed.
+class StagingPath {
+ public:
+  explicit StagingPath(std::string path);
+  StagingPath(const StagingPath&) = delete;
+  StagingPath& operator=(const StagingPath&) = delete;
+  ~StagingPath();
+
+  [[nodiscard]] const std::string& get() const { return staging_; }
+  // Flushes it and puts it in place of whatever has the name.
+  void publish();
+
+ private:
+  std::string path_;
+  std::string staging_;
+};
+
+}  // namespace patchfeed

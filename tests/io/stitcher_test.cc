@@ -1,0 +1,39 @@
+// The C++ Stitcher, with batches on the double's GPU. test_stitcher.py has the blends and the formats.
+#include "patchfeed/stitcher.h"
+
+#include <fstream>
+
+#include "client/counting_job.h"
+#include "fake_gpu.h"
+
+namespace patchfeed::test {
+namespace {
+
+class Stitching : public CountingJob, public testing::TestWithParam<const char*> {};
+
+TEST_P(Stitching, PutsEachPredictionWhereItsWindowLies) {
+  const FakeGpu gpu({});
+  Loader loader(Spec::from_string("sources: {a: {path: line.npy}}\nfields: {x: {source: a, size: [12]}}\n"
+                                  "sampler: {kind: grid, overlap: 4}\nbatch: 5\nlast_batch: pad",
+                                  scratch.folder()),
+                {.address = daemon.address(), .device = GetParam()});
+  Stitcher stitcher(loader, scratch.path("{id}.out.npy"), {.blend = "hann", .dtype = "int64"});
+  EXPECT_TRUE(fails(ErrorCode::kUsage, {"uncovered", "0 of 12"}, [&] { stitcher.finish(); }));
+  int window = 0;
+  for (const Batch& batch : loader) {
+    std::vector<float> positions;
+    for (int64_t row = 0; row < batch.size(); ++row, ++window) {
+      for (int i = 0; i < 12; ++i) positions.push_back(static_cast<float>(8 * window + i));
+    }
+    stitcher.add(batch, {positions.data(), DType::kFloat32, {batch.size(), 1, 12}});
+  }
+  ASSERT_EQ(stitcher.finish(), std::vector{scratch.path("line.out.npy")});
+  std::ifstream file(scratch.path("line.out.npy"));
+  EXPECT_TRUE(
+      std::string(std::istreambuf_iterator<char>(file), {}).ends_with(Array::counting({100}, DType::kInt64).raw()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Devices, Stitching, testing::Values("cpu", "cuda:0"));
+
+}  // namespace
+}  // namespace patchfeed::test
