@@ -47,7 +47,10 @@ int worker_count(const DaemonFlags& flags, int64_t memory) {
 }
 
 std::optional<IoMode> io_mode(const DaemonFlags& flags) {
-  if (flags.io == "auto") return std::nullopt;
+  if (flags.page_cache == "drop" && flags.io == "mmap") {
+    fail(ErrorCode::kUsage, "--page-cache drop: mapped pages cannot be dropped; leave out --io mmap");
+  }
+  if (flags.io == "auto" && flags.page_cache == "keep") return std::nullopt;
   return flags.io == "mmap" ? IoMode::kMap : IoMode::kPread;
 }
 
@@ -73,6 +76,7 @@ void serve(const DaemonFlags& flags) {
 
   const int64_t memory = parse_bytes(flags.memory, "--memory");
   Storage storage({flags.roots, memory, flags.cache_dir, parse_bytes(flags.cache_size, "--cache-size")});
+  if (flags.page_cache == "drop") storage.files.drop_pages_after_reads();
   Workers workers(worker_count(flags, memory));
   const Budget::Share baseline =
       storage.budget.reserve(resident_set().now + kGrowthAllowance + workers.threads() * Workers::kBytesPerThread,

@@ -12,6 +12,7 @@ struct DaemonFlags {
   std::string cache_dir;
   std::string cache_size = "20GiB";
   std::string io = "auto";
+  std::string page_cache = "keep";
   int threads = 0;
   bool insecure = false;
   bool is_private = false;

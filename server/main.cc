@@ -21,6 +21,9 @@ int main(int argc, char** argv) {
     app.add_option("--io", flags.io, "How to read uncompressed data; auto maps it if it fits the budget")
         ->check(CLI::IsMember({"auto", "mmap", "pread"}))
         ->capture_default_str();
+    app.add_option("--page-cache", flags.page_cache, "drop gives pages back to the kernel after each read")
+        ->check(CLI::IsMember({"keep", "drop"}))
+        ->capture_default_str();
     app.add_flag("--private", flags.is_private)->group("");
     try {
       app.parse(argc, argv);

@@ -63,6 +63,15 @@ std::shared_ptr<const Descriptor> File::descriptor() const {
 }
 
 void File::read(int64_t offset, std::span<std::byte> out) const {
+  read_and_keep(offset, out);
+  if (!table_.drops_pages_ || out.empty()) return;
+  // The kernel drops only whole pages.
+  const int64_t first = offset - offset % page_size();
+  posix_fadvise(descriptor()->get(), first, round_up(offset + std::ssize(out), page_size()) - first,
+                POSIX_FADV_DONTNEED);
+}
+
+void File::read_and_keep(int64_t offset, std::span<std::byte> out) const {
   const int64_t wanted = std::ssize(out);
   if (offset < 0 || offset > size() || wanted > size() - offset) {
     fail(ErrorCode::kData, "{}: truncated: {} bytes at offset {} lie beyond its {} bytes; copy or write it again",

@@ -40,6 +40,8 @@ class File : public std::enable_shared_from_this<File> {
 
   // Fills all of `out` or throws.
   void read(int64_t offset, std::span<std::byte> out) const;
+  // The same, but it leaves the pages cached even if the table drops them: for indexes, which are small and hot.
+  void read_and_keep(int64_t offset, std::span<std::byte> out) const;
   // Up to `length` bytes; fewer where the file ends.
   [[nodiscard]] std::string read_text(int64_t offset, int64_t length) const;
   // Starts to bring the range into the page cache.
@@ -76,6 +78,9 @@ class FileTable {
   // With no `max_descriptors`, a third of the process's limit.
   FileTable(const Roots& roots, BlockCache& blocks, int max_descriptors = 0);
 
+  // Makes reads give their pages back to the kernel. Call it before any file is open.
+  void drop_pages_after_reads() { drops_pages_ = true; }
+
   // Throws kAccess or kData.
   std::shared_ptr<const File> open(const std::string& path);
   // The same, but null if nothing is at `path`.
@@ -91,6 +96,7 @@ class FileTable {
   const Roots& roots_;
   BlockCache& blocks_;
   size_t max_descriptors_;
+  bool drops_pages_ = false;
   std::mutex mutex_;
   std::unordered_map<uint64_t, std::weak_ptr<const File>> by_version_;
   std::deque<std::weak_ptr<const File>> with_descriptor_;  // a second-chance queue

@@ -132,7 +132,7 @@ void Reader::read(const File& file, const StridedLayout& layout, const Box& box,
 void Reader::copy(const File& file, int64_t offset, std::span<std::byte> out) {
   const bool mappable = std::ssize(out) <= File::kMaxSpan && offset >= 0 && offset <= file.size() - std::ssize(out);
   const auto copy_out = [&](const std::byte* data) { std::memcpy(out.data(), data, out.size()); };
-  if (out.empty() || !mappable || !with_mapped(file, offset, copy_out)) file.read(offset, out);
+  if (out.empty() || !mappable || !with_mapped(file, offset, copy_out)) file.read_and_keep(offset, out);
 }
 
 void read_ahead(const File& file, const StridedLayout& layout, const Box& box) {

@@ -32,6 +32,7 @@ class Reader {
 
   // Hands `box` to `sink` in disjoint pieces.
   void read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink);
+  // For small reads of an index.
   void copy(const File& file, int64_t offset, std::span<std::byte> out);
 
  private:

@@ -101,3 +101,23 @@ def test_any_step_of_a_sparse_tebibyte_costs_only_its_own_reads(tmp_path):
     assert shuffled["center"][:, 0].max() > 8192
     assert ordered["center"][-1].tolist() == [16383, 8191, 8191]
     assert ordered["x"][-1, 0, 0, 12, 12] == 7
+
+
+def test_page_cache_drop_leaves_little_of_the_file_cached(tmp_path):
+    def cached_bytes():
+        return int(run("--bytes", "--noheadings", "--output", "RES", tmp_path / "v.npy", program="fincore").stdout)
+
+    np.save(tmp_path / "v.npy", np.random.default_rng(0).integers(0, 255, (64, 512, 512), "u1"))
+    with open(tmp_path / "v.npy") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if cached_bytes() > MIB:
+        pytest.skip("this file system keeps its files in memory")
+    fields = {"x": {"source": "a", "size": [8, 256, 256]}}
+    job = {"sources": {"a": {"path": "v.npy"}}, "sampler": {"kind": "uniform", "samples": 100}, "fields": fields}
+    spec = write_spec(tmp_path, job)
+    with Daemon(tmp_path, "--page-cache", "drop") as daemon:
+        dropped = dump(spec, "--address", daemon.address)
+    assert cached_bytes() < 3 * MIB
+    np.testing.assert_equal(dump(spec), dropped)
+    assert cached_bytes() > 10 * MIB
