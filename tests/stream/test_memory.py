@@ -1,6 +1,8 @@
 """The daemon's peak resident set, as the kernel reports it. Sparse files map and read like any others."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import re
 import signal
@@ -105,7 +107,10 @@ def test_any_step_of_a_sparse_tebibyte_costs_only_its_own_reads(tmp_path):
 
 def test_page_cache_drop_leaves_little_of_the_file_cached(tmp_path):
     def cached_bytes():
-        return int(run("--bytes", "--noheadings", "--output", "RES", tmp_path / "v.npy", program="fincore").stdout)
+        mapped = np.memmap(tmp_path / "v.npy", mode="r")
+        pages = np.zeros(-(-len(mapped) // mmap.PAGESIZE), "u1")
+        assert ctypes.CDLL(None).mincore(mapped.ctypes, ctypes.c_size_t(len(mapped)), pages.ctypes) == 0
+        return np.count_nonzero(pages & 1) * mmap.PAGESIZE
 
     np.save(tmp_path / "v.npy", np.random.default_rng(0).integers(0, 255, (64, 512, 512), "u1"))
     with open(tmp_path / "v.npy") as file:
