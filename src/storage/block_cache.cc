@@ -15,7 +15,14 @@ constexpr int64_t kIdleMilliseconds = 5000;
 BlockCache::BlockCache(Budget& budget) : budget_(budget) {
   budget_.set_reclaimer([this] {
     const std::lock_guard lock(mutex_);
-    return take_victim(Evict::kAny).has_value();
+    if (take_victim(Evict::kAny)) return true;
+    // Busy readers can pass a block from hand to hand for ever. Once unlisted, it dies with its present holders.
+    const auto held = std::ranges::find(entries_, false, &Entry::loading);
+    if (held != entries_.end()) {
+      by_key_.erase(held->key);
+      entries_.erase(held);
+    }
+    return false;
   });
 }
 

@@ -33,6 +33,12 @@ Digest version_of(const std::string& real_path, const struct stat& status) {
 
 File::~File() { table_.forget(*this); }
 
+// Not by ctime, unlike the version: a chmod or a backup's hard link must not end a week's training.
+bool File::has_our_content(const struct stat& status) const {
+  return status.st_size == size() && status.st_mtim.tv_sec == origin_.modified.tv_sec &&
+         status.st_mtim.tv_nsec == origin_.modified.tv_nsec;
+}
+
 std::shared_ptr<const Descriptor> File::descriptor() const {
   if (!recently_used_.load(std::memory_order_relaxed)) recently_used_ = true;
   {
@@ -48,7 +54,7 @@ std::shared_ptr<const Descriptor> File::descriptor() const {
     if (!opened && errno == ENOENT) fail_changed();
     if (!opened) fail_to_open(name());
     struct stat status {};
-    if (fstat(opened.get(), &status) != 0 || version_of(real_path(), status) != version()) fail_changed();
+    if (fstat(opened.get(), &status) != 0 || !has_our_content(status)) fail_changed();
   }
   // The kernel's guesses read several times what a patch needs; will_need says exactly what comes next.
   posix_fadvise(opened.get(), 0, 0, POSIX_FADV_RANDOM);
@@ -115,7 +121,7 @@ void File::check_unchanged() const {
   const int64_t now = coarse_milliseconds();
   if (now < next_check_.load(std::memory_order_relaxed)) return;
   struct stat status {};
-  if (stat(real_path().c_str(), &status) != 0 || version_of(real_path(), status) != version()) fail_changed();
+  if (stat(real_path().c_str(), &status) != 0 || !has_our_content(status)) fail_changed();
   next_check_.store(now + kCheckEveryMilliseconds, std::memory_order_relaxed);
 }
 
@@ -146,7 +152,7 @@ std::shared_ptr<const File> FileTable::open_if_present(const std::string& path) 
     fail(ErrorCode::kData, "{}: a dangling link to {}; restore the target or remove the link", path, real_path);
   }
   if (!S_ISREG(status.st_mode)) fail(ErrorCode::kData, "{}: not a regular file; name a file", path);
-  return adopt({path, real_path, status.st_size, version_of(real_path, status), nullptr});
+  return adopt({path, real_path, status.st_size, version_of(real_path, status), nullptr, status.st_mtim});
 }
 
 std::shared_ptr<const File> FileTable::adopt(File::Origin origin) {

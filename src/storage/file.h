@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <atomic>
 #include <deque>
 #include <functional>
@@ -28,6 +30,7 @@ class File : public std::enable_shared_from_this<File> {
     int64_t size = 0;
     Digest version;
     std::function<Descriptor()> reopen;  // set for our own files, which need no watching
+    timespec modified{};
   };
   File(FileTable& table, Origin origin) : table_(table), origin_(std::move(origin)) {}
   ~File();
@@ -61,6 +64,8 @@ class File : public std::enable_shared_from_this<File> {
 
  private:
   friend class FileTable;
+
+  [[nodiscard]] bool has_our_content(const struct stat& status) const;
 
   FileTable& table_;
   const Origin origin_;

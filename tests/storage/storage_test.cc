@@ -97,6 +97,8 @@ TEST(FileTable, BoundsDescriptorsAndNoticesAChangeOnReopening) {
   for (int i = 0; i < 50; ++i) files.push_back(table.open(scratch.write(std::to_string(i), std::to_string(i))));
   for (int i = 0; i < 100; ++i) EXPECT_EQ(files[i % 50]->read_text(0, 9), std::to_string(i % 50));
   EXPECT_LE(descriptors(), before + 4);
+  fs::permissions(scratch.path("10"), fs::perms::owner_read);
+  EXPECT_EQ(files[10]->read_text(0, 9), "10");
   scratch.write("20", "other");
   EXPECT_TRUE(fails(ErrorCode::kData, {"/20", "changed"}, [&] { (void)files[20]->read_text(0, 9); }));
 }
@@ -131,6 +133,20 @@ TEST(BlockCache, DecodesOnceForManyThreads) {
   });
   EXPECT_EQ(decodes, 1);
   EXPECT_EQ(right, 8);
+}
+
+TEST(BlockCache, ABlockThatIsAlwaysHeldCannotBlockAReservation) {
+  Storage storage({.memory = 2 * kMiB});
+  const auto get = [&] { return storage.blocks.decoded({}, kMiB, [](std::span<std::byte>) {}); };
+  auto held = get();
+  std::atomic<bool> reserved = false;
+  const std::jthread opener([&] { reserved = storage.budget.try_reserve(2 * kMiB).has_value(); });
+  for (int turn = 0; turn < 30'000 && !reserved; ++turn) {
+    held = get();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  EXPECT_TRUE(reserved);
+  held.reset();
 }
 
 TEST(BlockCache, EvictsTheOldestBlockThatIsNotHeld) {

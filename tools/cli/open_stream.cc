@@ -1,7 +1,6 @@
 #include "open_stream.h"
 
-#include <fmt/core.h>
-
+#include "core/error.h"
 #include "core/text.h"
 #include "progress_bar.h"
 
@@ -26,6 +25,7 @@ Loader open_stream(const StreamFlags& flags, const std::string& device) {
                                                     fmt::print(stderr, "patchfeed: warning: {}\n", printable(message));
                                                   }});
   bar->clear();
+  if (loader.size() == 0) fail(ErrorCode::kUsage, "rank {}: its shard has no samples; choose another rank", flags.rank);
   return loader;
 }
 
