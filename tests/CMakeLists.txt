@@ -22,6 +22,7 @@ endfunction()
 
 add_subdirectory(formats)
 add_subdirectory(fuzz)
+add_subdirectory(python)
 
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 patchfeed_test(layers

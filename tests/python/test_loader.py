@@ -145,6 +145,7 @@ def test_daemon_options_with_an_address_warn_at_the_callers_line(job):
         ({"sources": {"scan": {"path": "absent.npy"}}}, {}, patchfeed.DataError, "absent.npy"),
         ({"batch": 10**6}, {"memory": "96MiB"}, patchfeed.ResourceError, "memory"),
         ({}, {"memory": "lots"}, patchfeed.UsageError, "lots"),
+        ({}, {"cache_dir": os.fsdecode(b"caf\xe9")}, patchfeed.UsageError, "not UTF-8"),
         ({}, {"transport": "pigeon"}, patchfeed.UsageError, "pigeon"),
         ({}, {"prefetch": -1}, patchfeed.UsageError, "prefetch=-1"),
         ({}, {"rank": 1}, patchfeed.UsageError, "give both"),

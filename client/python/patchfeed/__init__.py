@@ -44,6 +44,6 @@ __all__ = [
     "split",
 ]
 
-# Tracebacks and pickles should name the public place.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+# Tracebacks should name the public place.
+for _error in (Error, *Error.__subclasses__()):
+    _error.__module__ = __name__

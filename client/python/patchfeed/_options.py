@@ -1,11 +1,12 @@
 """Turns a loader's arguments into what the C++ client takes."""
 
+import contextlib
 import json
 import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
@@ -15,17 +16,22 @@ from patchfeed._errors import SpecError, UsageError
 SpecLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def whole_number(name: str, value: object, least: int = 0, most: int = 2**60) -> int:
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex) or not least <= operator.index(value) <= most:
-        raise UsageError(f"{name}={value!r}: give a whole number from {least} to {'2^60' if most == 2**60 else most}")
-    return operator.index(value)
+def whole_number(name: str, value: Any, least: int = 0, most: int = 2**60) -> int:
+    with contextlib.suppress(TypeError):
+        if not isinstance(value, bool) and least <= operator.index(value) <= most:
+            return operator.index(value)
+    raise UsageError(f"{name}={value!r}: give a whole number from {least} to {'2^60' if most == 2**60 else most}")
 
 
 def text_of(value: object) -> str:
     """Empty for None. The library checks the rest."""
     if value is None:
         return ""
-    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    text = os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    # Surrogates are how Python holds the bytes of a file name that is not UTF-8.
+    if re.search(r"[\0\ud800-\udfff]", text):
+        raise UsageError(f"{text!r}: holds a NUL or is not UTF-8; rename it")
+    return text
 
 
 def read_spec(spec: SpecLike) -> Spec:
@@ -42,10 +48,10 @@ def read_spec(spec: SpecLike) -> Spec:
 
 def _plain(value: object, key: str) -> object:
     """`value` in JSON's types. Paths, tuples, NumPy's numbers and dtypes are all natural in a dict."""
-    if value is None or isinstance(value, str | int | float):
+    if value is None or isinstance(value, int | float):
         return value
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
+    if isinstance(value, str | os.PathLike):
+        return text_of(value)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
@@ -53,7 +59,7 @@ def _plain(value: object, key: str) -> object:
     if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
         return str(value).removeprefix("torch.")
     if isinstance(value, Mapping):
-        return {str(name): _plain(item, f"{key}.{name}") for name, item in value.items()}
+        return {text_of(name): _plain(item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, bytes):
         return [_plain(item, key) for item in value]
     raise SpecError(f"{key}: holds a {type(value).__name__}; use text, numbers, lists and dicts")

@@ -66,7 +66,8 @@ class Tensor:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError(f"a patchfeed.Tensor is exported only in place, on {self.device}; copy it afterwards")
         if stream != _NO_STREAM:
-            self._buffer.record_stream(_LEGACY_DEFAULT_STREAM if stream is None else stream)
+            # To the library, 0 is the legacy default stream.
+            self._buffer.record_stream(0 if stream is None or stream == _LEGACY_DEFAULT_STREAM else stream)
         versioned = max_version is not None and max_version[0] >= 1
         return self._buffer.capsule(self._rows.start, len(self._rows), versioned)
 
