@@ -8,7 +8,7 @@ namespace {
 
 patchfeed::test::FakeGpu& gpu() {
   // Slow kernels, so that memory reused without waiting for them shows.
-  static patchfeed::test::FakeGpu instance({.kernel_delay = std::chrono::milliseconds(5)});
+  static patchfeed::test::FakeGpu instance({.kernel_delay = std::chrono::milliseconds(20)});
   return instance;
 }
 
