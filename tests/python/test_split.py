@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import patchfeed
 import pytest
@@ -31,3 +33,16 @@ def test_wrong_counts(options, words):
 def test_tensors_of_other_lengths_are_refused():
     with pytest.raises(patchfeed.UsageError, match="extra"):
         patchfeed.split({"valid": np.ones(4, bool), "extra": np.ones(3)}, 2)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_packed_fields_are_cut_at_their_offsets(count):
+    rows = [np.arange(length) + 10 * length for length in (3, 1, 4)]
+    values = np.concatenate(rows)
+    batch = {"x": values, "x_inside": values % 2 == 0, "x_offsets": np.array([0, 3, 4, 8]), "valid": np.ones(3, bool)}
+    found = []
+    for part in patchfeed.split(batch, count):
+        assert part["x_offsets"][[0, -1]].tolist() == [0, len(part["x"])]
+        assert part["x_inside"].tolist() == (part["x"] % 2 == 0).tolist()
+        found += [part["x"][start:stop].tolist() for start, stop in itertools.pairwise(part["x_offsets"])]
+    assert found == [row.tolist() for row in rows]
