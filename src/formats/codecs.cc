@@ -41,7 +41,9 @@ void unshuffle(Input in, Output out, size_t size) {
   } else if (size == 8) {
     interleave<8>(in.data(), out.data(), count);
   } else {
-    for (size_t i = 0; i < count * size; ++i) out[i] = in[i % size * count + i / size];
+    for (size_t i = 0; i < count; ++i) {
+      for (size_t byte = 0; byte < size; ++byte) out[i * size + byte] = in[byte * count + i];
+    }
   }
   std::ranges::copy(in.subspan(count * size), out.data() + count * size);
 }
@@ -136,7 +138,10 @@ void decode_chunk(BlockCache& blocks, std::span<const Codec> codecs, uint32_t sk
   if (stored.size > bound) {
     throw ChunkFault(fmt::format("it takes {} bytes, far more than the {} that it holds", stored.size, out.size()));
   }
-  const auto applies = [&](size_t step) { return (skipped >> step & 1U) == 0; };
+  const auto applies = [&](size_t step) {
+    const bool changes_nothing = codecs[step].kind == CodecKind::kShuffle && codecs[step].element_size == 1;
+    return (skipped >> step & 1U) == 0 && !changes_nothing;
+  };
   size_t last_step = 0;
   while (last_step < codecs.size() && !applies(last_step)) ++last_step;
 

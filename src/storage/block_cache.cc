@@ -101,25 +101,37 @@ std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool wri
       block->share = std::move(*share);
       return block;
     }
-    std::optional<Entry> victim = take_victim(evict);
-    if (!victim) return nullptr;
-    // Fresh pages cost about as much as decoding into them.
-    if (writable && victim->writable && victim->block->memory.size() == size) return std::move(victim->block);
+    if (auto block = writable ? take_reusable(size) : nullptr) return block;
+    if (!take_victim(evict)) return nullptr;
   }
+}
+
+// Fresh pages cost about as much as decoding into them, so any old block of the right size is the best victim.
+std::shared_ptr<Block> BlockCache::take_reusable(int64_t size) {
+  constexpr int kOldest = 16;
+  auto entry = entries_.begin();
+  for (int i = 0; i < kOldest && entry != entries_.end(); ++i, ++entry) {
+    if (!entry->writable || entry->block.use_count() > 1 || entry->loading) continue;
+    if (entry->block->memory.size() == size) return take(entry).block;
+  }
+  return nullptr;
 }
 
 std::optional<BlockCache::Entry> BlockCache::take_victim(Evict evict) {
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
     if (evict == Evict::kIdle && coarse_milliseconds() - entry->last_used < kIdleMilliseconds) break;
-    if (entry->block.use_count() > 1) continue;
-    // use_count() is a relaxed load; changing the count orders the last holder's reads before our reuse.
-    std::shared_ptr<Block>(entry->block).reset();
-    Entry victim = std::move(*entry);
-    by_key_.erase(victim.key);
-    entries_.erase(entry);
-    return victim;
+    if (entry->block.use_count() == 1) return take(entry);
   }
   return std::nullopt;
+}
+
+BlockCache::Entry BlockCache::take(std::list<Entry>::iterator entry) {
+  // use_count() is a relaxed load; changing the count orders the last holder's reads before our reuse.
+  std::shared_ptr<Block>(entry->block).reset();
+  Entry victim = std::move(*entry);
+  by_key_.erase(victim.key);
+  entries_.erase(entry);
+  return victim;
 }
 
 }  // namespace patchfeed

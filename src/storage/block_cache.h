@@ -66,7 +66,9 @@ class BlockCache {
   std::shared_ptr<const Block> find_or_load(const BlockKey& key, int64_t size, Evict evict, bool writable,
                                             FunctionRef<void(Block&)> load);
   std::shared_ptr<Block> make_room(int64_t size, Evict evict, bool writable);
+  std::shared_ptr<Block> take_reusable(int64_t size);
   std::optional<Entry> take_victim(Evict evict);
+  Entry take(std::list<Entry>::iterator entry);
 
   Budget& budget_;
   mutable std::mutex mutex_;
