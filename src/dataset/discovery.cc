@@ -64,6 +64,21 @@ std::set<std::string> ids_in_folder(Storage& storage, const std::string& pattern
   return ids;
 }
 
+std::set<std::string> ids_in_container(Storage& storage, const ArrayName& pattern) {
+  std::set<std::string> ids;
+  std::vector<std::string> broken_links;
+  for (const std::string& inner : list_arrays(storage, pattern.file, &broken_links)) {
+    if (auto id = match(pattern.inner, inner)) ids.insert(std::move(*id));
+  }
+  // A broken link anywhere on the way counts, so that opening the subject reports it.
+  for (const std::string& link : broken_links) {
+    for (size_t end = pattern.inner.size(); end != 0; end = pattern.inner.rfind('/', end - 1)) {
+      if (auto id = match(pattern.inner.substr(0, end), link)) ids.insert(std::move(*id));
+    }
+  }
+  return ids;
+}
+
 struct Pattern {
   std::string source;
   ArrayName name;
@@ -124,9 +139,7 @@ std::vector<std::string> discover_subjects(Storage& storage, const std::vector<S
     if (has_id(pattern.name.file)) {
       pattern.ids = ids_in_folder(storage, pattern.name.file, heartbeat);
     } else {
-      for (const std::string& inner : list_arrays(storage, pattern.name.file)) {
-        if (auto id = match(pattern.name.inner, inner)) pattern.ids.insert(std::move(*id));
-      }
+      pattern.ids = ids_in_container(storage, pattern.name);
     }
     yield_to_more_specific(pattern, patterns);
     if (pattern.ids.empty()) {

@@ -67,6 +67,7 @@ class DenseVolume final : public Volume {
   DenseVolume(Storage& storage, const std::string& name, const ArrayInfo& info, DenseArray array, const Digest& version)
       : Volume(name, info, version),
         storage_(storage),
+        header_share_(std::move(array.share)),
         parts_(std::make_shared<const std::vector<DenseData>>(std::move(array.parts))),
         layout_{0, array.strides, size_of(info.encoding.dtype)} {
     if (parts_->size() > 1) share_ = storage.budget.reserve(std::ssize(*parts_) * kBytesForAPart, name);
@@ -99,6 +100,7 @@ class DenseVolume final : public Volume {
 
  private:
   Storage& storage_;
+  std::shared_ptr<const Budget::Share> header_share_;
   Budget::Share share_;
   std::shared_ptr<const std::vector<DenseData>> parts_;  // null if read in place
   StridedLayout layout_;

@@ -26,6 +26,8 @@ struct DenseArray {
   Coords strides;                // of rank 0 for C order; may leave gaps only in one unpacked part
   // The file that describes the array, if that is not the one with the elements.
   std::shared_ptr<const File> header;
+  // Memory that reading the header took for good, such as a library's. The volume holds it.
+  std::shared_ptr<const Budget::Share> share;
 };
 
 Coords fortran_strides(const ArrayInfo& info);

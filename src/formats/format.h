@@ -15,9 +15,10 @@ namespace patchfeed {
 struct Probe {
   Storage& storage;
   ArrayName name;
-  std::shared_ptr<const File> file;  // null for a folder
-  Packing packing = Packing::kNone;  // of the whole file
-  std::string head;                  // the first kHeadBytes, unpacked; fewer if the file is shorter
+  std::shared_ptr<const File> file;                  // null for a folder
+  Packing packing = Packing::kNone;                  // of the whole file
+  std::string head;                                  // the first kHeadBytes, unpacked; fewer if the file is shorter
+  std::vector<std::string>* broken_links = nullptr;  // if set, listing adds to it
 
   static constexpr int64_t kHeadBytes = 1024;
   static Probe of_file(Storage& storage, const ArrayName& name);

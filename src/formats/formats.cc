@@ -95,8 +95,10 @@ std::unique_ptr<Volume> open_raw_volume(Storage& storage, const ArrayName& name,
   return make_dense_volume(storage, name.file, info, {{{file, layout.offset}}});
 }
 
-std::vector<std::string> list_arrays(Storage& storage, const std::string& path) {
-  const Probe probe = probe_path(storage, {path, ""});
+std::vector<std::string> list_arrays(Storage& storage, const std::string& path,
+                                     std::vector<std::string>* broken_links) {
+  Probe probe = probe_path(storage, {path, ""});
+  probe.broken_links = broken_links;
   const Format& format = format_of(probe);
   return format.list == nullptr ? std::vector<std::string>{""} : sorted_arrays(format, probe);
 }

@@ -21,7 +21,9 @@ struct RawLayout {
 // Throws kData unless the file has exactly that size.
 std::unique_ptr<Volume> open_raw_volume(Storage& storage, const ArrayName& name, const RawLayout& layout);
 
-// The inner paths of a container's arrays, sorted; a single empty one for any other file.
-std::vector<std::string> list_arrays(Storage& storage, const std::string& path);
+// The inner paths of a container's arrays, sorted; a single empty one for any other file. Links that cannot be
+// followed, which may stand for arrays or for groups, go to `broken_links`.
+std::vector<std::string> list_arrays(Storage& storage, const std::string& path,
+                                     std::vector<std::string>* broken_links = nullptr);
 
 }  // namespace patchfeed

@@ -75,7 +75,9 @@ void CacheFolder::scan_and_evict(int64_t bytes, Need need) {
   const int64_t target = used_ + bytes > most ? most - most / 10 : most;
   for (const Item& item : items) {
     if (used_ + bytes <= target) break;
-    if (is_evictable(item, need) && remove(item)) used_ -= item.size;
+    if (!is_evictable(item, need) || !remove(item)) continue;
+    used_ -= item.size;
+    if (const auto use = in_use_.extract(item.name); use && use.mapped().close) use.mapped().close();
   }
   scanned_in_vain_for_ = used_ + bytes > target ? std::optional(need) : std::nullopt;
   claimed_since_scan_ = 0;
@@ -87,16 +89,22 @@ bool CacheFolder::is_evictable(const Item& item, Need need) const {
   if (item.kind == "partial") return idle;
   if (item.kind == kChunksKind && (idle || need == Need::kRequired)) return true;
   const auto known = in_use_.find(item.name);
-  return known == in_use_.end() || known->second.expired();
+  return known == in_use_.end() || known->second.file.expired();
 }
 
-void CacheFolder::note_in_use(const std::string& name, const std::shared_ptr<const File>& file) {
+void CacheFolder::note_in_use(const std::string& name, const std::shared_ptr<const File>& file,
+                              std::function<void()> close) {
   const std::lock_guard lock(mutex_);
   if (in_use_.size() >= prune_in_use_at_) {
-    std::erase_if(in_use_, [](const auto& item) { return item.second.expired(); });
+    std::erase_if(in_use_, [](const auto& item) { return item.second.file.expired(); });
     prune_in_use_at_ = in_use_.size() + in_use_.size() / 4 + 64;
   }
-  in_use_[name] = file;
+  in_use_[name] = {file, std::move(close)};
+}
+
+void CacheFolder::note_released() {
+  const std::lock_guard lock(mutex_);
+  scanned_in_vain_for_.reset();
 }
 
 std::vector<CacheFolder::Item> CacheFolder::list() const {

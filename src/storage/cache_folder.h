@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -30,8 +31,12 @@ class CacheFolder {
   // Hold it until the bytes show in the folder. Null if evicting the least recently used files cannot make room.
   using Claim = std::shared_ptr<void>;
   Claim claim(int64_t bytes, Need need);
-  // Spares an entry from this process's evictions while `file` lives.
-  void note_in_use(const std::string& name, const std::shared_ptr<const File>& file);
+  // Spares an entry from this process's evictions while `file` lives. If it must go all the same, `close` is called
+  // under the lock, to give its disk space back.
+  void note_in_use(const std::string& name, const std::shared_ptr<const File>& file,
+                   std::function<void()> close = nullptr);
+  // Says that entries fell out of use, so that eviction is worth another try.
+  void note_released();
 
   struct Item {
     std::string name;
@@ -49,6 +54,11 @@ class CacheFolder {
   [[nodiscard]] std::string label_of(const Item& item) const;
 
  private:
+  struct Use {
+    std::weak_ptr<const File> file;
+    std::function<void()> close;
+  };
+
   void scan_and_evict(int64_t bytes, Need need);
   [[nodiscard]] bool is_evictable(const Item& item, Need need) const;
   [[nodiscard]] int64_t limit(Need need) const { return need == Need::kRequired ? quota_ : optional_limit_; }
@@ -56,7 +66,7 @@ class CacheFolder {
   const std::string path_;
   const int64_t quota_;
   std::mutex mutex_;
-  std::unordered_map<std::string, std::weak_ptr<const File>> in_use_;
+  std::unordered_map<std::string, Use> in_use_;
   size_t prune_in_use_at_ = 64;
   int64_t used_ = 0;     // as of the last scan, plus what we claimed since
   int64_t pending_ = 0;  // claimed, and perhaps not yet in the folder

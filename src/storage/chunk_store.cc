@@ -21,7 +21,7 @@ constexpr int64_t kMaxChunksInPack = 512;
 constexpr int64_t kMaxPackBytes = 128 * kMiB;
 constexpr int64_t kTouchEveryMilliseconds = 5000;
 // How long writing rests after the quota or the disk refused a chunk.
-constexpr int64_t kPauseMilliseconds = 200;
+constexpr int64_t kPauseMilliseconds = 1000;
 
 struct Row {
   uint64_t slot = 0;  // counted from 1
@@ -70,7 +70,7 @@ Descriptor open_existing(const std::string& path) {
 class FileLock {
  public:
   explicit FileLock(int descriptor) {
-    for (int attempt = 0; attempt < 50; ++attempt) {
+    for (int attempt = 0; attempt < 1000; ++attempt) {
       if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) descriptor_ = descriptor;
       if (descriptor_ >= 0 || errno != EWOULDBLOCK) return;
       std::this_thread::sleep_for(std::chrono::microseconds(200));
@@ -226,7 +226,11 @@ std::shared_ptr<void> ChunkStore::attach(const Shelf& shelf) {
   }
   const double bytes = static_cast<double>(shelf.chunk_bytes) * static_cast<double>(shelf.chunk_count);
   if (++users_[shelf.key.low()] == 1) attached_bytes_ += bytes;
-  return {this, [share, key = shelf.key, bytes](ChunkStore* store) { store->detach(key, bytes); }};
+  return {this, [share, key = shelf.key, bytes](ChunkStore* store) {
+            store->detach(key, bytes);
+            store->folder_.note_released();
+            store->paused_until_ = 0;
+          }};
 }
 
 bool ChunkStore::fits_quota() const {
@@ -278,10 +282,12 @@ bool ChunkStore::put(const Shelf& shelf, int64_t index, const Digest& source, st
   return false;
 }
 
-void ChunkStore::close_pack_of(const Shelf& shelf, int64_t index) {
+void ChunkStore::close_pack_of(const Shelf& shelf, int64_t index) { close_pack(pack_key(shelf, index)); }
+
+void ChunkStore::close_pack(const BlockKey& key) {
   std::shared_ptr<Pack> closed;
   const std::lock_guard lock(mutex_);
-  if (const auto found = by_key_.find(pack_key(shelf, index)); found != by_key_.end()) {
+  if (const auto found = by_key_.find(key); found != by_key_.end()) {
     closed = close_locked(found->second);
   }
 }
@@ -312,7 +318,7 @@ std::shared_ptr<ChunkStore::Pack> ChunkStore::load_pack(const Shelf& shelf, int6
   }
   if (nonce == 0) return nullptr;
   auto pack = std::make_shared<Pack>(shelf, identity, files_, path, nonce);
-  folder_.note_in_use(name, pack->file());
+  folder_.note_in_use(name, pack->file(), [this, key] { close_pack(key); });
 
   std::vector<std::shared_ptr<Pack>> closed;
   const std::lock_guard lock(mutex_);

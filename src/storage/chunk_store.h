@@ -58,6 +58,7 @@ class ChunkStore {
 
   std::shared_ptr<Pack> open_pack(const BlockKey& key);
   std::shared_ptr<Pack> load_pack(const Shelf& shelf, int64_t index, bool create);
+  void close_pack(const BlockKey& key);
   // Returns the pack, so that it can die outside the lock.
   std::shared_ptr<Pack> close_locked(OpenPacks::iterator entry);
   void detach(const Digest& key, double bytes);
@@ -71,7 +72,7 @@ class ChunkStore {
 
   mutable std::mutex mutex_;
   std::unordered_map<uint64_t, int> users_;  // of each attached shelf
-  double attached_bytes_ = 0;  // a sum that no integer is sure to hold
+  double attached_bytes_ = 0;                // a sum that no integer is sure to hold
   std::weak_ptr<Budget::Share> share_;
   int64_t memory_used_ = 0;
   OpenPacks packs_;  // least recently used first

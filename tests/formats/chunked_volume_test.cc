@@ -143,6 +143,20 @@ TEST_F(Chunks, ClosedArraysAreEvictedAndOpenOnesAreNot) {
   EXPECT_LE(cached_bytes(), kQuota);
 }
 
+TEST_F(Chunks, AnIdlePackIsEvictedAndItsSpaceGivenBack) {
+  Storage storage = daemon((kChunks + 3) * kChunkBytes);
+  const CountingVolume idle(storage);
+  EXPECT_EQ(idle.decodes_for_all(), kChunks);
+  const std::string evicted = pack();
+  fs::last_write_time(evicted, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  EXPECT_TRUE(CountingVolume(storage, 1).warm(1, [] {}));
+  EXPECT_FALSE(fs::exists(evicted));
+  for (const auto& descriptor : fs::directory_iterator("/proc/self/fd")) {
+    EXPECT_FALSE(fs::read_symlink(descriptor).string().starts_with(evicted));
+  }
+  EXPECT_GE(idle.decodes_for_all(), 0);
+}
+
 TEST_F(Chunks, APackThatIsDamagedAnywhereIsNotTrusted) {
   decodes_in_new_daemon();
   std::fstream(pack()).seekp(5 * kChunkBytes) << "damage";

@@ -1,12 +1,15 @@
+import ctypes
 import fcntl
 import os
 import shutil
 
 import h5py
 import hdf5plugin
+import netCDF4
 import numpy as np
 import pytest
 from formats.conformance import DTYPES, assert_reads, assert_refused, conforms, describe, flip_byte, sample
+from programs import dump, run, write_spec
 
 CHUNKS = (4, 16, 10)
 FILTERS = {
@@ -102,7 +105,8 @@ def test_compact_enum_and_odd_precision(tmp_path):
     conforms(f"{tmp_path}/a.h5:/enum", data % 2)
 
 
-def test_other_filters_come_from_plugins(tmp_path):
+def test_other_filters_come_from_plugins(tmp_path, monkeypatch):
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)  # importing netCDF4 points it at its own
     data = sample()
     path = write(tmp_path / "a.h5", data, chunks=CHUNKS, **hdf5plugin.LZ4())
     conforms(path, data)
@@ -200,10 +204,53 @@ def test_a_virtual_dataset_of_many_compressed_sources_with_a_gap(tmp_path):
     conforms(tmp_path / "all.h5", data)
 
 
+def test_subjects_behind_links_are_found_and_never_skipped(tmp_path):
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file["0/a"] = sample()
+        file["0/loop"] = file["/"]
+        file["1"] = file["0"]
+        file["2"] = h5py.SoftLink("/0")
+        file["3"] = h5py.ExternalLink(write(tmp_path / "3.h5", sample()).name, "/")
+    fields = {"x": {"source": "a", "size": [1, 1, 1]}}
+    sampler = {"kind": "uniform", "samples": 8}
+    spec = write_spec(tmp_path, {"sources": {"a": {"path": "all.h5:/{id}/a"}}, "sampler": sampler, "fields": fields})
+    assert set(dump(spec)["subject"]) == {0, 1, 2, 3}
+    (tmp_path / "3.h5").unlink()
+    assert "/3/a" in run("dump", spec, "--out", tmp_path / "out", status=1).stderr
+    assert len(describe(tmp_path / "all.h5")) == 3
+
+
+def test_a_virtual_dataset_over_a_numbered_series(tmp_path):
+    data = sample()
+    for z, plane in enumerate(data):
+        write(tmp_path / f"{z}.h5", plane)
+    space = h5py.h5s.create_simple((0, 37, 29), (h5py.h5s.UNLIMITED, 37, 29))
+    space.select_hyperslab((0, 0, 0), (h5py.h5s.UNLIMITED, 1, 1), block=(1, 37, 29))
+    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    creation.set_virtual(space, b"%b.h5", b"a", h5py.h5s.create_simple((37, 29)))
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        h5py.h5d.create(file.id, b"a", h5py.h5t.STD_I16LE, space, creation)
+    conforms(tmp_path / "all.h5", data)
+
+
+def test_edge_chunks_that_are_not_filtered(tmp_path):
+    def configure(creation):
+        creation.set_chunk(CHUNKS)
+        creation.set_deflate(4)
+        # h5py has no call for this; its module leads to the library that it was built with.
+        assert ctypes.CDLL(h5py.h5p.__file__).H5Pset_chunk_opts(ctypes.c_int64(creation.id), 2) == 0
+
+    data = sample()
+    with h5py.File(tmp_path / "a.h5", "w", libver=("v110", "v110")) as file:
+        dataset = create_low_level(file, b"a", h5py.h5t.STD_I16LE, data.shape, configure)
+        dataset[...] = data
+        assert dataset.id.get_chunk_info_by_coord((12, 0, 0)).size == 2 * np.prod(CHUNKS)
+    conforms(tmp_path / "a.h5", data)
+
+
 def test_netcdf4(tmp_path):
-    netcdf = pytest.importorskip("netCDF4")
     data = sample(dtype="f4")
-    with netcdf.Dataset(tmp_path / "a.nc", "w") as file:
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
         for axis, length in zip("tyx", (None, 37, 29), strict=True):
             file.createDimension(axis, length)
         file.createVariable("x", "f8", ("x",))[:] = np.arange(29)

@@ -102,6 +102,16 @@ def test_an_imagej_stack_over_four_gigabytes_has_one_directory(tmp_path):
     assert_refused(tmp_path / "a.tif", "truncated")
 
 
+def test_a_metamorph_stack_has_one_directory(tmp_path):
+    data = sample()
+    planes = (33629, "2I", 13, (1,) * 26)
+    path = write(tmp_path / "a.stk", data[0], metadata=None, extratags=[planes])
+    assert_refused(path, "MetaMorph", "truncated")
+    with path.open("ab") as file:
+        data[1:].tofile(file)
+    conforms(path, data, access="mapped")
+
+
 @pytest.mark.parametrize("axes", ["TCZYX", "ZTCYX", "CZYXS"])
 def test_ome(tmp_path, axes):
     data = sample((2, 4, 5, 7, 3), "u1")

@@ -13,19 +13,28 @@ constexpr int64_t kBytesForAFile = kMiB;
 }  // namespace
 
 std::shared_ptr<DatasetPool> DatasetPool::of(Storage& storage) {
+  struct Known {
+    std::weak_ptr<const Budget::Share> library_share;
+    std::weak_ptr<DatasetPool> pool;
+  };
   static std::mutex mutex;
-  static std::map<const Storage*, std::weak_ptr<DatasetPool>> pools;
+  static std::map<const Storage*, Known> by_storage;
   const std::lock_guard lock(mutex);
-  std::erase_if(pools, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<DatasetPool> pool = pools[&storage].lock();
-  if (!pool) {
-    const int64_t capacity = std::clamp<int64_t>(storage.budget.total() / (64 * kMiB), 2, 32);
-    pool = std::make_shared<DatasetPool>(
-        storage, capacity, storage.budget.reserve(kLibraryBytes + capacity * kBytesForAFile, "reading HDF5"));
-    pools[&storage] = pool;
-  }
+  std::erase_if(by_storage, [](const auto& entry) { return entry.second.library_share.expired(); });
+  Known& known = by_storage[&storage];
+  if (auto pool = known.pool.lock()) return pool;
+  auto share = known.library_share.lock();
+  if (!share) share = std::make_shared<const Budget::Share>(storage.budget.reserve(kLibraryBytes, "the HDF5 library"));
+  auto pool = std::make_shared<DatasetPool>(storage, share);
+  known = {share, pool};
   return pool;
 }
+
+DatasetPool::DatasetPool(Storage& storage, std::shared_ptr<const Budget::Share> library_share)
+    : storage_(storage),
+      capacity_(std::clamp<int64_t>(storage.budget.total() / (64 * kMiB), 2, 32)),
+      library_share_(std::move(library_share)),
+      share_(storage.budget.reserve(capacity_ * kBytesForAFile, "open HDF5 files")) {}
 
 DatasetPool::~DatasetPool() {
   const Session session(storage_, "");

@@ -14,9 +14,11 @@ class DatasetPool {
   // Call this, and let the result die, outside any Session. Throws kResources.
   static std::shared_ptr<DatasetPool> of(Storage& storage);
 
-  DatasetPool(Storage& storage, int capacity, Budget::Share share)
-      : storage_(storage), capacity_(capacity), share_(std::move(share)) {}
+  DatasetPool(Storage& storage, std::shared_ptr<const Budget::Share> library_share);
   ~DatasetPool();
+
+  // For volumes that need no pool: the library stays in memory all the same.
+  [[nodiscard]] const std::shared_ptr<const Budget::Share>& library_share() const { return library_share_; }
 
   // The dataset that `key` stands for, valid until the next call.
   hid_t dataset(Session& session, const Digest& key, FunctionRef<Id()> open);
@@ -26,7 +28,8 @@ class DatasetPool {
 
  private:
   Storage& storage_;
-  const int capacity_;
+  const int64_t capacity_;
+  const std::shared_ptr<const Budget::Share> library_share_;
   const Budget::Share share_;
   std::list<std::pair<Digest, Id>> open_;  // least recently used first
 };

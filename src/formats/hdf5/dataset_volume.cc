@@ -49,6 +49,7 @@ class DatasetVolume : public ChunkedVolume {
       return session.own(H5Dopen2(file.get(), name().substr(path_length_ + 1).c_str(), H5P_DEFAULT));
     }));
     pool_->trim(session);
+    session.check_sources_were_read(files_);
     // The library opens by name, and so may have found newer files than those that this volume describes.
     for (const auto& file : session.files()) {
       if (std::ranges::find(files_, file) != files_.end()) continue;
@@ -177,8 +178,6 @@ class LibraryVolume final : public DatasetVolume {
       }
       const Id type = memory_type_of(session, dataset);
       session.check(H5Dread(dataset, type.get(), in_memory.get(), in_file.get(), H5P_DEFAULT, out.data()));
-      // A source that cannot be opened is no failure to the library. One that was found elsewhere is none to us.
-      if (session.files().empty()) session.rethrow_fault();
     });
     check_unchanged();
   }

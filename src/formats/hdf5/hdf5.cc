@@ -3,6 +3,7 @@
 #include "formats/format.h"
 #include "formats/hdf5/dataset_volume.h"
 #include "formats/hdf5/filters.h"
+#include "formats/hdf5/listing.h"
 #include "formats/hdf5/metadata.h"
 #include "formats/hdf5/other_files.h"
 
@@ -25,26 +26,6 @@ Id open_root(Session& session, const Probe& probe) {
   return session.open_file(probe.name.file);
 }
 
-// The numeric arrays, without scalars, NetCDF's coordinate axes and MATLAB's internals.
-std::vector<std::string> arrays_in(Session& session, const Id& file) {
-  std::vector<std::string> links;
-  const auto collect = [](hid_t /*group*/, const char* name, const H5L_info_t* /*link*/, void* list) {
-    if (name[0] != '#') static_cast<std::vector<std::string>*>(list)->push_back(std::string("/") + name);
-    return 0;
-  };
-  session.check(H5Lvisit(file.get(), H5_INDEX_NAME, H5_ITER_INC, collect, &links));
-  std::erase_if(links, [&](const std::string& inner) {
-    const Id dataset(H5Dopen2(file.get(), inner.c_str(), H5P_DEFAULT));
-    if (!dataset) return true;
-    const int rank = H5Sget_simple_extent_ndims(Id(H5Dget_space(dataset.get())).get());
-    return rank < 1 || rank > kMaxRank || !element_type_of(Id(H5Dget_type(dataset.get())).get()) ||
-           text_attribute(dataset.get(), ".", "CLASS") == "DIMENSION_SCALE";
-  });
-  if (links.empty()) session.rethrow_fault();
-  session.forget_fault();
-  return links;
-}
-
 Id open_dataset(Session& session, const Id& file, const ArrayName& name) {
   Id dataset(H5Dopen2(file.get(), name.inner.c_str(), H5P_DEFAULT));
   if (dataset) return dataset;
@@ -54,7 +35,7 @@ Id open_dataset(Session& session, const Id& file, const ArrayName& name) {
   if (H5Lget_info(file.get(), name.inner.c_str(), &link, H5P_DEFAULT) >= 0 && link.type != H5L_TYPE_HARD) {
     fail(ErrorCode::kData, "{}: a link that leads to no array ({}); restore its target", name.text(), reason);
   }
-  const std::vector<std::string> arrays = arrays_in(session, file);
+  const std::vector<std::string> arrays = list_datasets(session, file, name.file).arrays;
   fail(ErrorCode::kData, "{}: has no array {} ({}); {}", name.file, name.inner, reason,
        arrays.empty() ? "check that it is the right file" : "name one of " + list_text(arrays));
 }
@@ -150,7 +131,11 @@ std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
     return {{file_holding(session, dataset), offset}};
   }
   result.fill = fill_of(session, dataset, creation);
-  info.chunk = tile_for(info.shape);
+  Coords span = info.shape;
+  // The library keeps every source open that a read touches. They usually follow one another along the first axis.
+  const int64_t sources = std::ssize(result.files) - 1;
+  if (sources > 2 && span.rank() > 1) span[0] = span[0] / sources * 2;
+  info.chunk = tile_for(span);
   if (layout == H5D_CHUNKED) describe_chunks(session, dataset, creation, type->converted, result);
   return {};
 }
@@ -160,12 +145,15 @@ std::unique_ptr<Volume> open(const Probe& probe) {
   Dataset dataset{probe.name};
   std::vector<DenseData> parts = describe(probe, dataset);
   if (parts.empty()) return make_dataset_volume(probe.storage, std::move(pool), std::move(dataset));
-  return make_dense_volume(probe.storage, probe.name.text(), dataset.info, {std::move(parts), {}, probe.file});
+  return make_dense_volume(probe.storage, probe.name.text(), dataset.info,
+                           {std::move(parts), {}, probe.file, pool->library_share()});
 }
 
 std::vector<std::string> list(const Probe& probe) {
   Session session(probe.storage, probe.name.file);
-  return arrays_in(session, open_root(session, probe));
+  Listing listing = list_datasets(session, open_root(session, probe), probe.name.file);
+  if (probe.broken_links != nullptr) *probe.broken_links = std::move(listing.broken_links);
+  return std::move(listing.arrays);
 }
 
 }  // namespace

@@ -29,15 +29,18 @@ struct Driver {
     if ((flags & H5F_ACC_RDWR) != 0 || current_session == nullptr) return nullptr;
     try {
       // The library tries several folders for a link's target, so absence is no fault yet.
+      const std::string file_name = std::filesystem::path(path).filename();
+      current_session->missed_.insert(file_name);
       const auto file = current_session->storage_.files.open_if_present(path);
       if (!file) return nullptr;
+      current_session->missed_.erase(file_name);
       auto& files = current_session->files_;
       if (std::ranges::find(files, file) == files.end()) files.push_back(file);
       ++files_open;
       return new Handle{{}, file};
     } catch (...) {
       // Its last resort is the working directory, whose refusal would mislead.
-      if (!current_session->fault_ && path[0] == '/') current_session->fault_ = std::current_exception();
+      if (!current_session->open_fault_ && path[0] == '/') current_session->open_fault_ = std::current_exception();
       return nullptr;
     }
   }
@@ -64,7 +67,7 @@ struct Driver {
       std::ranges::fill(out.subspan(present), std::byte{0});
       return 0;
     } catch (...) {
-      current_session->fault_ = std::current_exception();
+      current_session->read_fault_ = std::current_exception();
       return -1;
     }
   }
@@ -156,7 +159,23 @@ std::string Session::last_error() {
 }
 
 void Session::rethrow_fault() const {
-  if (fault_) std::rethrow_exception(fault_);
+  if (read_fault_) std::rethrow_exception(read_fault_);
+  if (open_fault_ && !missed_.empty()) std::rethrow_exception(open_fault_);
+}
+
+void Session::check_sources_were_read(std::span<const std::shared_ptr<const File>> sources) const {
+  if (read_fault_) std::rethrow_exception(read_fault_);
+  if (missed_.empty()) return;
+  // Other names are the library looking for the end of a numbered series.
+  for (const auto& file : sources) {
+    if (missed_.contains(std::filesystem::path(file->name()).filename())) file->fail_changed();
+  }
+}
+
+void Session::forget_files() {
+  files_.clear();
+  missed_.clear();
+  open_fault_ = nullptr;
 }
 
 void Session::fail_with_last_error() {

@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -55,7 +56,10 @@ class Session {
   // What our own files threw under the library, if they did; else the library's reason.
   [[noreturn]] void fail_with_last_error();
   void rethrow_fault() const;
-  void forget_fault() { fault_ = nullptr; }
+  // For a call that succeeded: to the library, a virtual dataset's source that it cannot open or read is no failure.
+  void check_sources_were_read(std::span<const std::shared_ptr<const File>> sources) const;
+  // Forgets the files that were opened or missed so far.
+  void forget_files();
   // The innermost reason on the library's error stack. Any further call clears it.
   static std::string last_error();
 
@@ -72,7 +76,9 @@ class Session {
   std::unique_lock<std::mutex> lock_;
   Storage& storage_;
   std::string_view name_;
-  std::exception_ptr fault_;
+  std::exception_ptr read_fault_;
+  std::exception_ptr open_fault_;
+  std::set<std::string> missed_;  // file names that were found in no folder
   std::vector<std::shared_ptr<const File>> files_;
   const void* intercepted_buffer_ = nullptr;
   std::optional<Extent> intercepted_;

@@ -12,6 +12,8 @@ namespace {
 constexpr uint32_t kDescriptionTag = 270;
 constexpr uint32_t kModelPixelScaleTag = 33550;
 constexpr uint32_t kModelTransformationTag = 34264;
+constexpr uint32_t kStkPlanesTag = 33629;
+constexpr uint32_t kLsmTag = 34412;
 constexpr uint32_t kGdalNodataTag = 42113;
 constexpr int64_t kMaxDescriptionBytes = 64 * kMiB;
 
@@ -123,6 +125,19 @@ std::optional<Series> imagej_series(const std::shared_ptr<const Contents>& conte
   return series;
 }
 
+std::optional<Series> stk_series(const std::shared_ptr<const Contents>& contents) {
+  if (contents->stk_planes < 2) return std::nullopt;
+  const std::string& name = contents->file->name();
+  Series series{"MetaMorph TIFF"};
+  series.add_outer_axis(contents->stk_planes, 0, false, name);
+  if (!take_pages(contents, 0, contents->stk_planes, series)) {
+    fail(ErrorCode::kData,
+         "{}: a MetaMorph stack that is truncated or compressed; convert it to OME-TIFF with bfconvert", name);
+  }
+  series.add_page_axes({}, name);
+  return series;
+}
+
 }  // namespace
 
 Contents read_contents(const std::shared_ptr<const File>& file) {
@@ -131,8 +146,15 @@ Contents read_contents(const std::shared_ptr<const File>& file) {
     fail(ErrorCode::kData, "{}: its description exceeds the limit of {}; write it again with less metadata",
          file->name(), bytes_text(kMaxDescriptionBytes));
   }
+  // Its 32-bit offsets wrap around, and would give the wrong planes.
+  if (tiff.has_tag(kLsmTag) && file->size() > UINT32_MAX) {
+    fail(ErrorCode::kData, "{}: Zeiss LSM over 4 GiB is not supported; convert it to OME-TIFF with bfconvert",
+         file->name());
+  }
   Contents contents{file, tiff.swapped()};
   contents.description = tiff.text_tag(kDescriptionTag);
+  contents.description_bytes = std::ssize(contents.description);
+  contents.stk_planes = tiff.count_of_rationals(kStkPlanesTag);
   contents.pixels_per_unit = tiff.pixels_per_unit();
   contents.nodata = parse_number<double>(tiff.text_tag(kGdalNodataTag));
   if (const auto scale = tiff.doubles_tag(kModelPixelScaleTag); scale.size() >= 2) {
@@ -197,9 +219,11 @@ std::vector<Series> series_in(const Probe& probe, const std::shared_ptr<const Co
   std::vector<Series> all = ome_series(probe, contents);
   if (!all.empty()) return all;
   size_t next_page = 0;
-  if (std::optional<Series> series = imagej_series(contents)) {
-    next_page = series->pages.size();
-    all.push_back(std::move(*series));
+  std::optional<Series> stack = imagej_series(contents);
+  if (!stack) stack = stk_series(contents);
+  if (stack) {
+    next_page = stack->pages.size();
+    all.push_back(std::move(*stack));
   }
   for (const auto& [first, description] : contents->shapes) {
     std::optional<Series> series = first == next_page ? shaped_series(contents, first, description) : std::nullopt;

@@ -22,6 +22,8 @@ struct Contents {
   std::array<double, 2> pixels_per_unit{};             // columns, rows
   std::array<double, 2> geographic_steps{};            // columns, rows
   std::optional<double> nodata;
+  int64_t stk_planes = 0;  // of a MetaMorph stack, which has one directory
+  int64_t description_bytes = 0;
 };
 Contents read_contents(const std::shared_ptr<const File>& file);
 

@@ -36,12 +36,12 @@ void widen_row(const std::byte* packed, int64_t first, int64_t count, int bits, 
 class SeriesVolume final : public ChunkedVolume {
  public:
   SeriesVolume(Storage& storage, const std::string& name, const ArrayInfo& info, const Digest& version,
-               const Series& series, int64_t block_bytes)
+               const Series& series, int64_t decoder_bytes)
       : ChunkedVolume(storage, name, info, version,
                       {element_of(info.nodata.value_or(0), info.encoding).value_or(Element{})}),
         axis_of_(series.axis_of),
         type_(series.pages[0].page->type),
-        block_bytes_(block_bytes) {
+        decoder_bytes_(decoder_bytes) {
     pages_.reserve(series.pages.size());
     for (const PlacedPage& placed : series.pages) {
       if (files_.empty() || files_.back() != placed.contents->file) files_.push_back(placed.contents->file);
@@ -101,8 +101,7 @@ class SeriesVolume final : public ChunkedVolume {
     const int64_t element_size = size_of(info().encoding.dtype);
     const int64_t row_bytes = ceil_div(block.size[kColumn] * block.size[kSample] * bits, 8);
     const int64_t bytes = row_bytes * block.size[kRow];
-    const bool direct = bits % 8 == 0 && target.box.contains(block) &&
-                        block.size[kColumn] == target.box.size[kColumn];
+    const bool direct = bits % 8 == 0 && target.box.contains(block) && block.size[kColumn] == target.box.size[kColumn];
     std::optional<WorkBuffer> buffer;
     if (!direct) buffer.emplace(storage().blocks, bytes);
     const std::span<std::byte> decoded = buffer ? buffer->bytes() : std::span(target.at(block.start), bytes);
@@ -133,12 +132,11 @@ class SeriesVolume final : public ChunkedVolume {
       files_[(first + i) % files_.size()]->check_unchanged();
   }
 
-  // A block, its stored bytes, and the codec's state.
-  [[nodiscard]] int64_t decoder_bytes() const override { return kMiB + 2 * max_encoded_size(block_bytes_); }
+  [[nodiscard]] int64_t decoder_bytes() const override { return decoder_bytes_; }
 
   std::array<int, kPageRank> axis_of_;
   PageType type_;
-  int64_t block_bytes_;  // of the largest
+  int64_t decoder_bytes_;
   std::vector<std::shared_ptr<const File>> files_;
   std::vector<PagePlace> pages_;
   mutable std::atomic<size_t> next_checked_ = 0;
@@ -202,7 +200,7 @@ std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& 
   }
 
   Digest version = Digest().add("TIFF");
-  int64_t block_bytes = 0;
+  int64_t decoder_bytes = 0;
   for (const PlacedPage& placed : series.pages) {
     version.add(placed.contents->file->version()).add(static_cast<int64_t>(placed.page->directory));
     const int64_t bytes = checked_product(to_coords(placed.page->block), element_size);
@@ -210,12 +208,16 @@ std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& 
       fail(ErrorCode::kData, "{}: a strip or tile exceeds the limit of {}; write it again in smaller tiles",
            placed.contents->file->name(), bytes_text(ChunkedVolume::kMaxChunkBytes));
     }
-    block_bytes = std::max(block_bytes, bytes);
+    // A block and its stored bytes, the codec's state, and the directory with the places of all its blocks.
+    const int64_t blocks = to_coords(placed.page->type.shape).product() / (bytes / element_size);
+    const int64_t directory =
+        2 * placed.contents->description_bytes + 32 * std::min(blocks, placed.contents->file->size() / 4);
+    decoder_bytes = std::max(decoder_bytes, 2 * max_encoded_size(bytes) + kMiB + directory);
   }
   info.access = Access::kDecoded;
   info.chunk = chunk_of(series, element_size);
   info.codec = codec_name(first.page->compression);
-  return std::make_unique<SeriesVolume>(storage, name, info, version, series, block_bytes);
+  return std::make_unique<SeriesVolume>(storage, name, info, version, series, decoder_bytes);
 }
 
 }  // namespace patchfeed::tif

@@ -242,6 +242,12 @@ std::span<const uint16_t> TiffFile::shorts_tag(uint32_t tag) const {
   return {reinterpret_cast<const uint16_t*>(bytes.data()), bytes.size() / sizeof(uint16_t)};
 }
 
+int64_t TiffFile::count_of_rationals(uint32_t tag) const {
+  return std::ssize(tag_bytes(handle_.get(), tag, TIFF_RATIONAL)) / TIFFDataWidth(TIFF_RATIONAL);
+}
+
+bool TiffFile::has_tag(uint32_t tag) const { return TIFFFindField(handle_.get(), tag, TIFF_ANY) != nullptr; }
+
 std::array<double, 2> TiffFile::pixels_per_unit() const {
   return {field<float>(handle_.get(), TIFFTAG_XRESOLUTION), field<float>(handle_.get(), TIFFTAG_YRESOLUTION)};
 }

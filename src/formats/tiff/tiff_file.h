@@ -60,6 +60,10 @@ class TiffFile {
   [[nodiscard]] std::string_view text_tag(uint32_t tag) const;
   [[nodiscard]] std::span<const double> doubles_tag(uint32_t tag) const;
   [[nodiscard]] std::span<const uint16_t> shorts_tag(uint32_t tag) const;
+  // 0 unless the tag is there and holds rationals.
+  [[nodiscard]] int64_t count_of_rationals(uint32_t tag) const;
+  // For private tags, which libtiff knows only once it has met them.
+  [[nodiscard]] bool has_tag(uint32_t tag) const;
   // Columns and rows; 0 where the tags are missing.
   [[nodiscard]] std::array<double, 2> pixels_per_unit() const;
 
