@@ -24,27 +24,27 @@ std::unique_ptr<Unpacker> open_stream(const DenseData& part, DType dtype) {
 
 void unpack(const DenseData& part, DType dtype, int64_t base, DiskCache::Write write, Heartbeat heartbeat) {
   const Mapping buffer = Mapping::anonymous(kBufferBytes);
-  int64_t offset = part.offset;
-  if (offset == DenseData::kAtEnd) {
-    int64_t length = 0;
-    for (const auto stream = open_stream(part, dtype); const int64_t count = stream->read(buffer.bytes());
-         heartbeat()) {
-      length += count;
+  // Reads past the array to the stream's end, where its checksum is, and returns the stream's length.
+  const auto scan = [&](FunctionRef<void(int64_t, int64_t)> use) {
+    const std::unique_ptr<Unpacker> stream = open_stream(part, dtype);
+    int64_t position = 0;
+    while (const int64_t count = stream->read(buffer.bytes())) {
+      use(std::exchange(position, position + count), count);
+      heartbeat();
     }
-    offset = std::max<int64_t>(0, length - part.bytes);
-  }
-  int64_t position = 0;
+    return position;
+  };
+  int64_t offset = part.offset;
+  if (offset == DenseData::kAtEnd) offset = std::max<int64_t>(0, scan([](int64_t, int64_t) {}) - part.bytes);
   uint32_t crc32 = 0;
-  // Read past the array to the stream's end, where its checksum is.
-  for (const auto stream = open_stream(part, dtype); const int64_t count = stream->read(buffer.bytes()); heartbeat()) {
+  const int64_t length = scan([&](int64_t position, int64_t count) {
     const int64_t first = std::max(position, offset);
     const int64_t end = std::min(position + count, offset + part.bytes);
     if (first < end) write(base + first - offset, buffer.bytes().subspan(first - position, end - first));
     if (part.crc32) crc32 = libdeflate_crc32(crc32, buffer.data(), count);
-    position += count;
-  }
-  if (position < offset + part.bytes) {
-    fail_truncated(part.file->name(), offset + part.bytes, fmt::format("it unpacks to {}", position));
+  });
+  if (length < offset + part.bytes) {
+    fail_truncated(part.file->name(), offset + part.bytes, fmt::format("it unpacks to {}", length));
   }
   if (part.crc32 && crc32 != *part.crc32) {
     fail(ErrorCode::kData, "{}: the packed data is damaged (wrong checksum); copy or write the file again",

@@ -82,14 +82,19 @@ std::optional<Series> shaped_series(const std::shared_ptr<const Contents>& conte
   return series;
 }
 
-std::optional<Series> imagej_series(const std::shared_ptr<const Contents>& contents) {
-  if (!contents->description.starts_with("ImageJ=") && !contents->description.starts_with("SCIFIO="))
-    return std::nullopt;
+std::map<std::string_view, std::string_view> imagej_fields(std::string_view description) {
   std::map<std::string_view, std::string_view> fields;
-  for (const std::string_view line : words(contents->description, "\n")) {
+  for (const std::string_view line : words(description, "\n")) {
     const size_t equals = line.find('=');
     if (equals != std::string_view::npos) fields[line.substr(0, equals)] = line.substr(equals + 1);
   }
+  return fields;
+}
+
+std::optional<Series> imagej_series(const std::shared_ptr<const Contents>& contents) {
+  if (!contents->description.starts_with("ImageJ=") && !contents->description.starts_with("SCIFIO="))
+    return std::nullopt;
+  std::map<std::string_view, std::string_view> fields = imagej_fields(contents->description);
   const auto count = [&](const char* key) {
     return std::clamp<int64_t>(parse_number<int64_t>(fields[key]).value_or(1), 1, kMaxPages);
   };

@@ -163,7 +163,7 @@ class Parser {
     if (!codecs.is_array() || codecs.size() > kMaxCodecs) fail_malformed("codecs");
     bool have_bytes = false;
     for (const Json& codec : codecs) {
-      std::string_view id = extension_name(codec);
+      const std::string_view id = extension_name(codec);
       const Json& configuration = member(codec, "configuration");
       if (id == "transpose" && !have_bytes && array_.codecs.empty()) {
         parse_transpose(member(configuration, "order"));
@@ -175,14 +175,18 @@ class Parser {
         if (&codec != &codecs.back() || !array_.codecs.empty()) fail_unsupported("codec around", id);
         return parse_sharding(configuration);
       } else {
-        const bool numcodecs = id.starts_with("numcodecs.");
-        if (numcodecs) id.remove_prefix(id.find('.') + 1);
-        add_codec(id, configuration, numcodecs);
-        if (have_bytes == (id == "delta" || id == "bitround")) fail_malformed("codecs");
-        if (id == "delta" && !std::ranges::is_sorted(array_.order)) fail_unsupported("codec after a transpose", id);
+        add_v3_codec(id, configuration, have_bytes);
       }
     }
     if (!have_bytes) fail_malformed("codecs");
+  }
+
+  void add_v3_codec(std::string_view id, const Json& configuration, bool on_bytes) {
+    const bool numcodecs = id.starts_with("numcodecs.");
+    if (numcodecs) id.remove_prefix(id.find('.') + 1);
+    add_codec(id, configuration, numcodecs);
+    if (on_bytes == (id == "delta" || id == "bitround")) fail_malformed("codecs");
+    if (id == "delta" && !std::ranges::is_sorted(array_.order)) fail_unsupported("codec after a transpose", id);
   }
 
   void parse_transpose(const Json& order) {
