@@ -11,6 +11,7 @@
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "server/log.h"
 #include "wire/messages.h"
+#include "wire/ring.h"
 #include "wire/spec_yaml.h"
 
 namespace patchfeed {
@@ -108,6 +109,12 @@ Service::Service(Resources& resources, const std::string& address)
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);  // a client may ping as often as it likes
+  if (!address.empty() && unix_socket_path(address).empty()) {
+    // A vanished host's streams must give their memory back; a trainer paused in a debugger gets a few minutes.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 300'000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  }
   int port = 0;
   if (!address.empty()) builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
   state_->server = builder.BuildAndStart();

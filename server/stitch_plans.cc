@@ -11,7 +11,8 @@ namespace {
 Geometry geometry_of(const SourceArray& array, const Coords& shape, Storage& storage) {
   const ArrayInfo& info = array.volume().info();
   const bool is_tiff = info.format.find("TIFF") != std::string::npos && info.format != "TIFF slices";
-  Geometry geometry{.spacing = array.own_spacing(), .in_micrometres = info.format == "HDF5" && !info.spacing.empty()};
+  Geometry geometry{.spacing = array.own_spacing(), .units = info.nifti_units, .frame = info.nifti_frame};
+  if (info.format == "HDF5" && !info.spacing.empty()) geometry.units = Geometry::kMicrometres;
   if (info.affine) {
     for (const auto& row : *info.affine) geometry.affine.insert(geometry.affine.end(), row.begin(), row.end());
     if (!std::ranges::all_of(geometry.affine, [](double value) { return std::isfinite(value); }))
@@ -35,14 +36,14 @@ std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, i
                   .rows_split = spec.world > 1 && !job.sharded(),
                   .by_block = spec.sampler.shard == Shard::kBlock,
                   .grid = subject.grid};
-  if (plan.owned.empty()) return plan_to_json(plan);
-  const auto [first, end] = job.sampler().places_touching(number, plan.owned);
-  plan.windows = end - first;
-  plan.geometry = geometry_of(job.catalog().reference(subject), subject.grid.source_shape, storage);
   for (const Source& source : subject.sources) {
     for (const SourceArray& array : source.arrays)
       plan.source_files.push_back(ArrayName::parse(array.volume().name()).file);
   }
+  if (plan.owned.empty()) return plan_to_json(plan);
+  const auto [first, end] = job.sampler().places_touching(number, plan.owned);
+  plan.windows = end - first;
+  plan.geometry = geometry_of(job.catalog().reference(subject), subject.grid.source_shape, storage);
   return plan_to_json(plan);
 }
 

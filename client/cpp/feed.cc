@@ -1,5 +1,7 @@
 #include "client/feed.h"
 
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "core/error.h"
@@ -123,6 +125,8 @@ bool Feed::attach(const v1::Opened& opened, const std::string& address, std::opt
     memory = map_ring(ring, offer.slots() * slot_bytes_);
   } else {
     memory = Mapping::anonymous(slots * slot_bytes_);
+    // After a fork, copy-on-write could move a page away from under its pinning.
+    if (device) madvise(memory.data(), memory.size(), MADV_DONTFORK);
   }
   host_ring_ = std::make_shared<HostRing>(std::move(memory), slot_bytes_, monitor_);
   if (device) device_ring_ = open_device_ring(*device, host_ring_->bytes(), slot_bytes_, slots);

@@ -45,7 +45,8 @@ LoaderState state_from_json(const std::string& text, const std::map<std::string,
   }
   if (!differing.empty()) {
     fail(ErrorCode::kState,
-         "the state was saved with other {}; open the spec and data that it came from, or start afresh with set_epoch",
+         "the state was saved with other {}; open the spec and data that it came from (with shard, on the same rank), "
+         "or start afresh with set_epoch",
          list_text(differing));
   }
   if (state.epoch < 0 || state.epoch > kMaxCount || state.consumed < 0 || state.consumed > samples) {

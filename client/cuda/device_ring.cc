@@ -158,7 +158,7 @@ class LeaseKeeper {
 
  private:
   void run(int device) {
-    succeeded(cudaSetDevice(device));
+    succeeded(cuda::adopt_thread(device));
     while (true) {
       std::unique_lock lock(mutex_);
       changed_.wait(lock, [&] { return finishing_ || !queue_.empty(); });
@@ -200,10 +200,16 @@ class CudaRing final : public DeviceRing {
     }
   }
 
-  ~CudaRing() override { succeeded(cudaStreamSynchronize(stream_.get())); }
+  ~CudaRing() override {
+    const cuda::DeviceScope scope(pool_->device());
+    succeeded(cudaStreamSynchronize(stream_.get()));
+    staging_.clear();
+    registration_.reset();
+    stream_.reset();
+  }
 
   std::unique_ptr<DeviceBatch> upload(std::span<const std::byte> bytes, std::shared_ptr<const void> lease) override {
-    check(cudaSetDevice(pool_->device()), "cudaSetDevice");
+    check(cuda::adopt_thread(pool_->device()), "cudaSetDevice");
     auto batch = std::make_unique<CudaBatch>(pool_, std::ssize(bytes));
     if (pinned_in_place()) {
       keeper_.hold(std::move(lease), batch->copy_from(bytes, stream_.get()));

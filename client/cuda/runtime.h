@@ -24,7 +24,7 @@ inline void check(cudaError_t status, const char* call) {
 }
 
 // Makes a device current on one of the user's threads for a while. Failures surface in the calls that follow.
-// Going back selects a device, which creates its context; so threads of our own just call cudaSetDevice.
+// Going back selects a device, which creates its context; so threads of our own use adopt_thread.
 class DeviceScope {
  public:
   explicit DeviceScope(int device) : device_(device), previous_(device) {
@@ -40,6 +40,14 @@ class DeviceScope {
   int device_;
   int previous_;
 };
+
+// For threads of our own. While the trainer captures a CUDA graph, other threads' waits and allocations would else
+// fail, and spoil the capture.
+inline cudaError_t adopt_thread(int device) {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  const cudaError_t status = cudaSetDevice(device);
+  return status == cudaSuccess ? cudaThreadExchangeStreamCaptureMode(&mode) : status;
+}
 
 template <auto kRelease>
 struct Releaser {

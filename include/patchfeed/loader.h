@@ -99,9 +99,9 @@ class PATCHFEED_API Loader {
   Iterator begin();
   static std::default_sentinel_t end() { return {}; }
 
-  // Steps in a full epoch; the same on every rank.
+  // Steps in a full epoch; the same on every rank, unless the spec has `shard`.
   [[nodiscard]] std::int64_t size() const;
-  // Samples in an epoch, over all ranks.
+  // Samples in an epoch, over all ranks; with `shard`, this rank's.
   [[nodiscard]] std::int64_t samples() const;
   // The ids; a batch's `subject` indexes them.
   [[nodiscard]] const std::vector<std::string>& subjects() const;
@@ -115,7 +115,7 @@ class PATCHFEED_API Loader {
   // The next loop starts at this step of this epoch.
   void seek(std::int64_t epoch, std::int64_t step);
 
-  // JSON: the place after the last batch yielded. It loads under any rank count and batch size.
+  // JSON: the place after the last batch yielded. It loads under any batch size and, without `shard`, any rank count.
   [[nodiscard]] std::string state_dict() const;
   // Throws ErrorCode::kState, naming what differs, if the state is of another stream.
   void load_state_dict(const std::string& state);

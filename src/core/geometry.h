@@ -15,7 +15,10 @@ struct GeoTags {
 // Where an array lies in the world: what a written array inherits from the one that it derives from.
 struct Geometry {
   std::vector<double> spacing;  // empty, or one for each spatial axis, 0 where unknown
-  bool in_micrometres = false;
+  // NIfTI's codes for the unit of length and for the affine's frame; 0 if unknown.
+  static constexpr int kMicrometres = 3;
+  int units = 0;
+  int frame = 0;
   std::vector<double> affine;  // empty, or an Affine's 12 numbers by rows
   GeoTags geotags;
 };

@@ -12,7 +12,7 @@ static void from_json(const nlohmann::json& json, Coords& coords) { coords = Coo
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Box, start, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridMap, source_shape, source_axis, scale, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeoTags, numbers, ascii)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, spacing, in_micrometres, affine, geotags)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, spacing, units, frame, affine, geotags)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, rows_split, by_block,
                                    grid, geometry, source_files)
 

@@ -76,6 +76,14 @@ DType dtype_of_code(int code, const std::string& name) {
   fail(ErrorCode::kData, "{}: NIfTI datatype {} is not supported; save it as integers, float32 or float64", name, code);
 }
 
+template <typename Version>
+void read_world_codes(const HeaderFields& header, ArrayInfo& info) {
+  info.nifti_units =
+      static_cast<int>(header.get<std::conditional_t<Version::kSize == 348, uint8_t, uint32_t>>(Version::kUnits) & 7U);
+  const auto code = [&](size_t index) { return header.get<typename Version::Code>(Version::kFormCodes, index); };
+  info.nifti_frame = code(1) > 0 ? code(1) : code(0);
+}
+
 // The sform if the header has one, else the qform, as nibabel chooses.
 template <typename Version>
 std::optional<Affine> affine_of(const HeaderFields& header) {
@@ -126,6 +134,7 @@ std::unique_ptr<Volume> open_version(const Probe& probe) {
     info.format = "Analyze";
   } else {
     info.affine = affine_of<Version>(header);
+    if (info.affine) read_world_codes<Version>(header, info);
   }
   const int code = header.get<int16_t>(Version::kDatatype);
   const bool color = code == kRgbCode || code == kRgbaCode;

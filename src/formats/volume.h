@@ -39,6 +39,8 @@ struct ArrayInfo {
   std::optional<int> channel_axis;  // only where the file says
   std::vector<double> spacing;      // empty, or one for each axis, 0 where unknown
   std::optional<Affine> affine;
+  int nifti_units = 0;  // of length; this and the affine's frame are passed on to what is written from the array
+  int nifti_frame = 0;
   std::optional<double> nodata;  // the stored value that marks a missing voxel, where the file says
   Access access = Access::kInPlace;
   Coords chunk;       // of rank 0 unless chunked

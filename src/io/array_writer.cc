@@ -46,6 +46,12 @@ std::string OutputSpec::file() const { return ArrayName::parse(name).file; }
 
 void check_output_name(const std::string& name, bool shared) { opener_for(name, shared); }
 
+DType stored_dtype(const std::string& name, DType dtype) {
+  const Opener open = opener_for(name, false);
+  if (dtype == DType::kBFloat16 || (dtype == DType::kFloat16 && open == open_nifti_writer)) return DType::kFloat32;
+  return dtype == DType::kBool && (open == open_nifti_writer || open == open_tiff_writer) ? DType::kUInt8 : dtype;
+}
+
 void check_free(const std::string& path, bool overwrite) {
   std::error_code absent;
   if (!overwrite && fs::exists(fs::symlink_status(path, absent))) {

@@ -35,6 +35,8 @@ class ArrayWriter {
 
 // Throws kUsage if no format has the name's extension, or if that cannot be `shared`.
 void check_output_name(const std::string& name, bool shared);
+// `dtype`, or a wider one where the name's format lacks it.
+DType stored_dtype(const std::string& name, DType dtype);
 // Throws if something has the name already and `overwrite` is not set.
 void check_free(const std::string& path, bool overwrite);
 std::unique_ptr<ArrayWriter> open_writer(const OutputSpec& spec);

@@ -63,17 +63,22 @@ GridStitcher::GridStitcher(const std::vector<std::string>& plans, std::string ou
   if (plans.size() > 1 && ArrayName::parse(out_).file.find("{id}") == std::string::npos) {
     fail(ErrorCode::kUsage, "{}: there are {} subjects; put {{id}} in the file's name", out_, plans.size());
   }
+  if (dtype_ == DType::kBFloat16) fail(ErrorCode::kUsage, "dtype: no file format has bfloat16; choose float32");
   std::set<fs::path> sources;
   for (const std::string& text : plans) {
     for (const std::string& file : plans_.emplace_back(plan_from_json(text)).source_files)
       sources.insert(real_path(file));
   }
-  // Everything that can be refused is refused now, before any inference is spent.
+  // Refused now, before any inference is spent.
   for (const StitchPlan& plan : plans_) {
     if (plan.owned.empty()) continue;
     const fs::path path = real_path(ArrayName::parse(name_for(plan)).file);
     for (fs::path part = path; part.has_relative_path(); part = part.parent_path()) {
       if (sources.contains(part)) fail(ErrorCode::kUsage, "{}: is source data; choose another name", part.string());
+    }
+    if (const auto inner = sources.upper_bound(path);
+        inner != sources.end() && inner->string().starts_with((path / "").string())) {
+      fail(ErrorCode::kUsage, "{}: holds the source data {}; choose another name", path.string(), inner->string());
     }
     check_output(plan);
   }
@@ -102,7 +107,7 @@ void GridStitcher::settle(const Prediction& prediction, int64_t rows) {
     fail(ErrorCode::kUsage, "reduce: argmax of one channel is always 0; give a channel for each class");
   // Whole numbers are probably labels, whose mean would be another label.
   const bool whole = kind_of(prediction.dtype) != 'f';
-  DType dtype = prediction.dtype == DType::kBFloat16 ? DType::kFloat32 : prediction.dtype;
+  DType dtype = stored_dtype(out_, prediction.dtype);
   if (argmax_) dtype = channels <= 256 ? DType::kUInt8 : DType::kInt32;
   dtype = dtype_.value_or(dtype);
   if (argmax_ && (kind_of(dtype) == 'f' || !can_hold(dtype, static_cast<double>(channels - 1)))) {
@@ -160,7 +165,12 @@ void GridStitcher::add(const Rows& rows, const Prediction& prediction, Heartbeat
 
 std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
   std::vector<std::string> uncovered;
+  std::vector<std::string> empty;
   std::vector<std::string> names;
+  // A rank whose masks are empty sees no prediction; under argmax its output is known all the same.
+  if (!settled_ && argmax_ && std::ranges::all_of(plans_, [](const StitchPlan& plan) { return plan.windows == 0; })) {
+    settled_ = {DType::kFloat32, Blend::kCrop, {"", 1, true, true, dtype_.value_or(DType::kUInt8), overwrite_}};
+  }
   for (size_t subject = 0; subject < plans_.size(); ++subject) {
     const StitchPlan& plan = plans_[subject];
     if (plan.owned.empty()) continue;
@@ -171,6 +181,8 @@ std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
       names.push_back(name_for(plan));
     } else if (added < plan.windows) {
       uncovered.push_back(fmt::format("{} ({} of {} windows)", plan.id, added, plan.windows));
+    } else if (!is_shared(plan) || overwrite_) {
+      empty.push_back(plan.id);
     }
   }
   if (!uncovered.empty()) {
@@ -178,6 +190,12 @@ std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
          "voxels are uncovered in {}, which are not written; add every batch of the epoch, and do not use last_batch: "
          "drop",
          list_text(uncovered, 8));
+  }
+  if (!empty.empty()) {
+    fail(ErrorCode::kData,
+         "the mask leaves this rank no window at all, so it has no channels or dtype to write zeros for {}; use fewer "
+         "ranks, or exclude empty subjects",
+         list_text(empty, 8));
   }
   return names;
 }

@@ -1,7 +1,7 @@
 #include "core/dtype.h"
 #include "core/error.h"
+#include "formats/formats.h"
 #include "formats/hdf5/library.h"
-#include "formats/volume.h"
 #include "io/array_writer.h"
 #include "io/raw_file.h"
 
@@ -15,6 +15,12 @@ std::vector<hsize_t> sizes(const Coords& coords) { return {coords.begin(), coord
 class Hdf5Writer final : public ArrayWriter {
  public:
   explicit Hdf5Writer(const OutputSpec& spec) : spec_(spec), staging_(spec.file()) {
+    const std::string given = ArrayName::parse(spec.name).inner;
+    const std::string inner = given.empty() ? "/data" : given;
+    if (storage_.files.open_if_present(spec.file()) && list_arrays(storage_, spec.file()) != std::vector{inner}) {
+      fail(ErrorCode::kData, "{}: holds other arrays than {}, which replacing it would lose; write a file of its own",
+           spec.file(), inner);
+    }
     const hdf5::Session session(storage_, spec_.name);
     const Id access = own(H5Pcreate(H5P_FILE_ACCESS));
     check(H5Pset_file_locking(access.get(), false, true));
@@ -26,11 +32,11 @@ class Hdf5Writer final : public ArrayWriter {
     check(H5Pset_chunk(layout.get(), spec.chunk.rank(), sizes(spec.chunk).data()));
     check(H5Pset_shuffle(layout.get()));
     check(H5Pset_deflate(layout.get(), 1));
-    const std::string inner = ArrayName::parse(spec.name).inner;
-    Id dataset = own(H5Dcreate2(file.get(), inner.empty() ? "/data" : inner.c_str(), type.get(),
-                                space(spec.shape).get(), links.get(), layout.get(), H5P_DEFAULT));
+    Id dataset = own(H5Dcreate2(file.get(), inner.c_str(), type.get(), space(spec.shape).get(), links.get(),
+                                layout.get(), H5P_DEFAULT));
     const Geometry& geometry = spec.geometry;
-    describe(dataset, geometry.in_micrometres ? "element_size_um" : "spacing", {spec.spatial_rank()}, geometry.spacing);
+    describe(dataset, geometry.units == Geometry::kMicrometres ? "element_size_um" : "spacing", {spec.spatial_rank()},
+             geometry.spacing);
     describe(dataset, "affine", {3, 4}, geometry.affine);
     // Last, since members that a failure left would be closed outside the session.
     file_ = std::move(file);
@@ -105,7 +111,7 @@ class Hdf5Writer final : public ArrayWriter {
   }
 
   OutputSpec spec_;
-  Storage storage_{{}};  // a session needs one, though nothing is read
+  Storage storage_{{}};
   StagingPath staging_;
   Id file_;
   Id type_;

@@ -78,18 +78,17 @@ std::string header_for(const OutputSpec& spec) {
     put(Version::kDim, i, static_cast<typename Version::Dim>(i == 0 ? rank : length));
     put(Version::kPixdim, i, static_cast<Real>(step > 0 ? step : 1));
   }
-  constexpr char kMillimetres = 2;
-  constexpr char kMicrometres = 3;
-  header[kSecond ? 500 : 123] = geometry.in_micrometres ? kMicrometres : geometry.affine.empty() ? '\0' : kMillimetres;
+  header[Version::kUnits] = static_cast<char>(geometry.units);
   if (geometry.affine.empty()) return header;
 
   const std::vector<double>& affine = geometry.affine;
-  put(Version::kFormCodes, 1, typename Version::Code{1});
+  const auto frame = static_cast<typename Version::Code>(std::max(geometry.frame, 1));
+  put(Version::kFormCodes, 1, frame);
   for (size_t i = 0; i < 12; ++i) put(Version::kSform, i, static_cast<Real>(affine[i]));
   std::array<double, 3> lengths{};
   for (size_t i = 0; i < 3; ++i) lengths[i] = std::hypot(affine[i], affine[4 + i], affine[8 + i]);
   if (const std::optional<Qform> qform = qform_of(affine, lengths)) {
-    put(Version::kFormCodes, 0, typename Version::Code{1});
+    put(Version::kFormCodes, 0, frame);
     put(Version::kPixdim, 0, static_cast<Real>(qform->handedness));
     for (size_t i = 0; i < 3; ++i) {
       put(Version::kPixdim, i + 1, static_cast<Real>(lengths[i]));

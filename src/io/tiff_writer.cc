@@ -101,7 +101,7 @@ class TiffWriter final : public ArrayWriter {
     if (imagej_dtype && planes > 1 && spec_.shape.rank() == 3 && geometry.spacing.size() == 3 &&
         geometry.spacing[0] > 0) {
       text = fmt::format("ImageJ=1.11a\nimages={0}\nslices={0}\nspacing={1}\n{2}", planes, geometry.spacing[0],
-                         geometry.in_micrometres ? "unit=micron\n" : "");
+                         geometry.units == Geometry::kMicrometres ? "unit=micron\n" : "");
     }
     set(tiff, TIFFTAG_IMAGEDESCRIPTION, text.c_str());
     require(tif::write_geotags(tiff, geometry.geotags));

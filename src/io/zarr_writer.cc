@@ -58,7 +58,10 @@ class ZarrWriter final : public ArrayWriter {
       }
       return;
     }
-    if (!existing && fs::is_directory(spec.name) && !fs::is_empty(spec.name) && !fs::exists(spec.name + "/.zarray")) {
+    const Json known = Json::parse(existing, nullptr, false);
+    const bool is_array =
+        fs::exists(spec.name + "/.zarray") || (known.is_object() && known.value("node_type", "") == "array");
+    if (!is_array && fs::is_directory(spec.name) && !fs::is_empty(spec.name)) {
       fail(ErrorCode::kData, "{}: is a folder but not a Zarr array, so it is not replaced; choose another name",
            spec.name);
     }

@@ -115,7 +115,10 @@ def oblique_nifti(path, values, signs=(1, 1, 1)):
     affine = np.eye(4)
     turn = np.array([[np.cos(0.2), -np.sin(0.2), 0], [np.sin(0.2), np.cos(0.2), 0], [0, 0, 1]])
     affine[:3] = np.c_[(turn * [0.8, 1.1, 2.5] * signs)[[1, 0, 2]], [-90, 12.5, 7]]
-    nibabel.save(nibabel.Nifti1Image(values.T, affine), path)
+    image = nibabel.Nifti1Image(values.T, affine)
+    image.header.set_xyzt_units("micron")
+    image.set_sform(affine, "mni")
+    nibabel.save(image, path)
     return affine
 
 
@@ -126,6 +129,7 @@ def test_a_nifti_overlays_its_source(tmp_path, signs):
     written = nibabel.load(tmp_path / "o.nii.gz")
     np.testing.assert_allclose(written.get_sform(), affine, atol=1e-5)
     np.testing.assert_allclose(written.get_qform(coded=True)[0], affine, atol=2e-3)
+    assert (written.header.get_xyzt_units()[0], written.header["sform_code"]) == ("micron", 4)
     source, result = (sitk.ReadImage(tmp_path / name) for name in ["v.nii", "o.nii.gz"])
     assert not sitk.GetArrayFromImage(source - result).any()  # ITK refuses images that lie differently
 
@@ -212,6 +216,37 @@ def test_mistakes_are_refused_and_lose_nothing(tmp_path):
         pytest.raises(patchfeed.UsageError, match="grid"),
     ):
         patchfeed.Stitcher(loader, tmp_path / "p.npy")
+
+
+def test_overwrite_spares_sources_and_other_arrays(tmp_path):
+    values = values_of("f2")
+    zarr.open_group(tmp_path / "g.zarr").create_array("raw", data=values)
+    with pytest.raises(patchfeed.UsageError, match="holds the source"):
+        stitch(grid_spec(tmp_path / "g.zarr" / "raw"), tmp_path / "g.zarr", overwrite=True)
+    spec = grid_spec(saved(tmp_path, values))
+    with pytest.raises(patchfeed.DataError, match="not a Zarr array"):
+        stitch(spec, tmp_path / "g.zarr", overwrite=True)
+    for name in ["o.h5:/a", "o.h5:/a", "o.zarr", "o.zarr", "o.nii"]:
+        stitch(spec, f"{tmp_path}/{name}", overwrite=True)
+    assert patchfeed.open(tmp_path / "o.nii").dtype == "float32"
+    with pytest.raises(patchfeed.DataError, match="other arrays"):
+        stitch(spec, f"{tmp_path}/o.h5:/b", overwrite=True)
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "g.zarr" / "raw")[...], values)
+
+    saved(tmp_path, values, "v_2.npy")
+    sharded = grid_spec(tmp_path / "{id}.npy", sampler={"shard": "subject"})
+    with pytest.raises(patchfeed.UsageError, match="source data"):
+        stitch(sharded, tmp_path / "{id}_2.npy", rank=0, world=2, overwrite=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*mask")
+def test_a_rank_with_only_empty_masks_writes_zeros_or_says_so(tmp_path):
+    saved(tmp_path, values_of("u1"), "a.npy"), saved(tmp_path, 0 * values_of("u1"), "b.npy")
+    spec = grid_spec(tmp_path / "{id}.npy", sampler={"shard": "subject", "mask": "a"})
+    with pytest.raises(patchfeed.DataError, match="no window"):
+        stitch(spec, tmp_path / "out" / "{id}.npy", rank=1, world=2)
+    (name,) = stitch(spec, tmp_path / "out" / "{id}.npy", rank=1, world=2, reduce="argmax")
+    np.testing.assert_array_equal(np.load(name), np.zeros(SHAPE, "u1"), strict=True)
 
 
 def test_an_output_far_beyond_the_memory_limit(tmp_path):

@@ -166,5 +166,7 @@ def test_convert_and_dump_never_replace_data(tmp_path):
     assert "--force" in run("convert", tmp_path / "v.npy", tmp_path / "out.npy", status=1).stderr
     assert "is the input" in run("convert", tmp_path / "v.npy", tmp_path / "v.npy", "--force", status=2).stderr
     spec = write_spec(tmp_path, spec_for(source, {"v": {"size": [1, 1, 1]}}))
+    for _ in range(2):
+        run("dump", write_spec(tmp_path, spec_for(source, {"p": {"size": [1, 1, 1]}}), "p.json"), "--out", tmp_path)
     assert "v.npy" in run("dump", spec, "--out", tmp_path, status=1).stderr
     np.testing.assert_array_equal(np.load(tmp_path / "v.npy"), values)

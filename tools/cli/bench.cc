@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <chrono>
 
 #include "core/error.h"
@@ -25,7 +26,7 @@ void bench(const BenchFlags& flags) {
   double seconds = 0;
   for (ProgressBar bar; seconds < flags.seconds; seconds = seconds_since(started)) {
     if (++batch == Loader::end()) batch = loader.begin();
-    samples += batch->size();
+    samples += std::ranges::count(detail::built_ins_on_host(*batch)["valid"].values<bool>(), true);
     for (const std::string& name : names) bytes += (*batch)[name].bytes();
     bar.show("seconds", static_cast<int64_t>(seconds), static_cast<int64_t>(flags.seconds));
   }

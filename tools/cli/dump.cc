@@ -2,6 +2,8 @@
 #include <map>
 
 #include "core/error.h"
+#include "formats/formats.h"
+#include "formats/npy.h"
 #include "io/npy_writer.h"
 #include "open_stream.h"
 #include "progress_bar.h"
@@ -11,18 +13,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// The rows of an NPY file that patchfeed wrote, whose header is laid out like no other writer's; else -1.
+int64_t rows_written_by_us(const fs::path& path) {
+  try {
+    Storage storage({});
+    const ArrayInfo info = open_volume(storage, {path, ""})->info();
+    const std::string header = npy_header(info.encoding.dtype, info.shape);
+    return info.shape.rank() > 0 && storage.files.open(path)->read_text(0, std::ssize(header)) == header ? info.shape[0]
+                                                                                                         : -1;
+  } catch (const Error&) {
+    return -1;
+  }
+}
+
 // Only an earlier dump's files may be replaced: any other array of the same name could be the user's data.
 void prepare_folder(const fs::path& folder, const std::vector<std::string>& names) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error)
-    fail(ErrorCode::kResources, "{}: cannot create it: {}; choose another --out", folder.string(), error.message());
-  const bool earlier_dump = std::ranges::all_of(std::array{"subject.npy", "center.npy", "index.npy", "valid.npy"},
-                                                [&](const char* name) { return fs::exists(folder / name); });
+  make_folder_for(folder / "index.npy");
+  const int64_t earlier_rows = rows_written_by_us(folder / "index.npy");
   for (const std::string& name : names) {
     const fs::path path = folder / (name + ".npy");
-    if (!earlier_dump && fs::exists(fs::symlink_status(path))) {
-      fail(ErrorCode::kData, "{}: exists and is not from an earlier dump; choose another --out", path.string());
+    if (fs::exists(fs::symlink_status(path)) && (earlier_rows < 0 || rows_written_by_us(path) != earlier_rows)) {
+      fail(ErrorCode::kData, "{}: exists and is not from the last dump here; choose another --out", path.string());
     }
   }
 }

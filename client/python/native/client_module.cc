@@ -76,7 +76,7 @@ nb::object step(Stream& self, Stream::Loop& loop, uintptr_t cuda_stream) {
   if (!result.batch) return nb::none();
   nb::dict buffers;
   for (const std::string& name : result.batch->names()) buffers[name.c_str()] = (*result.batch)[name];
-  return std::move(buffers);
+  return {std::move(buffers)};
 }
 
 // Makes a function of a Loader a method of Stream that releases the GIL.

@@ -185,6 +185,8 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) { return cudaSuccess; }
+
 cudaError_t cudaDeviceSynchronize() {
   std::unique_lock lock(gpu->mutex);
   const std::vector<std::shared_future<void>> operations = gpu->operations;
