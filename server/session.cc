@@ -177,7 +177,7 @@ void serve_stream(Resources& resources, Peer& peer) {
   const JobSpec spec = job_from_spec(request.open());
   PeerReporter reporter(peer);
   Job job(resources.storage, spec, resources.workers.threads(), reporter);
-  const auto slots = std::make_shared<Slots>(resources.storage.budget, job.layout(spec.batch).bytes,
+  const auto slots = std::make_shared<Slots>(resources.storage.budget, job.largest_layout().bytes,
                                              request.open().prefetch(), request.open().shared_memory());
   job.prepare(resources.io, reporter);
   send_subjects(job, spec, resources.storage, peer);
@@ -191,7 +191,7 @@ void serve_stream(Resources& resources, Peer& peer) {
   Sender sender(peer, feeder, *slots);
   while (peer.read(request)) {
     const Position position = position_of(request, job.schedule());
-    Sender::Answer answer{job.layout(job.schedule().rows(position)),
+    Sender::Answer answer{job.layout_at(position),
                           slots->ring() ? slots->take(request.fetch().slot()) : slots->take_any()};
     if (!answer.slot) break;
     answer.filled = feeder.start(position, answer.layout, answer.slot.get());

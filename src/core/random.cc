@@ -13,13 +13,6 @@ constexpr unsigned kRounds = 12;
 // Feistel networks on fewer bits mix too slowly.
 constexpr unsigned kMinBits = 6;
 
-// SplitMix64's finaliser.
-uint64_t mix(uint64_t z) {
-  z = (z ^ (z >> 30U)) * 0xbf58476d1ce4e5b9;
-  z = (z ^ (z >> 27U)) * 0x94d049bb133111eb;
-  return z ^ (z >> 31U);
-}
-
 uint64_t low_bits(uint64_t value, unsigned bits) { return value & ((uint64_t{1} << bits) - 1); }
 
 }  // namespace

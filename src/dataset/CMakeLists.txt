@@ -1,3 +1,5 @@
 patchfeed_layer(dataset
-  SOURCES catalog.cc discovery.cc mask_index.cc mask_scan.cc source.cc
+  SOURCES
+    catalog.cc csv.cc discovery.cc mask_index.cc mask_scan.cc scan.cc selection.cc source.cc statistics.cc
+    tally_index.cc viewpoint.cc
   USES formats transform)

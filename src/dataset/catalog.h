@@ -11,10 +11,11 @@ namespace patchfeed {
 
 struct Subject {
   std::string id;
-  Coords shape;                 // spatial; the same in every source
+  Coords shape;                 // spatial, in the stream's voxels; the same in every source but companions
   std::vector<Source> sources;  // in the order of the spec's
   Box region;                   // all else counts as outside; the whole shape if the spec has none
   GridMap grid;                 // onto the reference array
+  std::vector<double> numbers;  // one for each of SelectionSpec::columns
 };
 
 // The subjects of a stream, numbered in byte order of id. Once prepared it is immutable and thread-safe.
@@ -26,10 +27,13 @@ class Catalog {
   // Unpacks whatever cannot be read in place.
   void prepare(int threads, Reporter& reporter);
 
+  // With the spatial rank filled in.
   [[nodiscard]] const CatalogSpec& spec() const { return spec_; }
   [[nodiscard]] const std::vector<Subject>& subjects() const { return subjects_; }
   // The first image source's first array, whose geometry stands for the subject's.
   [[nodiscard]] const SourceArray& reference(const Subject& subject) const;
+  // What counts of a source: the subject's region, or all of a companion.
+  [[nodiscard]] Box region(const Subject& subject, size_t source) const;
   // Throws kData naming the spec's `key`, which refers to the source.
   void require_one_channel(size_t source, std::string_view key) const;
   // Of the ids, shapes and dtypes, and never of a path.
@@ -41,6 +45,8 @@ class Catalog {
 
  private:
   void open_subjects(int threads, Reporter& reporter);
+  void settle_rank(const Subject& first);
+  void settle_geometry(Subject& subject) const;
   void check_agreement(const Subject& subject) const;
 
   Storage& storage_;

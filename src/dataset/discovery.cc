@@ -110,8 +110,7 @@ void check_paired(const std::vector<Pattern>& patterns) {
 }
 
 std::string lone_subject_name(const std::vector<SourceSpec>& sources) {
-  const auto image = std::ranges::find(sources, false, &SourceSpec::is_label);
-  fs::path file = ArrayName::parse((image == sources.end() ? sources.front() : *image).paths.front()).file;
+  fs::path file = ArrayName::parse(sources[reference_source(sources)].paths.front()).file;
   if (!file.has_filename()) file = file.parent_path();
   return (file.extension() == ".gz" ? file.stem() : file).stem();
 }
@@ -126,7 +125,7 @@ ArrayName fill_in(const Roots& roots, const std::string& pattern, const std::str
 }
 
 std::vector<std::string> discover_subjects(Storage& storage, const std::vector<SourceSpec>& sources,
-                                           Heartbeat heartbeat) {
+                                           Heartbeat heartbeat, const std::vector<std::string>& excluded) {
   std::vector<Pattern> patterns;
   for (const SourceSpec& source : sources) {
     for (const std::string& path : source.paths) {
@@ -145,6 +144,11 @@ std::vector<std::string> discover_subjects(Storage& storage, const std::vector<S
     if (pattern.ids.empty()) {
       fail(ErrorCode::kData, "{}: nothing matches; check sources.{}.path", pattern.name.text(), pattern.source);
     }
+  }
+  for (const std::string& id : std::set(excluded.begin(), excluded.end())) {
+    size_t found = 0;
+    for (Pattern& pattern : patterns) found += pattern.ids.erase(id);
+    if (found == 0) fail(ErrorCode::kData, "subjects.exclude: there is no subject '{}'; correct or remove it", id);
   }
   check_paired(patterns);
   return {patterns.front().ids.begin(), patterns.front().ids.end()};

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "transform/converter.h"
+#include "dataset/scan.h"
 
 namespace patchfeed {
 namespace {
@@ -36,26 +36,16 @@ View points_in(const Lattice& lattice, const View& piece) {
 }  // namespace
 
 void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit) {
-  int64_t slab_points = Volume::kPrepareBytes / 2;
-  std::optional<Budget::Share> extra;
-  if (mask.volume().info().chunk.rank() > 0) {
-    const int64_t layer = lattice.size() / lattice.count[0] * std::min(mask.chunk_depth(), lattice.count[0]);
-    extra = budget.try_reserve(std::min(layer, budget.unreserved() / 4));
-    if (extra) slab_points = std::max(slab_points, extra->bytes());
-  }
-  const Coords slab = slab_shape(lattice.count, slab_points);
-  const Mapping buffer = Mapping::anonymous(slab.product());
-  const Converter to_bool(mask.volume().info().encoding, DType::kBool, false);
-
+  const ValueMap to_bool(mask.volume().info().encoding, DType::kBool, false, mask.rules());
   int64_t scanned = 0;
   int64_t run_start = -1;
-  for_each_tile(Box::whole(lattice.count), slab, [&](const Box& points) {
-    const MutableView flags{buffer.data(), points, c_strides(points.size, 1)};
+  for_each_slab(mask, Box::whole(lattice.count), 1, budget, heartbeat, [&](const Box& points, std::byte* buffer) {
+    const MutableView flags{buffer, points, c_strides(points.size, 1)};
     const int64_t count = points.size.product();
     std::memset(flags.data, 0, count);  // a point may lie outside the volume
     Reader reader(IoMode::kPread);
-    mask.read_ahead(voxels_under(lattice, points));
-    mask.read(voxels_under(lattice, points), reader, [&](const View& piece) {
+    mask.read_ahead(mask.stored_box(voxels_under(lattice, points)));
+    mask.read_nearest(voxels_under(lattice, points), reader, [&](const View& piece) {
       const View found = points_in(lattice, piece);
       if (!found.box.empty()) (void)to_bool.copy(found, flags.slice(found.box));
     });
@@ -65,7 +55,6 @@ void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, 
       run_start = run_start < 0 ? scanned + at : -1;
     }
     scanned += count;
-    heartbeat();
   });
   if (run_start >= 0) visit(run_start, scanned - run_start);
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "formats/formats.h"
+#include "transform/value_map.h"
 
 namespace patchfeed {
 
@@ -14,13 +16,47 @@ struct SourceSpec {
   bool is_label = false;
   std::string axes;  // a letter for each axis of the array, 'c' for the channel; or empty
   std::optional<RawLayout> raw;
+  std::vector<int64_t> channels;  // those to keep, or empty for all
+  std::vector<Relabel> remap;     // sorted by `from`
+  std::optional<double> nodata;
+  bool heeds_file_nodata = true;
+  bool is_companion = false;    // has a shape of its own, and is served whole
+  std::vector<double> spacing;  // in place of the file's, for its spatial axes in its own order; or empty
+};
+
+// Which subjects a stream has.
+struct SelectionSpec {
+  std::vector<std::string> ids;
+  std::vector<std::string> exclude;
+  std::string manifest;
+  std::map<std::string, std::string> where;  // a manifest's column, and the text that it must hold
+  std::string group;                         // a manifest's column whose equal values stay in one part
+  std::vector<std::string> columns;          // those that fields serve
+
+  int64_t folds = 0;
+  int64_t fold = 0;
+  std::map<std::string, double> split;
+  std::string part;
+  uint64_t seed = 0;
+
+  [[nodiscard]] bool narrows() const { return !ids.empty() || !exclude.empty() || !manifest.empty() || !part.empty(); }
 };
 
 struct CatalogSpec {
   std::vector<SourceSpec> sources;  // sorted by name
-  int spatial_rank = 0;
-  std::vector<int> transpose;  // a permutation of the spatial axes, or empty
-  Box region;                  // of rank 0 for everything; an open end is far beyond any shape
+  int spatial_rank = 0;             // 0 leaves it to the data
+  std::vector<int> transpose;       // a permutation of the spatial axes, or empty
+  Box region;                       // of rank 0 for everything; an open end is far beyond any shape
+  std::string orientation;          // three of RLAPSI, fastest axis first; or empty
+  std::vector<double> spacing;      // before `transpose`, 0 keeping an axis's own; or empty
+  SelectionSpec selection;
+  bool every_axis_is_spatial = false;  // unless a source's `axes` marks a channel
 };
+
+// The source whose first array stands for a subject: the first image that is no companion, else the first label.
+inline size_t reference_source(const std::vector<SourceSpec>& sources) {
+  const auto precedence = [](const SourceSpec& source) { return std::pair(source.is_companion, source.is_label); };
+  return std::ranges::min_element(sources, {}, precedence) - sources.begin();
+}
 
 }  // namespace patchfeed

@@ -29,7 +29,7 @@ std::future<void> Feeder::start(const Position& position, const BatchLayout& lay
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the real read meets the same fault, and reports it
     }
   }
-  const int64_t rows = job_.schedule().rows(position);
+  const int64_t rows = job_.rows(position);
   const int64_t row_bytes = layout.bytes / rows;
   const int64_t rows_per_unit = std::clamp<int64_t>(kUnitBytes / row_bytes, 1, ceil_div(rows, workers_.threads()));
   const int64_t parts = std::max<int64_t>(1, std::min(ceil_div(workers_.threads(), rows), row_bytes / kUnitBytes));

@@ -1,25 +1,9 @@
 #include "pipeline/gather.h"
 
-#include <numeric>
-
 #include "core/error.h"
 
 namespace patchfeed {
 namespace {
-
-DType common_dtype(const FieldSpec& field, const Catalog& catalog) {
-  const Volume& first = catalog.subjects().front().sources[field.source].arrays.front().volume();
-  const DType dtype = first.info().encoding.value_dtype();
-  for (const Subject& subject : catalog.subjects()) {
-    for (const SourceArray& array : subject.sources[field.source].arrays) {
-      const DType other = array.volume().info().encoding.value_dtype();
-      if (other == dtype) continue;
-      fail(ErrorCode::kData, "{}: dtype {} differs from {} ({}); choose one with fields.{}.dtype",
-           array.volume().name(), name_of(other), first.name(), name_of(dtype), field.name);
-    }
-  }
-  return dtype;
-}
 
 // Cuts the first spatial axis that is long enough, which keeps a part's reads and writes together.
 Box part_of(Box window, RowPart part) {
@@ -33,27 +17,11 @@ Box part_of(Box window, RowPart part) {
 
 }  // namespace
 
-std::vector<Field> resolve_fields(const std::vector<FieldSpec>& specs, const Catalog& catalog) {
-  std::vector<Field> fields;
-  for (const FieldSpec& spec : specs) {
-    Field& field = fields.emplace_back(Field{spec});
-    field.dtype = spec.dtype ? *spec.dtype : common_dtype(spec, catalog);
-    field.is_label = catalog.spec().sources[spec.source].is_label;
-    field.shape = prepend(catalog.subjects().front().sources[spec.source].channels(), spec.size);
-    field.row_bytes = checked_product(field.shape, size_of(field.dtype));
-    if (field.row_bytes < 0) fail(ErrorCode::kSpec, "fields.{}.size: too large for any memory; lower it", spec.name);
-    field.strides = c_strides(field.shape, size_of(field.dtype));
-    if (!can_hold(field.dtype, spec.fill)) {
-      fail(ErrorCode::kSpec, "fields.{}.fill: {} cannot hold {}; choose another fill or dtype", spec.name,
-           name_of(field.dtype), spec.fill);
-    }
+Gather::Gather(const Catalog& catalog, const std::vector<Field>& fields) : catalog_(catalog), fields_(fields) {
+  largest_first_.reserve(fields.size());
+  for (size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].route == Field::Route::kCopy) largest_first_.push_back(i);
   }
-  return fields;
-}
-
-Gather::Gather(const Catalog& catalog, const std::vector<Field>& fields)
-    : catalog_(catalog), fields_(fields), largest_first_(fields.size()) {
-  std::iota(largest_first_.begin(), largest_first_.end(), 0);
   std::ranges::sort(largest_first_, std::greater(), [&](size_t i) { return fields[i].spec.size.product(); });
   outputs_.reserve(fields.size());
   served_.reserve(fields.size());

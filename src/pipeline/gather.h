@@ -3,24 +3,10 @@
 #include <span>
 #include <vector>
 
-#include "dataset/catalog.h"
-#include "pipeline/job_spec.h"
+#include "pipeline/field.h"
 #include "sampling/sampler.h"
 
 namespace patchfeed {
-
-// A field with what the data decides about it.
-struct Field {
-  FieldSpec spec;
-  DType dtype = DType::kUInt8;
-  bool is_label = false;
-  Coords shape;  // of one row: channels, then the spec's size
-  Coords strides;
-  int64_t row_bytes = 0;
-};
-
-// Throws kData or kSpec if a field's dtype is undecided, or cannot hold its fill.
-std::vector<Field> resolve_fields(const std::vector<FieldSpec>& specs, const Catalog& catalog);
 
 // One of `count` slices of a row, so that several threads can share a large one.
 struct RowPart {
@@ -28,8 +14,8 @@ struct RowPart {
   int64_t count = 1;
 };
 
-// Copies samples' fields out of their volumes. Where one field's voxels include another's, as in the same patch at
-// several sizes, they are read once. One thread only.
+// Copies samples' kCopy fields out of their volumes. Where one field's voxels include another's, as in the same patch
+// at several sizes, they are read once. One thread only.
 class Gather {
  public:
   Gather(const Catalog& catalog, const std::vector<Field>& fields);

@@ -1,9 +1,7 @@
 #include "pipeline/job.h"
 
-#include <bit>
-#include <cstring>
-
 #include "core/error.h"
+#include "dataset/csv.h"
 
 namespace patchfeed {
 namespace {
@@ -11,21 +9,41 @@ namespace {
 // Opening waits on disks more than it computes, but each of its threads takes memory.
 constexpr int kMaxOpeningThreads = 8;
 
+// These read a few voxels for each draw, on the thread that reads ahead too.
+bool draws_from_data(const SamplerSpec& spec) { return spec.kind == "label" || spec.kind == "weighted"; }
+
 }  // namespace
 
 Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
     : storage_(storage),
       spec_(std::move(spec)),
       threads_(threads),
+      columns_(resolve_columns(storage, spec_)),
       catalog_(storage, spec_.catalog, std::min(threads, kMaxOpeningThreads), reporter),
-      fields_(resolve_fields(spec_.fields, catalog_)),
-      working_memory_(storage.budget.reserve(catalog_.working_bytes() * threads,
-                                             fmt::format("decoding chunks on {} threads", threads),
-                                             "raise --memory, lower --threads, or store smaller chunks")) {}
+      fields_(resolve_fields(storage, spec_, catalog_)),
+      collator_(catalog_, fields_, columns_, spec_.sampler),
+      working_memory_(
+          storage.budget.reserve(catalog_.working_bytes() * (threads + (draws_from_data(spec_.sampler) ? 1 : 0)),
+                                 fmt::format("decoding chunks on {} threads", threads),
+                                 "raise --memory, lower --threads, or store smaller chunks")),
+      workspace_(storage.budget, fields_, spec_, threads) {
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    if (fields_[i].route != Field::Route::kCopy) composed_.push_back(i);
+  }
+  for (const Column& column : columns_) {
+    if (column.of_points) continue;
+    for (const Subject& subject : catalog_.subjects()) check_number(column, subject.numbers[column.number], subject);
+  }
+  if (spec_.sampler.max_voxels > 0) groups_.emplace(catalog_, spec_.sampler, spec_.seed);
+}
 
 void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
   {
-    const int64_t per_thread = Volume::kPrepareBytes + catalog_.working_bytes();
+    int64_t measuring = 0;
+    for (const Field& field : fields_) {
+      if (field.normalizer) measuring = std::max(measuring, field.normalizer->prepare_bytes());
+    }
+    const int64_t per_thread = Volume::kPrepareBytes + measuring + catalog_.working_bytes();
     const auto threads = static_cast<int>(
         std::clamp<int64_t>(storage_.budget.unreserved() / 2 / per_thread, 1, std::min(threads_, kMaxOpeningThreads)));
     // The workers' memory is idle so far, and serves the first thread.
@@ -33,15 +51,19 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
         storage_.budget.reserve(threads * per_thread - catalog_.working_bytes(), "unpacking and indexing");
     catalog_.prepare(threads, reporter);
     sampler_ = make_sampler({spec_.sampler, spec_.seed, catalog_, storage_, threads, reporter});
+    for (Field& field : fields_) {
+      if (field.normalizer) field.normalizer->prepare(storage_, catalog_, threads, reporter);
+    }
   }
-  schedule_ = {sampler_->size(), spec_.batch, spec_.rank, spec_.world, spec_.last_batch};
+  schedule_ = {groups_ ? groups_->size() : sampler_->size(), groups_ ? 1 : spec_.batch, spec_.rank, spec_.world,
+               spec_.last_batch};
   if (spec_.sampler.shard == Shard::kSubject || spec_.sampler.shard == Shard::kBlock) {
     shard_.emplace(catalog_, *sampler_, spec_.sampler, spec_.rank, spec_.world);
   }
-  if (sharded()) schedule_ = {shard_ ? shard_->size() : sampler_->size(), spec_.batch, 0, 1, spec_.last_batch};
+  if (sharded()) schedule_ = {shard_ ? shard_->size() : schedule_.samples, schedule_.batch, 0, 1, spec_.last_batch};
   if (schedule_.steps(0) == 0 && !shard_) {
     fail(ErrorCode::kSpec, "last_batch: drop leaves nothing of {} samples in steps of {}; lower batch or use pad",
-         schedule_.samples, spec_.batch * spec_.world);
+         schedule_.samples, schedule_.batch * schedule_.world);
   }
   // Windows overlap, so mapping takes a sixteenth more than the data.
   const int64_t mappable = catalog_.mappable_bytes() + sampler_->index_bytes();
@@ -52,92 +74,104 @@ const Box& Job::owned(int64_t subject) const {
   return shard_ ? shard_->owned(subject) : catalog_.subjects()[subject].region;
 }
 
-BatchLayout Job::layout(int64_t rows) const {
-  BatchLayout layout;
-  const auto add = [&](const std::string& name, DType dtype, const Coords& shape) {
-    const int64_t offset = round_up(layout.bytes, BatchLayout::kAlignment);
-    const int64_t bytes = checked_product(shape, size_of(dtype));
-    if (bytes < 0 || offset + bytes > kMaxCount) {
-      fail(ErrorCode::kResources, "batch: {} rows are too large for any memory; lower batch or the fields' size", rows);
-    }
-    layout.tensors.push_back({name, dtype, shape, offset});
-    layout.bytes = offset + bytes;
-  };
-  for (const Field& field : fields_) {
-    Coords shape{rows};
-    for (const int64_t length : field.shape) {
-      if (length != 1 || !field.spec.squeeze) shape.push_back(length);
-    }
-    add(field.spec.name, field.dtype, shape);
+BatchLayout Job::largest_layout() const {
+  if (!groups_) {
+    const bool few = collator_.ragged() && spec_.last_batch == LastBatch::kShort;
+    return collator_.layout(few ? std::min(spec_.batch, std::ssize(catalog_.subjects())) : spec_.batch);
   }
-  add("subject", DType::kInt64, {rows});
-  add("center", DType::kInt64, {rows, spec_.catalog.spatial_rank});
-  add("index", DType::kInt64, {rows});
-  add("valid", DType::kBool, {rows});
-  return layout;
+  // A group has the same shapes in every epoch.
+  BatchLayout largest;
+  for (int64_t nth = 0; nth < groups_->size(); ++nth) {
+    const std::vector<int64_t> subjects = groups_->at(0, nth).subjects;
+    BatchLayout layout = collator_.layout(std::ssize(subjects), subjects);
+    if (layout.bytes > largest.bytes) largest = std::move(layout);
+  }
+  return largest;
+}
+
+BatchLayout Job::layout_at(const Position& position) const {
+  const Plan batch = plan(position);
+  return collator_.layout(batch.rows, batch.subjects);
 }
 
 std::map<std::string, std::string> Job::digests() const {
   // Saved state holds these. A key that a later release adds may enter only where it departs from its default.
-  Digest fields;
-  for (const Field& field : fields_) {
-    fields.add(field.spec.name).add(spec_.catalog.sources[field.spec.source].name).add(shape_text(field.spec.size));
-    fields.add(name_of(field.dtype)).add(static_cast<int64_t>(field.spec.pad));
-    fields.add(std::bit_cast<int64_t>(field.spec.fill)).add(field.spec.squeeze ? 1 : 0);
-  }
-  Digest transforms;
-  if (!std::ranges::is_sorted(spec_.catalog.transpose)) {
-    transforms.add("transpose");
-    for (const int axis : spec_.catalog.transpose) transforms.add(axis);
-  }
+  Digest fields = fields_digest(fields_, spec_.catalog);
+  for (const Column& column : columns_)
+    fields.add(column.name).add(plain_name(column.heading)).add(name_of(column.dtype));
   Digest sampler = sampler_->settings_digest();
+  if (groups_) sampler.add(groups_->digest());
   // A sharded rank counts its own samples, so its state suits no other.
   if (shard_) sampler.add(spec_.sampler.shard == Shard::kBlock ? "block" : "subject").add(spec_.rank).add(spec_.world);
   return {{"seed", Digest().add(static_cast<int64_t>(spec_.seed)).hex()},
           {"sampler", sampler.hex()},
           {"fields", fields.hex()},
-          {"transforms", transforms.hex()},
+          {"transforms", transforms_digest(fields_, spec_).hex()},
           {"subjects", catalog_.digest().add(sampler_->index_digest()).hex()}};
 }
 
-int64_t Job::index_at(const Position& position, int64_t row) const {
-  const int64_t nth = (schedule_.first_index(position) + row) % schedule_.samples;
-  return shard_ ? shard_->index(nth) : nth;
+Job::Plan Job::plan(const Position& position) const {
+  Plan plan{position.epoch, schedule_.first_index(position), schedule_.rows(position)};
+  if (groups_) {
+    Groups::Group group = groups_->at(plan.epoch, plan.first % schedule_.samples);
+    return {plan.epoch, plan.first, std::ssize(group.subjects), group.first_index, std::move(group.subjects)};
+  }
+  if (!collator_.ragged()) return plan;
+  Reader reader(io_);
+  for (int64_t row = 0; row < plan.rows; ++row) plan.subjects.push_back(row_at(plan, row, reader).sample.subject);
+  return plan;
 }
 
-Sample Job::sample_at(const Position& position, int64_t row, Reader& reader) const {
-  return sampler_->at(position.epoch, index_at(position, row), reader);
+Job::Drawn Job::row_at(const Plan& plan, int64_t row, Reader& reader) const {
+  if (groups_) {
+    const int64_t subject = plan.subjects[row];
+    return {{subject, center_of(catalog_.subjects()[subject].region)},
+            plan.group_index + row,
+            plan.first < schedule_.samples};
+  }
+  const int64_t nth = (plan.first + row) % schedule_.samples;
+  const int64_t index = shard_ ? shard_->index(nth) : nth;
+  return {sampler_->at(plan.epoch, index, reader), index, plan.first + row < schedule_.samples};
 }
 
 void Job::fill(const Position& position, const BatchLayout& layout, std::byte* batch, const Rows& rows) const {
+  const Plan own = plan(position);
   Reader reader(io_);
   Gather gather(catalog_, fields_);
+  const WorkspacePool::Lease workspace = composed_.empty() ? nullptr : workspace_.take();
   std::vector<std::byte*> field_rows(fields_.size());
-  for (int64_t row = rows.first; row < rows.end; ++row) {
-    const Sample sample = sample_at(position, row, reader);
+  std::vector<double> point_numbers(sampler_->number_count());
+  for (int64_t number = rows.first; number < rows.end; ++number) {
+    const Drawn drawn = row_at(own, number, reader);
     for (size_t i = 0; i < fields_.size(); ++i) {
-      field_rows[i] = batch + layout.tensors[i].offset + row * fields_[i].row_bytes;
+      if (fields_[i].route != Field::Route::kCopy) continue;
+      field_rows[i] = batch + layout.tensors[i].offset + number * fields_[i].row_bytes;
     }
-    gather.copy(sample, field_rows, rows.part, reader);
-    if (rows.part.number != 0) continue;
+    gather.copy(drawn.sample, field_rows, rows.part, reader);
 
-    const TensorLayout* built_in = &layout.tensors[fields_.size()];
-    const auto put = [&](const void* value, size_t size) {
-      std::memcpy(batch + (built_in++)->offset + row * size, value, size);
-    };
-    const bool valid = schedule_.first_index(position) + row < schedule_.samples;
-    const int64_t index = valid ? index_at(position, row) : -1;
-    put(&sample.subject, sizeof(int64_t));
-    put(sample.center.begin(), sample.center.rank() * sizeof(int64_t));
-    put(&index, sizeof index);
-    put(&valid, sizeof valid);
+    // A composed field may need statistics of its whole row, so the parts take one each in turn.
+    const Collator::Row row{layout, batch, own.subjects, number, drawn.sample};
+    const Augmentation augmentation(spec_.augment, spec_.seed, own.epoch, drawn.index);
+    for (int64_t i = rows.part.number; i < std::ssize(composed_); i += rows.part.count) {
+      Composer(catalog_, spec_, fields_[composed_[i]], drawn.sample, augmentation)
+          .write(collator_.start_field(composed_[i], row), *workspace, reader);
+    }
+    if (rows.part.number != 0) continue;
+    if (!point_numbers.empty()) sampler_->read_numbers(drawn.sample, point_numbers, reader);
+    collator_.write_rest(row, drawn.valid ? drawn.index : -1, point_numbers);
   }
 }
 
 void Job::read_ahead(const Position& position) const {
+  const Plan own = plan(position);
   Reader reader(io_);
   Gather gather(catalog_, fields_);
-  for (int64_t row = 0; row < schedule_.rows(position); ++row) gather.read_ahead(sample_at(position, row, reader));
+  for (int64_t row = 0; row < own.rows; ++row) {
+    const Drawn drawn = row_at(own, row, reader);
+    gather.read_ahead(drawn.sample);
+    const Augmentation augmentation(spec_.augment, spec_.seed, own.epoch, drawn.index);
+    for (const size_t i : composed_) Composer(catalog_, spec_, fields_[i], drawn.sample, augmentation).read_ahead();
+  }
 }
 
 }  // namespace patchfeed

@@ -4,8 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "core/batch_layout.h"
+#include "pipeline/collator.h"
 #include "pipeline/gather.h"
+#include "sampling/groups.h"
 #include "sampling/shard.h"
 
 namespace patchfeed {
@@ -17,26 +18,29 @@ class Job {
   // Reads headers only, so that a job that cannot fit is refused before any long work. `threads` will fill batches.
   Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter);
 
-  // Unpacks and indexes. With no `io`, maps the data if it all fits what is left of the budget, and else uses pread.
+  // Unpacks, indexes and measures. With no `io`, maps the data if it all fits what is left of the budget, and else
+  // uses pread.
   void prepare(std::optional<IoMode> io, Reporter& reporter);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
-  // The fields by name, then subject, center, index and valid.
-  [[nodiscard]] BatchLayout layout(int64_t rows) const;
-
+  // The layout with the most bytes that a batch can have.
+  [[nodiscard]] BatchLayout largest_layout() const;
   // With `shard`, the schedule is that of a lone rank over this rank's samples.
   [[nodiscard]] bool sharded() const { return spec_.sampler.shard != Shard::kRows; }
   // Under `shard: block`, ranks' boxes meet on the first axis, at multiples of this.
-  [[nodiscard]] int64_t slab_depth() const { return spec_.sampler.window[0]; }
+  [[nodiscard]] int64_t slab_depth() const { return spec_.sampler.kind == "whole" ? 1 : spec_.sampler.window[0]; }
 
   // These need prepare().
   // The voxels that this rank alone answers for under `shard: subject` or `block`, which may be none. It gets every
   // window that touches them. Otherwise the subject's region.
   [[nodiscard]] const Box& owned(int64_t subject) const;
   [[nodiscard]] const Sampler& sampler() const { return *sampler_; }
+  // Under `max_voxels` it counts groups, one in a step.
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] IoMode io() const { return io_; }
   [[nodiscard]] std::map<std::string, std::string> digests() const;
+  [[nodiscard]] int64_t rows(const Position& position) const { return plan(position).rows; }
+  [[nodiscard]] BatchLayout layout_at(const Position& position) const;
 
   struct Rows {
     int64_t first = 0;
@@ -48,16 +52,32 @@ class Job {
   void read_ahead(const Position& position) const;
 
  private:
-  // The place in the epoch of the sample that the row holds or repeats.
-  [[nodiscard]] int64_t index_at(const Position& position, int64_t row) const;
-  [[nodiscard]] Sample sample_at(const Position& position, int64_t row, Reader& reader) const;
+  struct Plan {
+    int64_t epoch = 0;
+    int64_t first = 0;  // in the schedule
+    int64_t rows = 0;
+    int64_t group_index = 0;
+    std::vector<int64_t> subjects;  // only where the layout depends on them
+  };
+  struct Drawn {
+    Sample sample;
+    int64_t index = 0;  // the place in the epoch of the sample that the row holds or repeats
+    bool valid = true;
+  };
+  [[nodiscard]] Plan plan(const Position& position) const;
+  [[nodiscard]] Drawn row_at(const Plan& plan, int64_t row, Reader& reader) const;
 
   Storage& storage_;
   JobSpec spec_;
   int threads_;
+  std::vector<Column> columns_;
   Catalog catalog_;
   std::vector<Field> fields_;
+  std::vector<size_t> composed_;  // the fields that Gather leaves
+  Collator collator_;
   Budget::Share working_memory_;
+  WorkspacePool workspace_;
+  std::optional<Groups> groups_;
   std::unique_ptr<Sampler> sampler_;
   std::optional<ShardPlan> shard_;
   Schedule schedule_;

@@ -6,6 +6,8 @@
 
 #include "core/schedule.h"
 #include "dataset/source_spec.h"
+#include "pipeline/augment_spec.h"
+#include "pipeline/normalize_spec.h"
 #include "sampling/sampler_spec.h"
 #include "transform/placement.h"
 
@@ -14,18 +16,36 @@ namespace patchfeed {
 struct FieldSpec {
   std::string name;
   size_t source = 0;
-  Coords size;
+  Coords size;  // of rank 0 for all of a subject or companion
   std::optional<DType> dtype;
   Pad pad = Pad::kConstant;
   double fill = 0;
   bool squeeze = false;
+  bool inside = false;
+  std::vector<double> scale;  // one for each axis, or empty
+  std::optional<NormalizeSpec> normalize;
+  bool intensity = true;  // takes part in the augmentation's intensity changes
 };
+
+struct ColumnSpec {
+  std::string name;
+  std::string heading;
+  DType dtype = DType::kFloat64;
+};
+
+inline bool is_field_name(const std::string& name) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  const auto is_allowed = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; };
+  return !name.empty() && name.size() <= 128 && is_letter(name[0]) && std::ranges::all_of(name, is_allowed);
+}
 
 // A spec that has passed every check that needs no file, with names resolved.
 struct JobSpec {
   CatalogSpec catalog;
   SamplerSpec sampler;
   std::vector<FieldSpec> fields;  // sorted by name
+  std::vector<ColumnSpec> columns;
+  AugmentSpec augment;
   int64_t batch = 1;
   uint64_t seed = 0;
   LastBatch last_batch = LastBatch::kShort;

@@ -1,3 +1,3 @@
 patchfeed_layer(sampling
-  SOURCES centers.cc dense.cc grid.cc locality.cc sampler.cc shard.cc uniform.cc
+  SOURCES centers.cc dense.cc grid.cc groups.cc locality.cc points.cc sampler.cc shard.cc targeted.cc uniform.cc whole.cc
   USES dataset)

@@ -10,7 +10,15 @@ namespace patchfeed {
 struct Sample {
   int64_t subject = 0;
   Coords center;
+  int64_t point = 0;  // for `points`: its number among them
 };
+
+// The centre of the field that is `box`.
+inline Coords center_of(const Box& box) {
+  Coords center = box.start;
+  for (int axis = 0; axis < box.rank(); ++axis) center[axis] += box.size[axis] / 2;
+  return center;
+}
 
 // A pure function from (epoch, index) to a sample, as docs/order.md defines it. Thread-safe.
 class Sampler {
@@ -23,6 +31,9 @@ class Sampler {
   // For the samplers that go with `shard`, unshuffled: the places [first, end) of the subject's samples that touch a
   // slab of its region.
   [[nodiscard]] virtual std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& slab) const;
+  // The numbers that come with each sample: a point's further columns.
+  [[nodiscard]] virtual size_t number_count() const { return 0; }
+  virtual void read_numbers(const Sample& /*sample*/, std::span<double> /*numbers*/, Reader& /*reader*/) const {}
 
   // Of the keys that decide its samples. Saved state holds it, so a new key may enter only when it is set.
   [[nodiscard]] virtual Digest settings_digest() const = 0;
@@ -47,6 +58,9 @@ std::unique_ptr<Sampler> make_sampler(const SamplerContext& context);
 // The rows of make_sampler's table.
 std::unique_ptr<Sampler> make_dense_sampler(const SamplerContext& context);
 std::unique_ptr<Sampler> make_grid_sampler(const SamplerContext& context);
+std::unique_ptr<Sampler> make_point_sampler(const SamplerContext& context);
+std::unique_ptr<Sampler> make_targeted_sampler(const SamplerContext& context);
 std::unique_ptr<Sampler> make_uniform_sampler(const SamplerContext& context);
+std::unique_ptr<Sampler> make_whole_sampler(const SamplerContext& context);
 
 }  // namespace patchfeed

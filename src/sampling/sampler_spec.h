@@ -2,8 +2,10 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/box.h"
+#include "transform/value_map.h"
 
 namespace patchfeed {
 
@@ -15,7 +17,7 @@ struct Locality {
 // What each rank gets: its rows of every step, whole subjects, slabs of subjects, or everything.
 enum class Shard { kRows, kSubject, kBlock, kNone };
 
-// With defaults filled in. Coords have the spatial rank.
+// With defaults filled in. Coords have the spatial rank, but for `whole`.
 struct SamplerSpec {
   std::string kind;
   Coords window;
@@ -26,6 +28,20 @@ struct SamplerSpec {
   std::optional<Locality> locality;
   Coords overlap;
   Shard shard = Shard::kRows;
+
+  // label and weighted
+  size_t source = 0;
+  double foreground = 1;
+  std::vector<std::pair<Label, double>> classes;  // sorted, with their weights
+
+  // points
+  std::string path;
+  std::vector<std::string> coordinates;  // columns' names, or empty
+
+  // whole
+  bool packed = false;
+  int64_t max_voxels = 0;  // 0 for no limit
+  int64_t max_rows = kMaxCount;
 };
 
 }  // namespace patchfeed

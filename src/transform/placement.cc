@@ -80,16 +80,24 @@ void Placement::fill_outside(DType dtype, double value) const {
   }
 }
 
+void Placement::fill_inside(DType dtype, double value) const {
+  if (!needed_.empty()) fill(target_.slice(needed_), dtype, value);
+}
+
 bool Placement::place(const View& piece, const Converter& converter) const {
+  return place_with(piece, [&](const View& from, const MutableView& to) { return converter.copy(from, to); });
+}
+
+bool Placement::place_with(const View& piece, Copy copy) const {
   const Box shared = intersect(piece.box, needed_);
   if (shared.empty()) return true;
-  if (pad_ == Pad::kConstant) return converter.copy(piece.slice(shared), target_.slice(shared));
-  return place_runs(0, piece, target_, converter);
+  if (pad_ == Pad::kConstant) return copy(piece.slice(shared), target_.slice(shared));
+  return place_runs(0, piece, target_, copy);
 }
 
 // The axes before `axis` are already narrowed to one run each, in both views.
-bool Placement::place_runs(int axis, const View& source, const MutableView& target, const Converter& converter) const {
-  if (axis == volume_.rank()) return converter.copy(source, target);
+bool Placement::place_runs(int axis, const View& source, const MutableView& target, Copy copy) const {
+  if (axis == volume_.rank()) return copy(source, target);
   bool exact = true;
   for (int64_t position = target.box.start[axis]; position < target.box.end(axis);) {
     const Run whole = run_from(position, target.box.end(axis), volume_, axis, pad_);
@@ -102,7 +110,7 @@ bool Placement::place_runs(int axis, const View& source, const MutableView& targ
     MutableView to = target;
     to.data += (run.position - target.box.start[axis]) * target.strides[axis];
     from.box.size[axis] = to.box.size[axis] = run.length;
-    exact &= place_runs(axis + 1, from, to, converter);
+    exact &= place_runs(axis + 1, from, to, copy);
   }
   return exact;
 }

@@ -21,11 +21,16 @@ class Placement {
 
   // Writes the part that no voxel does, which only constant padding has.
   void fill_outside(DType dtype, double value) const;
+  // Writes the rest, under constant padding.
+  void fill_inside(DType dtype, double value) const;
   // Writes every output that `piece` determines. False as for Converter::copy.
   [[nodiscard]] bool place(const View& piece, const Converter& converter) const;
+  // The same with anything that copies like one.
+  using Copy = FunctionRef<bool(const View&, const MutableView&)>;
+  [[nodiscard]] bool place_with(const View& piece, Copy copy) const;
 
  private:
-  bool place_runs(int axis, const View& source, const MutableView& target, const Converter& converter) const;
+  bool place_runs(int axis, const View& source, const MutableView& target, Copy copy) const;
 
   MutableView target_;
   Box volume_;

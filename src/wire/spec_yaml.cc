@@ -111,7 +111,11 @@ class Parser {
   void read_field(const YAML::Node& node, Message& message, const FieldDescriptor& field,
                   const std::string& key) const {
     if (field.is_map()) {
-      if (!node.IsMap()) fail_at(node, key, "expected names, each with its keys and values");
+      if (!node.IsMap())
+        fail_at(node, key,
+                field.message_type()->map_value()->message_type() != nullptr
+                    ? "expected names, each with its keys and values"
+                    : "expected keys and values, as in {a: 1}");
       for (const auto& [name, value] : entries_of(node, key)) {
         Message& entry = *message.GetReflection()->AddMessage(&message, &field);
         const auto* type = field.message_type();
@@ -122,6 +126,10 @@ class Parser {
         read_value(value.IsNull() ? name : value, entry, *type->map_value(), child_key(key, name.Scalar()));
       }
     } else if (field.is_repeated() && node.IsSequence()) {
+      // The schema cannot tell an empty list from none, which here would mean everything.
+      if (node.size() == 0 && (field.name() == "ids" || field.name() == "channels" || field.name() == "axes")) {
+        fail_at(node, key, "is empty, which leaves nothing; list some, or remove the key");
+      }
       for (const YAML::Node& item : node) read_value(item, message, field, key);
     } else if (field.is_repeated() && !field.options().GetExtension(v1::one_or_many)) {
       fail_at(node, key, "expected a list in brackets, with one entry for each axis");
@@ -221,6 +229,12 @@ v1::StreamSpec parse_spec(const std::string& text, const std::string& origin, co
   }
   for (auto& [name, source] : *spec.mutable_sources()) {
     for (std::string& path : *source.mutable_path()) path = absolute_path(path, folder);
+  }
+  const auto make_absolute = [&](std::string* path) { *path = absolute_path(*path, folder); };
+  if (spec.has_subjects()) make_absolute(spec.mutable_subjects()->mutable_manifest());
+  if (spec.has_sampler()) make_absolute(spec.mutable_sampler()->mutable_path());
+  for (auto& [name, field] : *spec.mutable_fields()) {
+    if (field.has_normalize()) make_absolute(field.mutable_normalize()->mutable_from());
   }
   return spec;
 }

@@ -62,6 +62,16 @@ struct DumpFlags {
 };
 void dump(const DumpFlags& flags);
 
+struct StatsFlags {
+  std::string spec;
+  std::string out;
+  std::string kind;
+  std::string mask;
+  std::vector<std::string> roots;
+  CacheFlags cache;
+};
+void stats(const StatsFlags& flags);
+
 struct BenchFlags {
   StreamFlags stream;
   double seconds = 10;

@@ -47,6 +47,10 @@ class Column {
   }
 
   void append(const Tensor& tensor) {
+    if (!std::equal(shape_.begin() + 1, shape_.end(), tensor.shape().begin() + 1)) {
+      fail(ErrorCode::kUsage,
+           "the batches are padded to different shapes; dump one at a time, with --start and --batches 1");
+    }
     Box rows = Box::whole(Coords(tensor.shape()));
     rows.start[0] = std::exchange(shape_[0], shape_[0] + rows.size[0]);
     writer_.write({static_cast<const std::byte*>(tensor.data()), rows, c_strides(rows.size, size_of(tensor.dtype()))},

@@ -75,6 +75,18 @@ void add_dump(CLI::App& app) {
       ->check(CLI::Range(int64_t{1}, std::numeric_limits<int64_t>::max(), "POSITIVE"));
 }
 
+void add_stats(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "stats", "Measure a spec's images, for normalize: {from: FILE}",
+                                            "patchfeed stats train.yaml --kind ct --mask seg --out stats.json", stats);
+  command->add_option("SPEC", flags->spec, "The spec, in YAML or JSON")->required();
+  command->add_option("--out", flags->out, "The JSON file to write; by default standard output");
+  command->add_option("--kind", flags->kind, "The scheme to record; by default each field's own, else zscore")
+      ->check(CLI::IsMember({"clip", "zscore", "percentiles", "ct"}));
+  command->add_option("--mask", flags->mask, "A source whose non-zero voxels alone count; by default each field's own");
+  command->add_option("--root", flags->roots, "NAME=DIR, for paths under root://NAME")->allow_extra_args(false);
+  add_cache_flags(*command, flags->cache);
+}
+
 void add_bench(CLI::App& app) {
   const auto [command, flags] = add_command(app, "bench", "Measure a stream's speed and the daemon's peak memory",
                                             "patchfeed bench job.yaml --seconds 5 --memory 256MiB", bench);
@@ -109,6 +121,7 @@ int run(int argc, char** argv) {
   add_convert(app);
   add_dump(app);
   add_bench(app);
+  add_stats(app);
   add_run(app, argc, argv);
   add_cache(app);
   try {

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace patchfeed {
+
+struct NormalizeSpec {
+  enum class Over { kPatch, kSubject, kDataset, kFixed, kFile };
+  static constexpr std::array<double, 2> kUsualPercentiles{0.5, 99.5};
+
+  std::string kind;  // clip, window, zscore, percentiles or ct; with a file, empty for the file's own
+  Over over = Over::kSubject;
+  std::optional<size_t> mask;  // a source's number
+  std::optional<std::array<double, 2>> percentiles;
+  // With kFixed: one value for all channels, or one for each. Empty where the kind has no use for it.
+  std::vector<double> low;
+  std::vector<double> high;
+  std::vector<double> mean;
+  std::vector<double> deviation;
+  std::string file;
+};
+
+}  // namespace patchfeed

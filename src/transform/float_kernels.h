@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <span>
+
+// The inner loops of resampling and of intensity changes. NaN marks a voxel that is outside, and stays NaN. Every
+// variant gives the same bits, on every CPU.
+namespace patchfeed {
+
+inline constexpr int kMaxSpatialRank = 4;
+inline constexpr float kOutside = std::numeric_limits<float>::quiet_NaN();
+
+// Where a row's outputs lie in a dense block of voxels. Kernels may touch the entries beyond the row's length.
+struct Taps {
+  static constexpr int kLength = 256;
+  template <typename T>
+  using Row = std::array<T, kLength>;
+
+  alignas(64) Row<int32_t> corner;   // the first of the voxels around the output
+  alignas(64) Row<int32_t> nearest;  // negative where the output is outside
+  alignas(64) std::array<Row<float>, kMaxSpatialRank> fraction;
+};
+
+// A row's course along one axis of the block. Output j lies at start + j * step + shift[j].
+struct Walk {
+  float start = 0;
+  float step = 0;
+  const float* shift = nullptr;  // Taps::kLength of them, or none
+  float inside_from = 0;         // half-open
+  float inside_to = 0;
+  float mirror = 0;  // with a period, of either sign, positions are folded to between mirror and mirror + period / 2
+  float period = 0;
+  float lowest = 0;  // then clamped
+  float highest = 0;
+  float last_corner = 0;
+  float stride = 0;
+  int axis = 0;
+};
+
+// The axes on which a blend interpolates.
+struct BlendAxes {
+  bool along_rows = false;  // the block's last axis, whose fractions are those of `last_axis`
+  int last_axis = 0;
+  int count = 0;  // of the others
+  std::array<int, kMaxSpatialRank> axes{};
+  std::array<int32_t, kMaxSpatialRank> strides{};
+};
+
+// (clamp(x, low, high) - subtract) / divide * multiply + add
+struct Rescale {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  float subtract = 0;
+  float divide = 1;
+  float multiply = 1;
+  float add = 0;
+};
+
+// Of the finite values, each less `shift`.
+struct Sums {
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+  double lowest = std::numeric_limits<double>::infinity();  // these two are not shifted
+  double highest = -std::numeric_limits<double>::infinity();
+};
+
+struct FloatKernels {
+  // Writes `out`: the taps of `base`, moved by the two offsets and by each walk. The block has under 2^24 voxels.
+  void (*locate)(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
+                 int length, Taps& out);
+  // Interpolates linearly, and takes the nearest voxel beside a NaN. It may read one element beyond the block.
+  void (*blend)(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out);
+  // out[i] is the sum of weights[k] * rows[k][i]. With `center`, center[i] stands in for a NaN, and is kept if NaN.
+  void (*combine)(std::span<const float* const> rows, const float* weights, const float* center, std::span<float> out);
+  void (*rescale)(std::span<float> values, const Rescale& rescale);
+  // For values from 0 to 1, and a positive exponent.
+  void (*power)(std::span<float> values, float exponent);
+  Sums (*sum)(std::span<const float> values, double shift);
+  bool (*any_outside)(std::span<const float> values);
+};
+
+// For this CPU.
+const FloatKernels& float_kernels();
+
+}  // namespace patchfeed

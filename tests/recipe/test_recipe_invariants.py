@@ -1,0 +1,74 @@
+"""With every transform on, a sample still depends on nothing but its index, and memory stays in its budget."""
+
+import h5py
+import numpy as np
+import pytest
+from programs import MIB, Daemon, dump, run, sparse_npy
+
+SIZE = [24, 28, 28]
+SAMPLER = {
+    "kind": "label",
+    "source": "y",
+    "samples": 24,
+    "foreground": 0.5,
+    "size": SIZE,
+    "region": [[2, None], None, None],
+}
+FIELDS = {
+    "x": {"source": "x", "size": SIZE, "normalize": {"kind": "ct", "mask": "y"}, "inside": True},
+    "wide": {"source": "x", "size": [8, 9, 9], "scale": 4, "dtype": "float16", "normalize": "zscore", "pad": "reflect"},
+    "y": {"source": "y", "size": SIZE, "fill": 255},
+}
+KEYS = {"spacing": [1.2, 0.7, 0.8], "augment": ["nnunet", {"elastic": {"p": 0.5}}, {"rot90": {"p": 0.5}}], "seed": 9}
+
+
+def assert_same(actual, expected, rows=slice(None)):
+    for name, tensor in expected.items():
+        assert actual[name].tobytes() == tensor[rows].tobytes(), name
+
+
+@pytest.fixture
+def reference(recipe, rng):
+    shapes = [(40, 50, 45), (33, 20, 60)]
+    recipe.source("x", [rng.integers(-50, 900, shape, "i2") for shape in shapes], spacing=[1, 1, 1], nodata=-7)
+    recipe.source("y", [rng.integers(0, 4, shape, "u1") for shape in shapes], kind="label", remap={3: 0})
+    return recipe.dump(SAMPLER, FIELDS, **KEYS)
+
+
+def test_threads_transport_batch_ranks_and_cache_change_no_byte(recipe, reference):
+    for threads, io, transport in [(1, "mmap", "grpc"), (5, "pread", "shm")]:
+        flags = ["--threads", threads, "--io", io, "--cache-dir", recipe.folder / "cache", "--cache-size", 0]
+        with Daemon(recipe.folder, *flags) as daemon:
+            spec = recipe.spec(SAMPLER, FIELDS, batch=1, **KEYS)
+            assert_same(dump(spec, "--address", daemon.address, "--transport", transport), reference)
+    tensors = recipe.dump(SAMPLER, FIELDS, "--rank", 1, "--world", 3, "--start", 1, batch=2, **KEYS)
+    assert_same(tensors, reference, tensors["index"])
+    assert recipe.dump(SAMPLER, FIELDS, "--epoch", 1, **KEYS)["x"].tobytes() != reference["x"].tobytes()
+
+
+def test_format_and_chunking_change_no_byte(recipe, reference):
+    for subject in ["00", "01"]:
+        with h5py.File(recipe.folder / f"{subject}.h5", "w") as file:
+            for name in "xy":
+                data = np.load(recipe.folder / name / f"{subject}.npy")
+                file.create_dataset(
+                    name, data=data, dtype=data.dtype.newbyteorder(">"), chunks=(7, 9, 16), compression="gzip"
+                )
+                recipe.sources[name]["path"] = f"{{id}}.h5:/{name}"
+    assert_same(recipe.dump(SAMPLER, FIELDS, **KEYS), reference)
+
+
+def test_indexing_measuring_and_augmenting_stay_in_the_budget(recipe):
+    for name, dtype in [("x", "i2"), ("y", "u1")]:
+        sparse_npy(recipe.folder / f"{name}.npy", (300, 512, 512), dtype)
+        np.load(recipe.folder / f"{name}.npy", mmap_mode="r+")[100:104] = np.arange(512) % 3
+    recipe.sources = {"x": {"path": "x.npy", "spacing": [1, 1, 1]}, "y": {"path": "y.npy", "kind": "label"}}
+    size = [96, 96, 96]
+    fields = {name: FIELDS[name] | {"size": size} for name in "xy"}
+    spec = recipe.spec(SAMPLER | {"size": size, "samples": 8}, fields, batch=1, **KEYS | {"spacing": [1, 1.1, 1]})
+    with Daemon(recipe.folder, "--memory", "80MiB", "--threads", 2) as daemon:
+        assert dump(spec, "--address", daemon.address)["y"].any()
+        assert daemon.peak_rss() <= 80 * MIB
+    with Daemon(recipe.folder, "--memory", "80MiB", "--threads", 16) as daemon:
+        refusal = run("dump", spec, "--out", recipe.folder / "out", "--address", daemon.address, status=1).stderr
+    assert "transforming fields on 16 threads" in refusal
