@@ -32,7 +32,7 @@ size_t source_number(const std::vector<SourceSpec>& sources, const std::string& 
 
 // `rank` is 0 for `whole`.
 CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank);
-SamplerSpec sampler_from(const v1::StreamSpec& spec, const JobSpec& job);
+SamplerSpec sampler_from(const v1::StreamSpec& stream, const JobSpec& job);
 NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::vector<SourceSpec>& sources,
                              const std::string& key);
 AugmentSpec augment_from(const v1::StreamSpec& spec);

@@ -99,7 +99,8 @@ CsvReader::CsvReader(std::shared_ptr<const File> file) : file_(std::move(file)) 
   header_ = cells_;
   const auto named = [](const std::string& name) { return !name.empty(); };
   id_column_ = find_id(header_).value_or(std::ranges::find_if(header_, named) - header_.begin());
-  if (is_number(id_column_)) {
+  const auto numeric = [](const std::string& name) { return parse_number(name).has_value(); };
+  if (!find_id(header_) && std::ranges::any_of(header_, numeric)) {
     fail(ErrorCode::kData, "{}: has no header; add a first row that names the columns, starting with id", where());
   }
 }

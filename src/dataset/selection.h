@@ -15,6 +15,6 @@ struct Selected {
 };
 
 // The stream's subjects in byte order of id, of which there is at least one. Throws kData.
-std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& spec, Heartbeat heartbeat);
+std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat);
 
 }  // namespace patchfeed

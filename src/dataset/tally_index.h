@@ -30,7 +30,7 @@ struct TallySpec {
 class TallyIndex {
  public:
   // Builds the file, in one pass, unless it is cached. Throws kData for a negative or infinite weight.
-  TallyIndex(Storage& storage, TallySpec spec, Heartbeat heartbeat);
+  TallyIndex(Storage& storage, TallySpec given, Heartbeat heartbeat);
 
   // Counts are exact.
   [[nodiscard]] double total(size_t column) const { return totals_[column]; }

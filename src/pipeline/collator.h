@@ -29,7 +29,7 @@ class Collator {
     const Sample& sample;
   };
   // For a whole field, also writes the row's shape, offset and padding.
-  [[nodiscard]] FieldTarget start_field(size_t field, const Row& row) const;
+  [[nodiscard]] FieldTarget start_field(size_t number, const Row& row) const;
   // `index` is -1 in a padding row. Throws kData for a number that its column's dtype cannot hold.
   void write_rest(const Row& row, int64_t index, std::span<const double> point_numbers) const;
 

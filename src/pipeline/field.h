@@ -38,7 +38,7 @@ struct Field {
 
 // Throws kData or kSpec if a field's dtype is undecided, cannot hold its fill or its labels, or its transforms do not
 // suit the data.
-std::vector<Field> resolve_fields(Storage& storage, const JobSpec& spec, const Catalog& catalog);
+std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Catalog& catalog);
 
 // Of the keys that shape the fields' tensors, and of those that change their values.
 Digest fields_digest(const std::vector<Field>& fields, const CatalogSpec& catalog);

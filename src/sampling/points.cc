@@ -227,13 +227,15 @@ PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
     fail(ErrorCode::kData, "{}: has no {} coordinates after its id; add them, or name them in sampler.coordinates",
          table.where(), spec.window.rank());
   }
-  columns.numbers = undecided;
-  for (int row = 0; row < kRowsToJudgeBy && !undecided.empty() && table.next(); ++row) {
-    std::erase_if(undecided, [&](size_t column) {
-      if (!table.is_missing(column) && !table.is_number(column)) std::erase(columns.numbers, column);
-      return !table.is_missing(column);
-    });
+  // By majority, so that a slip in one cell is an error there and not a column that vanishes.
+  std::vector<int> votes(columns.header.size());
+  for (int row = 0; row < kRowsToJudgeBy && table.next(); ++row) {
+    for (const size_t column : undecided) {
+      if (!table.is_missing(column)) votes[column] += table.is_number(column) ? 1 : -1;
+    }
   }
+  std::ranges::copy_if(undecided, std::back_inserter(columns.numbers),
+                       [&](size_t column) { return votes[column] >= 0; });
   return columns;
 }
 

@@ -11,7 +11,7 @@ namespace patchfeed {
 // The roles of the columns in the table of a `points` sampler.
 struct PointColumns {
   std::vector<size_t> coordinates;
-  std::vector<size_t> numbers;      // the further ones, whose first value is a number
+  std::vector<size_t> numbers;      // the further ones, that are mostly numbers
   std::vector<std::string> header;  // of every column, as plain names
 };
 

@@ -85,6 +85,15 @@ def test_flips_and_turns_move_exact_values(recipe, rng):
     assert turns == {1, 2, 3}
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+def test_rows_of_every_element_size_are_reversed(recipe, rng, dtype):
+    [image] = recipe.source("x", [rng.integers(0, 256, (3, 43)).astype(dtype)])
+    fields = {name: {"source": "x", "size": [3, 43], "dtype": name} for name in [image.dtype.name, "int32"]}
+    tensors = recipe.dump({"kind": "grid"}, fields, augment=[{"flip": {"p": 1, "axes": 1}}])
+    for name in fields:
+        np.testing.assert_array_equal(tensors[name][0, 0], image[:, ::-1])
+
+
 def test_fields_of_other_sizes_share_the_draw(recipe, rng):
     pair(recipe, rng, (40, 40))
     fields = {"large": {"source": "x", "size": [16, 16]}, "small": {"source": "x", "size": [5, 8]}}

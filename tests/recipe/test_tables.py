@@ -135,6 +135,8 @@ def test_points_with_their_numbers(recipe, rng):
         ("id,a,b\n0,1,1\n", "there is no subject '0'"),
         ("id,a\n00,1\n", "has no 2 coordinates"),
         ("id,a,b,index\n00,1,1,1\n", "two tensors would be named 'index'"),
+        ("id,a,b,w\n00,1,1,#REF!\n00,1,1,2\n", "points.csv:2: w is '#REF!', not a number"),
+        ("case0,1,1\n00,1,1\n", "has no header"),
         ("id,a,b\n", "has no point"),
     ],
 )
