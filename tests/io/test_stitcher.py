@@ -1,5 +1,6 @@
 """The Stitcher, against MONAI, TorchIO, SciPy and each format's own library."""
 
+import os
 import sys
 
 import h5py
@@ -12,7 +13,7 @@ import tifffile
 import torch
 import zarr
 from peers import monai, torchio
-from programs import MIB, run, sparse_npy, write_spec
+from programs import BUILD, MIB, REPO, run, sparse_npy, write_spec
 
 SHAPE = (37, 21, 70)
 WINDOW = [16, 24, 20]
@@ -134,6 +135,21 @@ def test_a_nifti_overlays_its_source(tmp_path, signs):
     assert not sitk.GetArrayFromImage(source - result).any()  # ITK refuses images that lie differently
 
 
+@pytest.mark.parametrize("signs", [(1, 1, 1), (-1, 1, -1)])
+def test_orientation_and_spacing_are_undone(tmp_path, signs):
+    values = values_of("f4")
+    oblique_nifti(tmp_path / "v.nii", values, signs)
+    stitch(grid_spec(tmp_path / "v.nii", orientation="RAS", transpose=[1, 2, 0]), tmp_path / "turned.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "turned.npy"), values)
+
+    # Linear interpolation keeps a ramp, there and back, except at the border.
+    ramp = np.fromfunction(lambda z, y, x: 3 * z - 2 * y + x / 2, SHAPE, dtype="f4")
+    oblique_nifti(tmp_path / "ramp.nii", ramp, signs)
+    stitch(grid_spec(tmp_path / "ramp.nii", orientation="RAS", spacing=[1.7, 1.5, 0.9]), tmp_path / "resampled.npy")
+    inner = (slice(2, -2),) * 3
+    np.testing.assert_allclose(np.load(tmp_path / "resampled.npy")[inner], ramp[inner], atol=1e-3)
+
+
 def test_a_geotiff_keeps_its_tags(tmp_path):
     values = values_of("u2", (50, 60, 3))
     keys = (1, 1, 0, 3, 1024, 0, 1, 1, 1026, 34737, 4, 0, 3072, 0, 1, 32633)
@@ -247,6 +263,16 @@ def test_a_rank_with_only_empty_masks_writes_zeros_or_says_so(tmp_path):
         stitch(spec, tmp_path / "out" / "{id}.npy", rank=1, world=2)
     (name,) = stitch(spec, tmp_path / "out" / "{id}.npy", rank=1, world=2, reduce="argmax")
     np.testing.assert_array_equal(np.load(name), np.zeros(SHAPE, "u1"), strict=True)
+
+
+def test_the_unet_example_writes_a_nifti_that_overlays_its_input(tmp_path):
+    words = [REPO / "examples" / "pytorch" / "unet.py", "--steps", 5, "--out", tmp_path / "o.nii.gz"]
+    output = run(*words, program=sys.executable, env={**os.environ, "PYTHONPATH": str(BUILD / "python")}).stdout
+    assert output.count("Dice") == 2
+    source, result = nibabel.load(output.split()[-1]), nibabel.load(tmp_path / "o.nii.gz")
+    assert result.shape == source.shape
+    np.testing.assert_array_equal(result.affine, source.affine)
+    assert not np.asarray(result.dataobj)[:89].any()
 
 
 def test_an_output_far_beyond_the_memory_limit(tmp_path):
