@@ -1,0 +1,52 @@
+"""Saved state resumes an augmented stream, and notices every key that changes its samples."""
+
+import sys
+
+import numpy as np
+import pytest
+from programs import BUILD, Daemon
+
+sys.path.insert(0, str(BUILD / "python"))
+
+import patchfeed  # noqa: E402
+
+SAMPLER = {"kind": "label", "source": "y", "samples": 20, "foreground": 0.5}
+FIELD = {"source": "x", "size": [6, 6], "normalize": "zscore"}
+
+
+@pytest.fixture
+def open_loader(recipe, rng):
+    recipe.source("x", [rng.random((20, 20), "f4")], spacing=[1, 1])
+    recipe.source("y", [rng.integers(0, 3, (20, 20))], kind="label")
+    with Daemon(recipe.folder) as daemon:
+
+        def open_with(sampler=(), field=(), **keys):
+            spec = recipe.spec(SAMPLER | dict(sampler), {"x": FIELD | dict(field)}, **{"augment": "nnunet"} | keys)
+            return patchfeed.Loader(spec, address=daemon.address, rank=0, world=1)
+
+        yield open_with
+
+
+def test_state_resumes_under_another_batch_size(open_loader):
+    with open_loader(batch=5) as loader:
+        seen = [(np.array(batch["x"]), loader.state_dict()) for batch in loader]
+    with open_loader(batch=3) as loader:
+        loader.load_state_dict(seen[0][1])
+        rest = np.concatenate([np.array(batch["x"]) for batch in loader])
+    np.testing.assert_array_equal(rest, np.concatenate([x for x, _ in seen[1:]]))
+
+
+def test_state_is_refused_after_a_change(open_loader):
+    with open_loader() as loader:
+        state = loader.state_dict()
+    for change, part in [
+        ({"sampler": {"foreground": 0.6}}, "sampler"),
+        ({"sampler": {"region": [[1, None], None]}}, "subjects"),
+        ({"field": {"scale": 2}}, "fields"),
+        ({"field": {"normalize": "percentiles"}}, "transforms"),
+        ({"field": {"intensity": False}}, "transforms"),
+        ({"augment": [{"flip": {}}]}, "transforms"),
+        ({"spacing": [2, 1]}, "transforms"),
+    ]:
+        with open_loader(**change) as loader, pytest.raises(Exception, match=f"saved with other .*{part}"):
+            loader.load_state_dict(state)
