@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -171,6 +172,7 @@ def rate(workload: Workload, batches: Iterable[object], seconds: float) -> float
 def main(name: str, folder: str, setting: str, seed: str, seconds: str) -> None:
     """`setting` is "ours", or the peer's number of workers."""
     workload = WORKLOADS[name]
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores are tried on purpose
     with contextlib.ExitStack() as stack:
         if setting == "ours":
             batches = ours(workload, Path(folder), int(seed), stack)
