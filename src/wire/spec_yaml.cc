@@ -199,6 +199,21 @@ class Parser {
   std::string origin_;
 };
 
+// YAML allows a lone CR as a line break, and yaml-cpp does not. Text with zero bytes is UTF-16, and left alone.
+std::string with_line_feeds(std::string text) {
+  if (text.find('\0') != std::string::npos) return text;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
+  return text;
+}
+
+std::string_view remedy_for(std::string_view invalid) {
+  if (invalid.find("\xc2\xa0") != std::string_view::npos) return "replace its no-break spaces with plain ones";
+  if (invalid.starts_with("```")) return "remove the ``` lines around it";
+  return "indent with spaces, not tabs, and put paths with {id} in quotes";
+}
+
 std::string absolute_path(const std::string& path, const std::string& folder) {
   if (path.empty() || path.starts_with('/') || path.starts_with("root://")) return path;
   if (path.starts_with("~/")) return environment("HOME") + path.substr(1);
@@ -216,7 +231,7 @@ v1::StreamSpec parse_spec(const std::string& text, const std::string& origin, co
   }
   v1::StreamSpec spec;
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    std::vector<YAML::Node> documents = YAML::LoadAll(with_line_feeds(text));
     while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
     if (documents.size() != 1) {
       fail(ErrorCode::kSpec, "{}: holds {} YAML documents; write one, with sources, sampler and fields", origin,
@@ -224,8 +239,7 @@ v1::StreamSpec parse_spec(const std::string& text, const std::string& origin, co
     }
     Parser(origin).read_message(documents.front(), spec, "");
   } catch (const YAML::Exception& error) {
-    fail(ErrorCode::kSpec, "{}:{}: not valid YAML: {}; indent with spaces, and put paths with {{id}} in quotes", origin,
-         error.mark.line + 1, error.msg);
+    fail(ErrorCode::kSpec, "{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg, remedy_for(text));
   }
   for (auto& [name, source] : *spec.mutable_sources()) {
     for (std::string& path : *source.mutable_path()) path = absolute_path(path, folder);

@@ -31,6 +31,7 @@ TEST(SpecYaml, ReadsWhatPeopleWrite) {
   EXPECT_EQ(spec.fields().at("two").size(0), 3);
   EXPECT_TRUE(std::isnan(spec.fields().at("two").fill()));
   EXPECT_EQ(spec.seed(), 10);
+  EXPECT_EQ(parse("seed: 1\rbatch: 2\r").batch(), 2);
 }
 
 TEST(SpecYaml, NamesTheLineAndTheRemedy) {
@@ -42,6 +43,10 @@ TEST(SpecYaml, NamesTheLineAndTheRemedy) {
   EXPECT_TRUE(refused("fields: {x: {size: 64}}", {"fields.x.size", "list"}));
   EXPECT_TRUE(refused("sources:\n  a:\n    path: {id}", {"job.yaml:3", "quotes"}));
   EXPECT_TRUE(refused("sources: {a: {path: x/{id}.npy}}", {"job.yaml:1", "quotes"}));
+  EXPECT_TRUE(
+      refused("sampler:\n  kind:\xc2\xa0"
+              "dense\n  mask: a",
+              {"no-break spaces"}));
   EXPECT_TRUE(refused("", {"0 YAML documents"}));
   EXPECT_TRUE(refused(std::string(100'000, '['), {"not valid YAML"}));
   EXPECT_TRUE(refused("fields: {x: &loop {<<: *loop}}", {"'<<'"}));
