@@ -3,7 +3,7 @@ find_package(spdlog REQUIRED)
 
 patchfeed_layer(server
   SOURCES daemon.cc job_from_spec.cc listener.cc log.cc ring_exchange.cc service.cc session.cc
-    slots.cc spec_dataset.cc spec_sampler.cc spec_transforms.cc stitch_plans.cc
+    sizing.cc slots.cc spec_dataset.cc spec_sampler.cc spec_transforms.cc stitch_plans.cc
   USES pipeline wire
   LINKS spdlog::spdlog)
 

@@ -14,13 +14,11 @@
 #include "server/listener.h"
 #include "server/log.h"
 #include "server/service.h"
+#include "server/sizing.h"
 #include "wire/private_daemon.h"
 
 namespace patchfeed {
 namespace {
-
-// Library code that is paged in later, and the allocator's slack.
-constexpr int64_t kGrowthAllowance = 16 * kMiB;
 
 // Keeps the resident set close to what the budget counts.
 void keep_memory_tight() {
@@ -39,11 +37,6 @@ Descriptor take_over_signals() {
   sigaddset(&signals, SIGINT);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return Descriptor(signalfd(-1, &signals, SFD_CLOEXEC));
-}
-
-int worker_count(const DaemonFlags& flags, int64_t memory) {
-  if (flags.threads > 0) return flags.threads;
-  return static_cast<int>(std::clamp<int64_t>(memory / 4 / Workers::kBytesPerThread, 1, usable_cpus()));
 }
 
 std::optional<IoMode> io_mode(const DaemonFlags& flags) {
@@ -77,9 +70,9 @@ void serve(const DaemonFlags& flags) {
   const int64_t memory = parse_bytes(flags.memory, "--memory");
   Storage storage({flags.roots, memory, flags.cache_dir, parse_bytes(flags.cache_size, "--cache-size")});
   if (flags.page_cache == "drop") storage.files.drop_pages_after_reads();
-  Workers workers(worker_count(flags, memory));
+  Workers workers(flags.threads > 0 ? flags.threads : default_worker_count(memory));
   const Budget::Share baseline =
-      storage.budget.reserve(resident_set().now + kGrowthAllowance + workers.threads() * Workers::kBytesPerThread,
+      storage.budget.reserve(base_bytes(resident_set().now, workers.threads()),
                              fmt::format("the daemon itself, with {} threads,", workers.threads()));
   const std::string address =
       flags.is_private && flags.listen.empty() ? "" : claim_address(flags.listen, flags.insecure);

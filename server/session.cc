@@ -14,8 +14,6 @@ namespace patchfeed {
 namespace {
 
 constexpr int64_t kPieceBytes = kMiB;
-// A stream's two threads, its messages and gRPC's state.
-constexpr int64_t kStreamOverhead = kMiB;
 constexpr int64_t kProgressEveryMilliseconds = 100;
 
 [[noreturn]] void fail_gone() { fail(ErrorCode::kUnavailable, "the client left"); }

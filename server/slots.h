@@ -7,6 +7,7 @@
 
 #include "core/budget.h"
 #include "core/system.h"
+#include "server/sizing.h"
 
 namespace patchfeed {
 
@@ -14,13 +15,12 @@ namespace patchfeed {
 // after the stream has ended.
 class Slots : public std::enable_shared_from_this<Slots> {
  public:
-  // Reserves the slots for `prefetch` batches in flight; with 0, for as many as are useful and leave others room.
-  // A shared ring has two more, for the trainer to hold. Throws kResources.
+  // Reserves what plan_slots says. Throws kResources.
   Slots(Budget& budget, int64_t batch_bytes, int prefetch, bool shared);
 
-  [[nodiscard]] int count() const { return static_cast<int>(taken_.size()); }
-  [[nodiscard]] int prefetch() const { return prefetch_; }
-  [[nodiscard]] int64_t slot_bytes() const { return slot_bytes_; }
+  [[nodiscard]] int count() const { return plan_.count; }
+  [[nodiscard]] int prefetch() const { return plan_.prefetch; }
+  [[nodiscard]] int64_t slot_bytes() const { return plan_.slot_bytes; }
   // Empty unless shared.
   [[nodiscard]] const Descriptor& ring() const { return ring_; }
 
@@ -35,8 +35,7 @@ class Slots : public std::enable_shared_from_this<Slots> {
  private:
   Taken lend(int slot);
 
-  int64_t slot_bytes_;
-  int prefetch_ = 0;
+  SlotPlan plan_;
   Budget::Share share_;
   Descriptor ring_;
   Mapping memory_;

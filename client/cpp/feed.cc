@@ -12,8 +12,6 @@
 namespace patchfeed {
 namespace {
 
-// A loop holds its last batch while it receives the next.
-constexpr int kHeldSlots = 2;
 constexpr std::chrono::milliseconds kOnWaitEvery(50);
 constexpr std::chrono::seconds kOrderlyClose(2);
 

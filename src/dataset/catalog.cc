@@ -9,6 +9,7 @@
 #include "dataset/selection.h"
 #include "dataset/viewpoint.h"
 #include "formats/formats.h"
+#include "storage/stamp.h"
 
 namespace patchfeed {
 namespace {
@@ -82,12 +83,14 @@ void Catalog::open_subjects(int threads, Reporter& reporter) {
   };
   // A path without {id} serves every subject.
   std::map<const std::string*, std::shared_ptr<Volume>> common;
+  const StampRecorder common_files;
   for (const SourceSpec& source : spec_.sources) {
     for (const std::string& path : source.paths) {
       if (!has_id(path)) common[&path] = open(source, path, "");
     }
   }
   run_reported("reading headers", std::ssize(subjects_), threads, reporter, [&](int64_t number, Heartbeat) {
+    const StampRecorder own_files;
     Subject& subject = subjects_[number];
     for (const SourceSpec& spec : spec_.sources) {
       Source& source = subject.sources.emplace_back();
@@ -98,6 +101,7 @@ void Catalog::open_subjects(int threads, Reporter& reporter) {
       }
       if (!spec.channels.empty()) source = with_channels(source, spec);
     }
+    subject.stamp = common_files.stamp() + own_files.stamp();
   });
 }
 

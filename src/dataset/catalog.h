@@ -16,6 +16,7 @@ struct Subject {
   Box region;                   // all else counts as outside; the whole shape if the spec has none
   GridMap grid;                 // onto the reference array
   std::vector<double> numbers;  // one for each of SelectionSpec::columns
+  uint64_t stamp = 0;           // of its files; see StampRecorder
 };
 
 // The subjects of a stream, numbered in byte order of id. Once prepared it is immutable and thread-safe.

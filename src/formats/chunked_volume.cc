@@ -1,6 +1,7 @@
 #include "formats/chunked_volume.h"
 
 #include "core/error.h"
+#include "core/tally.h"
 
 namespace patchfeed {
 
@@ -24,7 +25,9 @@ class ChunkedVolume::Chunk {
       return read_extent(raw_extent(), part, volume_.own_files_ ? unmapped : reader, sink);
     }
     if (read_from_disk(ChunkStore::Look::kVerifiedOnly, part, reader, sink)) return;
-    if (!in_memory()) {
+    if (in_memory()) {
+      ++thread_tally().chunks_from_memory;
+    } else {
       if (read_from_disk(ChunkStore::Look::kOnDisk, part, reader, sink)) return;
       if (!stored()) return sink({volume_.fill_.data(), part, Coords::filled(part.rank(), 0)});
     }
@@ -83,7 +86,10 @@ class ChunkedVolume::Chunk {
       const std::optional<StoredChunk>& chunk = stored();
       naming_faults([&] {
         if (!chunk) throw ChunkFault("it vanished while it was read");
+        const double before = thread_cpu_seconds();
         volume_.decode(cell_, *chunk, out);
+        thread_tally().decode_seconds += thread_cpu_seconds() - before;
+        ++thread_tally().chunks_decoded;
         // What is cached under a version must come from that version.
         if (chunk->bytes.file) chunk->bytes.file->check_unchanged();
       });
@@ -113,6 +119,7 @@ class ChunkedVolume::Chunk {
       volume_.storage_.chunk_store.close_pack_of(volume_.shelf_, index_);
       if (delivered) throw;  // pieces must not be handed out twice
     }
+    if (delivered) ++thread_tally().chunks_from_disk_cache;
     return delivered;
   }
 

@@ -27,6 +27,8 @@ class Job {
   [[nodiscard]] BatchLayout largest_layout() const;
   // With `shard`, the schedule is that of a lone rank over this rank's samples.
   [[nodiscard]] bool sharded() const { return spec_.sampler.shard != Shard::kRows; }
+  // Whether any field takes more than one pass.
+  [[nodiscard]] bool composes() const { return !composed_.empty(); }
   // Under `shard: block`, ranks' boxes meet on the first axis, at multiples of this.
   [[nodiscard]] int64_t slab_depth() const { return spec_.sampler.kind == "whole" ? 1 : spec_.sampler.window[0]; }
 

@@ -7,6 +7,7 @@
 
 #include "core/box.h"
 #include "core/error.h"
+#include "storage/stamp.h"
 
 namespace patchfeed {
 namespace {
@@ -152,6 +153,7 @@ std::shared_ptr<const File> FileTable::open_if_present(const std::string& path) 
     fail(ErrorCode::kData, "{}: a dangling link to {}; restore the target or remove the link", path, real_path);
   }
   if (!S_ISREG(status.st_mode)) fail(ErrorCode::kData, "{}: not a regular file; name a file", path);
+  StampRecorder::note(status);
   return adopt({path, real_path, status.st_size, version_of(real_path, status), nullptr, status.st_mtim});
 }
 

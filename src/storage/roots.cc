@@ -1,9 +1,11 @@
 #include "storage/roots.h"
 
+#include <algorithm>
 #include <deque>
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/function_ref.h"
 
 namespace patchfeed {
 namespace {
@@ -11,7 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // Unlike weakly_canonical, this follows dangling links and does not fail on folders that cannot be searched.
-fs::path follow_links(const fs::path& path) {
+// Empty if the links form a loop.
+fs::path follow_links(const fs::path& path, FunctionRef<bool(const fs::path&)> may_follow) {
   constexpr int kMaxLinks = 40;
   std::deque<fs::path> rest(path.begin(), path.end());
   fs::path resolved;
@@ -25,10 +28,10 @@ fs::path follow_links(const fs::path& path) {
     }
     std::error_code not_a_link;
     const fs::path target = fs::read_symlink(resolved / part, not_a_link);
-    if (not_a_link) {
+    if (not_a_link || !may_follow(resolved / part)) {
       resolved /= part;
     } else if (++links > kMaxLinks) {
-      fail(ErrorCode::kData, "{}: its symbolic links form a loop; fix the link", path.string());
+      return {};
     } else {
       rest.insert(rest.begin(), target.begin(), target.end());
     }
@@ -70,13 +73,17 @@ std::string Roots::resolve(const std::string& path) const {
   if (path.empty() || path.find('\0') != std::string::npos) {
     fail(ErrorCode::kSpec, "'{}' is not a path; name a file", path);
   }
-  const fs::path real = follow_links(fs::absolute(path));
-  const std::string as_folder = (real / "").string();
-  for (const std::string& folder : folders_) {
-    if (as_folder.starts_with(folder)) return real.string();
-  }
+  const auto is_inside = [&](const fs::path& place) {
+    const std::string as_folder = (place / "").string();
+    return std::ranges::any_of(folders_, [&](const std::string& folder) { return as_folder.starts_with(folder); });
+  };
+  const fs::path real = follow_links(fs::absolute(path), [](const fs::path&) { return true; });
+  if (!real.empty() && is_inside(real)) return real.string();
+  // Where a link outside the roots leads is not the client's to learn.
+  const fs::path shown = follow_links(fs::absolute(path), is_inside);
+  if (shown.empty()) fail(ErrorCode::kData, "{}: its symbolic links form a loop; fix the link", path);
   fail(ErrorCode::kAccess, "{}: outside the daemon's roots; start it with --root {}", path,
-       (path.ends_with('/') ? real : real.parent_path()).string());
+       (path.ends_with('/') ? shown : shown.parent_path()).string());
 }
 
 }  // namespace patchfeed

@@ -8,6 +8,8 @@
 namespace patchfeed {
 
 inline constexpr size_t kRingTokenBytes = 16;
+// Slots beyond the prefetch depth: a loop holds its last batch while it receives the next.
+inline constexpr int kHeldSlots = 2;
 
 // A memfd that nobody can resize, so neither side can make the other's mapping fault. Throws kResources.
 Descriptor create_ring(int64_t bytes);

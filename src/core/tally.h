@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace patchfeed {
+
+// What one thread has done so far. The code that does the work counts it, and whoever gave the work takes differences.
+struct Tally {
+  double decode_seconds = 0;  // of processor time
+  int64_t chunks_from_memory = 0;
+  int64_t chunks_from_disk_cache = 0;
+  int64_t chunks_decoded = 0;
+};
+Tally& thread_tally();
+
+// A system call: too slow for each row, and nothing beside a chunk.
+double thread_cpu_seconds();
+double steady_seconds();
+
+}  // namespace patchfeed
