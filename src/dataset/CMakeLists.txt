@@ -1,5 +1,5 @@
 patchfeed_layer(dataset
   SOURCES
-    catalog.cc csv.cc discovery.cc mask_index.cc mask_scan.cc scan.cc selection.cc source.cc statistics.cc
-    tally_index.cc viewpoint.cc
+    alignment.cc catalog.cc csv.cc discovery.cc mask_index.cc mask_scan.cc scan.cc selection.cc source.cc statistics.cc
+    subject_opener.cc tally_index.cc viewpoint.cc
   USES formats transform)

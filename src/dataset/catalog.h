@@ -45,14 +45,8 @@ class Catalog {
   [[nodiscard]] int64_t working_bytes() const;
 
  private:
-  void open_subjects(int threads, Reporter& reporter);
-  void settle_rank(const Subject& first);
-  void settle_geometry(Subject& subject) const;
-  void check_agreement(const Subject& subject) const;
-
   Storage& storage_;
   CatalogSpec spec_;
-  bool named_by_id_ = false;
   Budget::Share share_;
   std::vector<Subject> subjects_;
   std::vector<Volume*> volumes_;  // each once

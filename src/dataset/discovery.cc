@@ -97,16 +97,18 @@ void yield_to_more_specific(Pattern& general, const std::vector<Pattern>& patter
   }
 }
 
-void check_paired(const std::vector<Pattern>& patterns) {
-  for (const Pattern& having : patterns) {
-    for (const Pattern& lacking : patterns) {
-      std::vector<std::string> unpaired;
-      std::ranges::set_difference(having.ids, lacking.ids, std::back_inserter(unpaired));
-      if (unpaired.empty()) continue;
-      fail(ErrorCode::kData, "{}: missing, so {} is unpaired; add it or move the other away (unpaired subjects: {})",
-           with_id(lacking.name.text(), unpaired[0]), with_id(having.name.text(), unpaired[0]), list_text(unpaired, 8));
+std::vector<Unpaired> find_unpaired(const std::vector<Pattern>& patterns, const std::set<std::string>& ids) {
+  std::vector<Unpaired> all;
+  for (const std::string& id : ids) {
+    Unpaired one{id};
+    for (const Pattern& pattern : patterns) {
+      const bool present = pattern.ids.contains(id);
+      if (present && !one.present.empty()) continue;
+      (present ? one.present : one.missing.emplace_back()) = with_id(pattern.name.text(), id);
     }
+    if (!one.missing.empty()) all.push_back(std::move(one));
   }
+  return all;
 }
 
 std::string lone_subject_name(const std::vector<SourceSpec>& sources) {
@@ -119,13 +121,22 @@ std::string lone_subject_name(const std::vector<SourceSpec>& sources) {
 
 bool has_id(const std::string& pattern) { return pattern.find(kId) != std::string::npos; }
 
+bool is_named_by_id(const std::vector<SourceSpec>& sources) {
+  return std::ranges::any_of(sources, [](const SourceSpec& one) { return std::ranges::any_of(one.paths, has_id); });
+}
+
+std::string Unpaired::message() const {
+  return fmt::format("{}: missing, so {} is unpaired; add it or move the other away", list_text(missing, 4), present);
+}
+
 ArrayName fill_in(const Roots& roots, const std::string& pattern, const std::string& id) {
   const ArrayName name = expanded(roots, pattern);
   return {with_id(name.file, id), with_id(name.inner, id)};
 }
 
 std::vector<std::string> discover_subjects(Storage& storage, const std::vector<SourceSpec>& sources,
-                                           Heartbeat heartbeat, const std::vector<std::string>& excluded) {
+                                           Heartbeat heartbeat, const std::vector<std::string>& excluded,
+                                           std::vector<Unpaired>* unpaired) {
   std::vector<Pattern> patterns;
   for (const SourceSpec& source : sources) {
     for (const std::string& path : source.paths) {
@@ -150,8 +161,17 @@ std::vector<std::string> discover_subjects(Storage& storage, const std::vector<S
     for (Pattern& pattern : patterns) found += pattern.ids.erase(id);
     if (found == 0) fail(ErrorCode::kData, "subjects.exclude: there is no subject '{}'; correct or remove it", id);
   }
-  check_paired(patterns);
-  return {patterns.front().ids.begin(), patterns.front().ids.end()};
+  std::set<std::string> ids;
+  for (const Pattern& pattern : patterns) ids.insert(pattern.ids.begin(), pattern.ids.end());
+  std::vector<Unpaired> found = find_unpaired(patterns, ids);
+  if (unpaired != nullptr) {
+    *unpaired = std::move(found);
+  } else if (!found.empty()) {
+    std::vector<std::string> names(found.size());
+    std::ranges::transform(found, names.begin(), &Unpaired::id);
+    fail(ErrorCode::kData, "{} (unpaired subjects: {})", found.front().message(), list_text(names, 8));
+  }
+  return {ids.begin(), ids.end()};
 }
 
 }  // namespace patchfeed

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "dataset/csv.h"
-#include "dataset/discovery.h"
 
 namespace patchfeed {
 namespace {
@@ -77,7 +76,8 @@ void keep_part(const SelectionSpec& spec, ById& subjects) {
 
 }  // namespace
 
-std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat) {
+std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat,
+                                      std::vector<Unpaired>* unpaired) {
   const SelectionSpec& spec = catalog.selection;
   ById subjects;
   if (!spec.manifest.empty()) {
@@ -91,7 +91,7 @@ std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catal
   } else {
     for (const std::string& id : spec.ids) check_id(id, "subjects.ids");
     for (const std::string& id :
-         spec.ids.empty() ? discover_subjects(storage, catalog.sources, heartbeat, spec.exclude) : spec.ids) {
+         spec.ids.empty() ? discover_subjects(storage, catalog.sources, heartbeat, spec.exclude, unpaired) : spec.ids) {
       subjects[id] = {id, {}, id};
     }
   }

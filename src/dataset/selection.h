@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "dataset/discovery.h"
 #include "dataset/source_spec.h"
 #include "storage/storage.h"
 
@@ -15,6 +16,8 @@ struct Selected {
 };
 
 // The stream's subjects in byte order of id, of which there is at least one. Throws kData.
-std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat);
+// `unpaired` is as for discover_subjects.
+std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat,
+                                      std::vector<Unpaired>* unpaired = nullptr);
 
 }  // namespace patchfeed

@@ -22,6 +22,7 @@ struct SourceSpec {
   bool heeds_file_nodata = true;
   bool is_companion = false;    // has a shape of its own, and is served whole
   std::vector<double> spacing;  // in place of the file's, for its spatial axes in its own order; or empty
+  bool is_aligned = false;      // with the subject's voxels, whatever its header says
 };
 
 // Which subjects a stream has.

@@ -11,32 +11,10 @@ namespace {
 // Two letters for each of the world's axes: the one towards which it grows, then the opposite.
 constexpr std::string_view kDirections = "RLAPSI";
 
-// Where the array's x, y and z point, most nearly. Empty if the header does not say.
-std::string orientation_of(const SourceArray& array) {
-  const std::optional<Affine>& affine = array.volume().info().affine;
-  if (!affine) return "";
-  const auto cosine = [&](int world, int axis) {
-    const auto square = [&](int row) { return (*affine)[row][axis] * (*affine)[row][axis]; };
-    return (*affine)[world][axis] / std::sqrt(square(0) + square(1) + square(2));
-  };
-  std::string best;
-  double best_fit = 0;
-  std::array<int, 3> world{0, 1, 2};
-  do {
-    std::string letters;
-    double fit = 1;
-    for (int axis = 0; axis < 3; ++axis) {
-      fit *= std::abs(cosine(world[axis], axis));
-      letters += kDirections[2 * world[axis] + (cosine(world[axis], axis) < 0 ? 1 : 0)];
-    }
-    if (fit > best_fit) std::tie(best, best_fit) = std::pair(letters, fit);
-  } while (std::next_permutation(world.begin(), world.end()));
-  return best;
-}
-
 void orient(const SourceArray& array, const std::string& wanted, Viewpoint& viewpoint) {
   const int last = array.spatial_axes().rank() - 1;
-  const std::string own = orientation_of(array);
+  const std::optional<Affine>& affine = array.volume().info().affine;
+  const std::string own = affine ? orientation_of(*affine) : "";
   if (last < 2 || own.empty()) {
     fail(ErrorCode::kData, "{}: {}; remove orientation from the spec", array.volume().name(),
          last < 2 ? "has under three spatial axes" : "its header gives no usable orientation");
@@ -90,11 +68,24 @@ Viewpoint viewpoint_of(const SourceArray& reference, const SourceSpec& source, c
   return seen;
 }
 
-void check_same_orientation(const SourceArray& array, const SourceArray& reference) {
-  const std::string own = orientation_of(array);
-  if (own.empty() || own == orientation_of(reference)) return;
-  fail(ErrorCode::kData, "{}: orientation {} differs from {} ({}); save the pair on one grid", array.volume().name(),
-       own, reference.volume().name(), orientation_of(reference));
+std::string orientation_of(const Affine& affine) {
+  const auto cosine = [&](int world, int axis) {
+    const auto square = [&](int row) { return affine[row][axis] * affine[row][axis]; };
+    return affine[world][axis] / std::sqrt(square(0) + square(1) + square(2));
+  };
+  std::string best;
+  double best_fit = 0;
+  std::array<int, 3> world{0, 1, 2};
+  do {
+    std::string letters;
+    double fit = 1;
+    for (int axis = 0; axis < 3; ++axis) {
+      fit *= std::abs(cosine(world[axis], axis));
+      letters += kDirections[2 * world[axis] + (cosine(world[axis], axis) < 0 ? 1 : 0)];
+    }
+    if (fit > best_fit) std::tie(best, best_fit) = std::pair(letters, fit);
+  } while (std::next_permutation(world.begin(), world.end()));
+  return best;
 }
 
 }  // namespace patchfeed

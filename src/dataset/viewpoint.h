@@ -8,7 +8,7 @@ namespace patchfeed {
 // Throws kData if its header lacks what they need.
 Viewpoint viewpoint_of(const SourceArray& reference, const SourceSpec& source, const CatalogSpec& spec);
 
-// Throws kData if the headers of the two say that their axes point different ways.
-void check_same_orientation(const SourceArray& array, const SourceArray& reference);
+// Where x, y and z point, most nearly, as in RAS. Empty if the affine does not say.
+std::string orientation_of(const Affine& affine);
 
 }  // namespace patchfeed
