@@ -1,12 +1,17 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
+find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
+# What turns a spec into a stream. The CLI plans with it too.
 patchfeed_layer(server
-  SOURCES daemon.cc job_from_spec.cc listener.cc log.cc ring_exchange.cc service.cc session.cc
-    sizing.cc slots.cc spec_dataset.cc spec_sampler.cc spec_transforms.cc stitch_plans.cc
-  USES pipeline wire
-  LINKS spdlog::spdlog)
+  SOURCES job_from_spec.cc sizing.cc spec_dataset.cc spec_sampler.cc spec_transforms.cc stitch_plans.cc
+  USES pipeline wire)
 
-add_executable(patchfeedd main.cc)
-target_link_libraries(patchfeedd PRIVATE patchfeed_server CLI11::CLI11)
+add_executable(patchfeedd
+  access.cc activity.cc daemon.cc log.cc main.cc metrics.cc peer_reporter.cc probe.cc resources.cc ring_exchange.cc
+  service.cc session.cc slots.cc unix_listener.cc)
+target_link_libraries(patchfeedd PRIVATE
+  patchfeed_server CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::prometheus ${GRPC_REFLECTION})
 install(TARGETS patchfeedd)

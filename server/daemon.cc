@@ -11,14 +11,18 @@
 #include <csignal>
 
 #include "core/error.h"
-#include "server/listener.h"
 #include "server/log.h"
+#include "server/metrics.h"
 #include "server/service.h"
 #include "server/sizing.h"
 #include "wire/private_daemon.h"
+#include "wire/ring.h"
 
 namespace patchfeed {
 namespace {
+
+constexpr std::chrono::milliseconds kDrainWithin(2000);
+constexpr std::chrono::milliseconds kExitWithin(4500);
 
 // Keeps the resident set close to what the budget counts.
 void keep_memory_tight() {
@@ -52,41 +56,80 @@ void tell_parent(char code, std::string_view message) {
   send(kPrivateLifeline, report.data(), report.size(), MSG_NOSIGNAL);
 }
 
-// The parent's forked children inherit its end of the lifeline, so its death is watched for as well.
-void wait_for_end(const Descriptor& signals, bool is_private, pid_t parent) {
-  std::array<pollfd, 2> watched{{{signals.get(), POLLIN, 0}, {is_private ? kPrivateLifeline : -1, POLLIN, 0}}};
-  while (poll(watched.data(), watched.size(), is_private ? 250 : -1) <= 0) {
-    if (is_private && getppid() != parent) return;
+// Lets in the socket's clients until a signal comes, which is true, or a private daemon's parent ends. The parent's
+// forked children inherit its end of the lifeline, so its death is watched for as well.
+bool admit_until_end(Service& service, const UnixListener* listener, Activity& activity, const Descriptor& signals,
+                     bool is_private, pid_t parent) {
+  std::array<pollfd, 3> watched{{{signals.get(), POLLIN, 0},
+                                 {is_private ? kPrivateLifeline : -1, POLLIN, 0},
+                                 {listener != nullptr ? listener->socket().get() : -1, POLLIN, 0}}};
+  while (!is_private || getppid() == parent) {
+    if (poll(watched.data(), watched.size(), is_private ? 250 : -1) <= 0) continue;
+    if (watched[0].revents != 0 || watched[1].revents != 0) return watched[0].revents != 0;
+    Descriptor connection = accept_connection(listener->socket());
+    if (!connection) continue;
+    listener->admits(connection) ? service.adopt(std::move(connection)) : activity.count_error(ErrorCode::kAccess);
   }
+  return false;
+}
+
+// A thread can be stuck for good, as on a dead mount. What is written to the cache is atomic, so nothing is lost.
+void limit_the_exit() {
+  std::thread([] {
+    std::this_thread::sleep_for(kExitWithin);
+    log_event(Severity::kWarning, "stopped", "stopped without waiting for work that is stuck");
+    _exit(0);
+  }).detach();
 }
 
 void serve(const DaemonFlags& flags) {
   const pid_t parent = getppid();
   const Descriptor signals = take_over_signals();
   keep_memory_tight();
-  start_log(flags.is_private);
+  // A private daemon's client does the reporting.
+  start_log(flags.log_format, flags.is_private ? "off" : flags.log_level);
   umask(0077);  // the sockets and the cache are this user's alone
 
+  const Addresses addresses = addresses_of(flags);
+  const Admission admission = admission_of(flags, addresses);
   const int64_t memory = parse_bytes(flags.memory, "--memory");
   Storage storage({flags.roots, memory, flags.cache_dir, parse_bytes(flags.cache_size, "--cache-size")});
   if (flags.page_cache == "drop") storage.files.drop_pages_after_reads();
   Workers workers(flags.threads > 0 ? flags.threads : default_worker_count(memory));
-  const Budget::Share baseline =
+  const Budget::Share base =
       storage.budget.reserve(base_bytes(resident_set().now, workers.threads()),
                              fmt::format("the daemon itself, with {} threads,", workers.threads()));
-  const std::string address =
-      flags.is_private && flags.listen.empty() ? "" : claim_address(flags.listen, flags.insecure);
-  RingExchange rings(address);
-  Resources resources{storage, workers, rings, io_mode(flags)};
-  Service service(resources, address);
+
+  std::optional<UnixListener> listener;
+  if (!addresses.socket.empty()) listener.emplace(unix_socket_path(addresses.socket), admission.socket_group);
+  RingExchange rings(addresses, admission.socket_group);
+  Activity activity(flags.max_streams);
+  Resources resources{storage, workers, rings, activity, io_mode(flags), base.bytes(), random_name()};
+  std::optional<Metrics> metrics;
+  if (!flags.metrics.empty()) {
+    const std::string& address = metrics.emplace(resources, flags.metrics).address();
+    log_event(Severity::kInfo, "metrics", fmt::format("metrics are at http://{}/metrics", address),
+              {{"address", address}});
+  }
+  Service service(resources, addresses.tcp, admission);
   if (flags.is_private) {
     service.adopt(Descriptor(kPrivateConnection));
     tell_parent(0, "");
   }
-  log_info(fmt::format("listening on {} with {} threads; {} of {} is free for streams", service.address(),
-                       workers.threads(), bytes_text(storage.budget.unreserved()), bytes_text(memory)));
-  wait_for_end(signals, flags.is_private, parent);
-  log_info("stopping");
+  const std::string& tcp = service.tcp_address();
+  log_event(Severity::kInfo, "listening",
+            fmt::format("listening on {}{}{} with {} threads; {} of {} is free for streams", tcp,
+                        listener && !tcp.empty() ? " and " : "", addresses.socket, workers.threads(),
+                        bytes_text(storage.budget.unreserved()), bytes_text(memory)),
+            {{"tcp", tcp}, {"socket", addresses.socket}, {"release", release_version()}});
+
+  const bool signalled =
+      admit_until_end(service, listener ? &*listener : nullptr, activity, signals, flags.is_private, parent);
+  log_event(Severity::kInfo, "stopping", "stopping");
+  limit_the_exit();
+  service.withdraw();
+  listener.reset();
+  if (signalled) activity.drain(kDrainWithin);
 }
 
 }  // namespace
@@ -96,6 +139,10 @@ int run_daemon(const DaemonFlags& flags) {
     serve(flags);
     return 0;
   } catch (const Error& error) {
+    if (!flags.is_private && flags.log_format == "json") {
+      log_event(Severity::kError, "start_failed", error.what());
+      return error.code() == ErrorCode::kUsage ? 2 : 1;
+    }
     if (!flags.is_private) throw;
     tell_parent(static_cast<char>(error.code()), error.what());
     return 1;

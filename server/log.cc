@@ -1,17 +1,49 @@
 #include "server/log.h"
 
-#include <spdlog/sinks/stdout_color_sinks.h>
+#include <grpc/support/log.h>
+#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
+
+#include <nlohmann/json.hpp>
 
 #include "core/text.h"
 
 namespace patchfeed {
+namespace {
 
-void start_log(bool quiet) {
-  spdlog::set_default_logger(spdlog::stderr_color_mt("patchfeedd", spdlog::color_mode::never));
-  spdlog::set_level(quiet ? spdlog::level::off : spdlog::level::info);
+bool as_json = false;
+
+// Never destroyed, since gRPC's threads may log during exit.
+spdlog::logger& logger() {
+  static auto* const only = new spdlog::logger("patchfeedd", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  return *only;
 }
 
-void log_info(std::string_view message) { spdlog::info(printable(message)); }
+std::string json_string(std::string_view text) { return nlohmann::json(printable(text)).dump(); }
+
+}  // namespace
+
+void start_log(const std::string& format, const std::string& level) {
+  as_json = format == "json";
+  if (as_json) {
+    logger().set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})", spdlog::pattern_time_type::utc);
+  }
+  logger().set_level(spdlog::level::from_str(level));
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    log_event(entry->severity == GPR_LOG_SEVERITY_ERROR ? Severity::kWarning : Severity::kInfo, "grpc", entry->message);
+  });
+}
+
+void log_event(Severity severity, std::string_view event, std::string_view message, LogFields fields) {
+  constexpr std::array kLevels{spdlog::level::info, spdlog::level::warn, spdlog::level::err};
+  std::string line =
+      as_json ? fmt::format(R"("event":"{}","message":{})", event, json_string(message)) : printable(message);
+  for (const auto& [key, value] : as_json ? fields : LogFields{}) {
+    const auto* number = std::get_if<int64_t>(&value);
+    line +=
+        fmt::format(R"(,"{}":{})", key, number ? std::to_string(*number) : json_string(std::get<std::string>(value)));
+  }
+  logger().log(kLevels.at(static_cast<size_t>(severity)), line);
+}
 
 }  // namespace patchfeed

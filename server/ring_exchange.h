@@ -7,31 +7,38 @@
 #include <thread>
 
 #include "core/system.h"
+#include "server/access.h"
+#include "server/unix_listener.h"
 
 namespace patchfeed {
 
 // Hands a ring's descriptor, which gRPC cannot carry, to whoever brings its one-time token. Thread-safe.
 class RingExchange {
  public:
-  // Listens beside the socket of a unix: `address`, so that a shared folder is all that two containers need; for any
-  // other address, on an abstract socket.
-  explicit RingExchange(const std::string& address);
+  // For clients of the Unix socket it listens beside that, so that a shared folder is all that two containers need;
+  // for any others, on an abstract socket.
+  RingExchange(const Addresses& addresses, std::optional<gid_t> group);
   ~RingExchange();
 
-  // Empty if it listens beside the daemon's socket.
-  [[nodiscard]] const std::string& abstract_name() const { return abstract_name_; }
+  // What to tell a client: empty for the socket beside the daemon's.
+  [[nodiscard]] std::string abstract_name(bool over_tcp) const { return over_tcp || !beside_ ? abstract_name_ : ""; }
   // The token. The offer lapses with `ring`.
   std::string offer(std::weak_ptr<const Descriptor> ring);
 
  private:
   void serve();
+  void answer(const Descriptor& client);
 
+  std::optional<UnixListener> beside_;
   std::string abstract_name_;
-  std::string socket_name_;
-  Descriptor listener_;
+  Descriptor abstract_;
+  Descriptor stop_;
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<const Descriptor>> offers_;
   std::jthread thread_;
 };
+
+// 32 hexadecimal digits that nobody can guess.
+std::string random_name();
 
 }  // namespace patchfeed

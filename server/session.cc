@@ -6,6 +6,7 @@
 #include "pipeline/feeder.h"
 #include "server/job_from_spec.h"
 #include "server/log.h"
+#include "server/peer_reporter.h"
 #include "server/slots.h"
 #include "server/stitch_plans.h"
 #include "wire/messages.h"
@@ -14,37 +15,6 @@ namespace patchfeed {
 namespace {
 
 constexpr int64_t kPieceBytes = kMiB;
-constexpr int64_t kProgressEveryMilliseconds = 100;
-
-[[noreturn]] void fail_gone() { fail(ErrorCode::kUnavailable, "the client left"); }
-
-class PeerReporter final : public Reporter {
- public:
-  explicit PeerReporter(Peer& peer) : peer_(peer) {}
-
-  void progress(std::string_view task, int64_t done, int64_t total) override {
-    const std::lock_guard lock(mutex_);
-    if (coarse_milliseconds() < next_report_) return;
-    v1::StreamResponse response;
-    response.mutable_progress()->set_task(std::string(task));
-    response.mutable_progress()->set_done(done);
-    response.mutable_progress()->set_total(total);
-    if (peer_.gone() || !peer_.write(response)) fail_gone();
-    next_report_ = coarse_milliseconds() + kProgressEveryMilliseconds;
-  }
-
-  void warn(const std::string& message) override {
-    const std::lock_guard lock(mutex_);
-    v1::StreamResponse response;
-    response.set_warning(printable(message));
-    peer_.write(response);
-  }
-
- private:
-  Peer& peer_;
-  std::mutex mutex_;
-  int64_t next_report_ = coarse_milliseconds() + kProgressEveryMilliseconds;
-};
 
 // Answers fetches in order, on a thread of its own: a stalled client blocks that thread and never a worker.
 class Sender {
@@ -52,10 +22,12 @@ class Sender {
   struct Answer {
     BatchLayout layout;
     Slots::Taken slot;
+    int64_t rows = 0;
     std::future<void> filled;
   };
 
-  Sender(Peer& peer, Feeder& feeder, Slots& slots) : peer_(peer), feeder_(feeder), slots_(slots) {}
+  Sender(Peer& peer, Feeder& feeder, Slots& slots, Activity& activity, Activity::Stream& stream)
+      : peer_(peer), feeder_(feeder), slots_(slots), activity_(activity), stream_(stream) {}
 
   // Waits for every answer, since the workers write into their slots.
   ~Sender() {
@@ -75,7 +47,10 @@ class Sender {
     bool connected = true;
     while (std::optional<Answer> answer = pop()) {
       answer->filled.wait();
+      stream_.sending();
       connected = connected && send(*answer);
+      const bool served = connected && answer->rows > 0;
+      stream_.answered(served ? answer->rows : 0, served ? answer->layout.bytes : 0, feeder_.take_effort());
       if (connected) continue;
       feeder_.cancel();
       slots_.close();
@@ -97,7 +72,11 @@ class Sender {
       answer.filled.get();
       write_layout(answer.layout, *response.mutable_batch());
     } catch (const std::exception& exception) {
-      log_info(fmt::format("a batch failed: {}", exception.what()));
+      answer.rows = 0;
+      activity_.count_error(code_of(exception));
+      log_event(Severity::kError, "batch_failed",
+                fmt::format("a batch of stream {} failed: {}", stream_.id(), exception.what()),
+                {{"stream", stream_.id()}, {"kind", kind_name(code_of(exception))}});
       *response.mutable_failure() = failure_of(exception);
     }
     // The client may name the slot again the moment that it has the answer.
@@ -113,12 +92,38 @@ class Sender {
   Peer& peer_;
   Feeder& feeder_;
   Slots& slots_;
+  Activity& activity_;
+  Activity::Stream& stream_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Answer> queue_;  // bounded, since each holds a slot
   bool finishing_ = false;
   std::jthread thread_{[this] { run(); }};
 };
+
+void announce(const Job& job, const JobSpec& spec, const Slots& slots, Activity::Stream& stream) {
+  v1::StreamStatus status;
+  status.set_rank(spec.rank);
+  status.set_world(spec.world);
+  status.set_subjects(std::ssize(job.catalog().subjects()));
+  status.set_transport(slots.ring() ? "shm" : "grpc");
+  status.set_slots(slots.count());
+  status.set_slot_bytes(slots.slot_bytes());
+  status.set_prefetch(slots.prefetch());
+  stream.opened(status);
+  log_event(
+      Severity::kInfo, "stream_opened",
+      fmt::format(
+          "opened a stream, number {}: rank {} of {}, {} subjects, {} samples, {} slots of {} over {}, read by {}",
+          stream.id(), spec.rank, spec.world, status.subjects(), job.schedule().samples, slots.count(),
+          bytes_text(slots.slot_bytes()), slots.ring() ? "shared memory" : "gRPC",
+          job.io() == IoMode::kPread ? "pread" : "mmap"),
+      {{"stream", stream.id()},
+       {"rank", spec.rank},
+       {"world", spec.world},
+       {"subjects", status.subjects()},
+       {"transport", status.transport()}});
+}
 
 void send_subjects(const Job& job, const JobSpec& spec, Storage& storage, Peer& peer) {
   constexpr size_t kMessageBytes = 256 * kKiB;
@@ -128,6 +133,9 @@ void send_subjects(const Job& job, const JobSpec& spec, Storage& storage, Peer& 
     v1::Subjects& message = *response.mutable_subjects();
     for (size_t bytes = 0; bytes < kMessageBytes && next < std::ssize(subjects); ++next) {
       bytes += sizeof(std::string) + (*message.add_ids() = printable(subjects[next].id)).size();
+      // A manifest's numbers reach the batches too.
+      const Digest numbers = Digest().add(std::as_bytes(std::span(subjects[next].numbers)));
+      message.add_stamps(subjects[next].stamp + numbers.low());
       if (spec.sampler.kind == "grid")
         bytes += (*message.add_stitch_plans() = stitch_plan(job, spec, storage, next)).size();
     }
@@ -150,7 +158,7 @@ void send_opened(const Job& job, const std::shared_ptr<Slots>& slots, RingExchan
   if (slots->ring()) {
     opened.mutable_ring()->set_slots(slots->count());
     opened.mutable_ring()->set_token(rings.offer(std::shared_ptr<const Descriptor>(slots, &slots->ring())));
-    opened.mutable_ring()->set_abstract_socket(rings.abstract_name());
+    opened.mutable_ring()->set_abstract_socket(rings.abstract_name(peer.over_tcp()));
   }
   if (!peer.write(response)) fail_gone();
 }
@@ -168,30 +176,31 @@ Position position_of(const v1::StreamRequest& request, const Schedule& schedule)
 
 }  // namespace
 
-void serve_stream(Resources& resources, Peer& peer) {
+void serve_stream(Resources& resources, Peer& peer, Activity::Stream& stream) {
   v1::StreamRequest request;
   if (!peer.read(request) || !request.has_open()) fail(ErrorCode::kUsage, "a stream starts with a well-formed open");
   const Budget::Share overhead = resources.storage.budget.reserve(kStreamOverhead, "another stream");
   const JobSpec spec = job_from_spec(request.open());
-  PeerReporter reporter(peer);
-  Job job(resources.storage, spec, resources.workers.threads(), reporter);
+  std::optional<PeerReporter> reporter(std::in_place, peer, resources.activity);
+  Job job(resources.storage, spec, resources.workers.threads(), *reporter);
   const auto slots = std::make_shared<Slots>(resources.storage.budget, job.largest_layout().bytes,
                                              request.open().prefetch(), request.open().shared_memory());
-  job.prepare(resources.io, reporter);
+  job.prepare(resources.io, *reporter);
+  reporter.reset();
+  announce(job, spec, *slots, stream);
   send_subjects(job, spec, resources.storage, peer);
   send_opened(job, slots, resources.rings, peer);
-  log_info(fmt::format("opened a stream: rank {} of {}, {} subjects, {} samples, {} slots of {} over {}, read by {}",
-                       spec.rank, spec.world, job.catalog().subjects().size(), job.schedule().samples, slots->count(),
-                       bytes_text(slots->slot_bytes()), slots->ring() ? "shared memory" : "gRPC",
-                       job.io() == IoMode::kPread ? "pread" : "mmap"));
 
   Feeder feeder(job, resources.workers);
-  Sender sender(peer, feeder, *slots);
+  Sender sender(peer, feeder, *slots, resources.activity, stream);
   while (peer.read(request)) {
+    resources.activity.require_running();
     const Position position = position_of(request, job.schedule());
     Sender::Answer answer{job.layout_at(position),
                           slots->ring() ? slots->take(request.fetch().slot()) : slots->take_any()};
     if (!answer.slot) break;
+    stream.fetched(request.fetch());
+    answer.rows = job.rows(position);
     answer.filled = feeder.start(position, answer.layout, answer.slot.get());
     sender.push(std::move(answer));
   }

@@ -4,7 +4,7 @@
 
 namespace patchfeed {
 
-// What one thread has done so far. The code that does the work counts it, and whoever gave the work takes differences.
+// What one thread has done. The code that does the work counts it; whoever gives the work clears and reads it.
 struct Tally {
   double decode_seconds = 0;  // of processor time
   int64_t chunks_from_memory = 0;

@@ -2,11 +2,21 @@
 
 #include <atomic>
 #include <future>
+#include <mutex>
 
+#include "core/tally.h"
 #include "pipeline/job.h"
 #include "pipeline/workers.h"
 
 namespace patchfeed {
+
+// Where the workers' time went.
+struct Effort {
+  Tally tally;
+  double disk_seconds = 0;  // blocked, while the disk was in use
+  double transform_seconds = 0;
+  double copy_seconds = 0;
+};
 
 // Spreads one stream's batches over the workers, reading ahead while the disk is in use.
 class Feeder {
@@ -18,15 +28,20 @@ class Feeder {
   std::future<void> start(const Position& position, const BatchLayout& layout, std::byte* slot);
   // Makes started batches end soon, unfinished. Thread-safe.
   void cancel() { cancelled_ = true; }
+  // Since the last call. Thread-safe.
+  Effort take_effort();
 
  private:
   bool disk_is_in_use();
+  void measure(bool disk_in_use, FunctionRef<void()> work);
 
   const Job& job_;
   Workers& workers_;
   std::atomic<bool> cancelled_ = false;
   int64_t disk_reads_ = -1;
   int quiet_batches_ = 0;
+  std::mutex effort_mutex_;
+  Effort effort_;
 };
 
 }  // namespace patchfeed

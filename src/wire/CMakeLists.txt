@@ -1,5 +1,5 @@
 find_package(yaml-cpp REQUIRED)
 patchfeed_layer(wire
-  SOURCES messages.cc ring.cc schema.cc spec_yaml.cc
+  SOURCES address.cc messages.cc ring.cc schema.cc secrets.cc spec_yaml.cc
   USES core proto
   LINKS ${YAML_CPP_LIBRARIES})

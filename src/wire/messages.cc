@@ -82,7 +82,7 @@ Error error_of(int status_code, const std::string& message) {
   for (const auto& [code, status] : kStatusCodes) {
     if (status == status_code) return {code, message};
   }
-  return {ErrorCode::kUnavailable, message};
+  return {status_code == GRPC_STATUS_UNAUTHENTICATED ? ErrorCode::kAccess : ErrorCode::kUnavailable, message};
 }
 
 }  // namespace patchfeed

@@ -74,21 +74,18 @@ std::string ring_socket_name(const std::string& address, const std::string& abst
   return path.empty() ? "" : path + ".ring";
 }
 
-void set_timeouts(const Descriptor& socket, int timeout_seconds) {
-  const timeval timeout{timeout_seconds, 0};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-    setsockopt(socket.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
-}
-
 Descriptor listen_on_unix(const std::string& name) {
   return unix_socket(name, [](const Descriptor& socket, const sockaddr* address, socklen_t length) {
-    return bind(socket.get(), address, length) == 0 && listen(socket.get(), SOMAXCONN) == 0;
+    return bind(socket.get(), address, length) == 0 && listen(socket.get(), SOMAXCONN) == 0 &&
+           fcntl(socket.get(), F_SETFL, O_NONBLOCK) == 0;
   });
 }
 
 Descriptor connect_to_unix(const std::string& name, int timeout_seconds) {
   return unix_socket(name, [&](const Descriptor& socket, const sockaddr* address, socklen_t length) {
-    set_timeouts(socket, timeout_seconds);
+    const timeval timeout{timeout_seconds, 0};
+    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+      setsockopt(socket.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
     return TEMP_FAILURE_RETRY(connect(socket.get(), address, length)) == 0;
   });
 }

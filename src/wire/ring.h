@@ -21,11 +21,10 @@ std::string ring_socket_name(const std::string& address, const std::string& abst
 // The path in "unix:PATH"; empty for any other address.
 std::string unix_socket_path(const std::string& address);
 
-// A name that starts with '\0' is abstract. These return nothing on failure, with errno set. A connected socket gives
-// up on a silent peer after `timeout_seconds`.
+// A name that starts with '\0' is abstract. These return nothing on failure, with errno set. A listener does not block.
+// A connected socket gives up on a silent peer after `timeout_seconds`.
 Descriptor listen_on_unix(const std::string& name);
 Descriptor connect_to_unix(const std::string& name, int timeout_seconds);
-void set_timeouts(const Descriptor& socket, int timeout_seconds);
 
 bool send_descriptor(const Descriptor& socket, int descriptor);
 // Trades the token for the ring's descriptor. Empty if the daemon is not on this host.

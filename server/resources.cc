@@ -1,0 +1,30 @@
+#include "server/resources.h"
+
+namespace patchfeed {
+
+v1::Status status_of(const Resources& resources, bool details) {
+  const Budget& budget = resources.storage.budget;
+  const ResidentSet resident = resident_set();
+  const int64_t unreserved = budget.unreserved();
+  v1::Status status;
+  status.set_release(release_version());
+  status.set_instance(resources.instance);
+  status.set_rss(resident.now);
+  status.set_peak_rss(resident.peak);
+  status.set_memory_budget(budget.total());
+  status.set_memory_free(unreserved);
+  status.set_threads(resources.workers.threads());
+  resources.activity.report(status, details);
+
+  // The readings are moments apart, so each part is held to what the others leave.
+  v1::MemoryUse& memory = *status.mutable_memory();
+  const int64_t of_streams = budget.total() - unreserved - resources.base_bytes;
+  memory.set_base(resources.base_bytes);
+  memory.set_slots(std::min(memory.slots(), of_streams));
+  memory.set_streams(of_streams - memory.slots());
+  memory.set_cache(std::min(budget.borrowed(), unreserved));
+  memory.set_free(unreserved - memory.cache());
+  return status;
+}
+
+}  // namespace patchfeed
