@@ -1,8 +1,7 @@
 #include "server/stitch_plans.h"
 
-#include <cmath>
-
 #include "core/stitch_plan.h"
+#include "formats/geometry_from.h"
 #include "formats/tiff/geotags.h"
 
 namespace patchfeed {
@@ -11,13 +10,7 @@ namespace {
 Geometry geometry_of(const SourceArray& array, const Coords& shape, Storage& storage) {
   const ArrayInfo& info = array.volume().info();
   const bool is_tiff = info.format.find("TIFF") != std::string::npos && info.format != "TIFF slices";
-  Geometry geometry{.spacing = array.own_spacing(), .units = info.nifti_units, .frame = info.nifti_frame};
-  if (info.format == "HDF5" && !info.spacing.empty()) geometry.units = Geometry::kMicrometres;
-  if (info.affine) {
-    for (const auto& row : *info.affine) geometry.affine.insert(geometry.affine.end(), row.begin(), row.end());
-    if (!std::ranges::all_of(geometry.affine, [](double value) { return std::isfinite(value); }))
-      geometry.affine.clear();
-  }
+  Geometry geometry = geometry_from(info, array.own_spacing());
   if (is_tiff)
     geometry.geotags = tif::read_geotags(storage.files.open(ArrayName::parse(array.volume().name()).file), shape);
   return geometry;

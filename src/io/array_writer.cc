@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "formats/text_fields.h"
 #include "formats/volume.h"
 #include "io/raw_file.h"
@@ -45,6 +46,31 @@ Opener opener_for(const std::string& name, bool shared) {
 std::string OutputSpec::file() const { return ArrayName::parse(name).file; }
 
 void check_output_name(const std::string& name, bool shared) { opener_for(name, shared); }
+
+bool has_chunks(const std::string& name) {
+  const Opener open = opener_for(name, false);
+  return open == open_hdf5_writer || open == open_zarr_writer;
+}
+
+void check_codec(const OutputSpec& spec) {
+  // The usual one comes first.
+  std::vector<std::string> codecs{"none"};
+  const Opener open = opener_for(spec.name, false);
+  if (open == open_zarr_writer) codecs = {"zstd", "blosc", "gzip", "none"};
+  if (open == open_hdf5_writer) codecs = {"gzip", "none"};
+  if (open == open_tiff_writer || (open == open_nifti_writer && lowercase(spec.name).ends_with(".gz")))
+    codecs = {"gzip"};
+  const std::string& codec = spec.codec.empty() ? codecs.front() : spec.codec;
+  if (std::ranges::count(codecs, codec) == 0) {
+    fail(ErrorCode::kUsage, "{}: a file of this extension has no codec '{}'; use {}", spec.name, codec,
+         list_text(codecs));
+  }
+  const int highest = codec == "zstd" ? 19 : codec == "none" ? 1 : 9;
+  if (spec.level < 1 || spec.level > highest) {
+    fail(ErrorCode::kUsage, "{}: codec {} has no level {}; {}", spec.name, codec, spec.level,
+         highest == 1 ? "leave it out" : fmt::format("give 1 to {}", highest));
+  }
+}
 
 DType stored_dtype(const std::string& name, DType dtype) {
   const Opener open = opener_for(name, false);

@@ -19,6 +19,8 @@ struct OutputSpec {
   bool overwrite = false;
   // Other processes write other chunks of the same array, which only Zarr allows.
   bool shared = false;
+  std::string codec;  // empty for the format's usual one
+  int level = 1;
 
   [[nodiscard]] std::string file() const;
   [[nodiscard]] int spatial_rank() const { return shape.rank() - (has_channels ? 1 : 0); }
@@ -35,6 +37,10 @@ class ArrayWriter {
 
 // Throws kUsage if no format has the name's extension, or if that cannot be `shared`.
 void check_output_name(const std::string& name, bool shared);
+// Whether the name's format stores OutputSpec::chunk.
+bool has_chunks(const std::string& name);
+// Throws kUsage if the format lacks the codec, or the codec the level.
+void check_codec(const OutputSpec& spec);
 // `dtype`, or a wider one where the name's format lacks it.
 DType stored_dtype(const std::string& name, DType dtype);
 // Throws if something has the name already and `overwrite` is not set.

@@ -30,8 +30,10 @@ class Hdf5Writer final : public ArrayWriter {
     check(H5Pset_create_intermediate_group(links.get(), 1));
     const Id layout = own(H5Pcreate(H5P_DATASET_CREATE));
     check(H5Pset_chunk(layout.get(), spec.chunk.rank(), sizes(spec.chunk).data()));
-    check(H5Pset_shuffle(layout.get()));
-    check(H5Pset_deflate(layout.get(), 1));
+    if (spec.codec != "none") {
+      check(H5Pset_shuffle(layout.get()));
+      check(H5Pset_deflate(layout.get(), spec.level));
+    }
     Id dataset = own(H5Dcreate2(file.get(), inner.c_str(), type.get(), space(spec.shape).get(), links.get(),
                                 layout.get(), H5P_DEFAULT));
     const Geometry& geometry = spec.geometry;

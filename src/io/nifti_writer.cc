@@ -101,10 +101,11 @@ std::string header_for(const OutputSpec& spec) {
 
 class NiftiWriter final : public ArrayWriter {
  public:
-  explicit NiftiWriter(const OutputSpec& spec) : file_(spec.name, 0666) {
+  explicit NiftiWriter(const OutputSpec& spec) : file_(spec.name, 0666), level_(spec.level) {
     if (!file_) fail_to_write(spec.name);
     // A gzip stream is written in order, and boxes come in any.
     if (lowercase(spec.name).ends_with(".gz")) unpacked_ = scratch_beside(spec.name);
+    if (spec.shape.rank() > 7) fail(ErrorCode::kUsage, "{}: NIfTI has at most 7 axes; write another format", spec.name);
     const bool fits = *std::max_element(spec.shape.begin(), spec.shape.end()) <= INT16_MAX;
     const std::string header = fits ? header_for<nifti::Nifti1>(spec) : header_for<nifti::Nifti2>(spec);
     array_ = {unpacked_ ? unpacked_.get() : file_.descriptor(), std::ssize(header), spec.shape, size_of(spec.dtype),
@@ -122,7 +123,7 @@ class NiftiWriter final : public ArrayWriter {
  private:
   bool pack() {
     std::vector<std::byte> buffer(kMiB);
-    gzFile packed = gzdopen(dup(file_.descriptor()), "wb1");
+    gzFile packed = gzdopen(dup(file_.descriptor()), fmt::format("wb{}", level_).c_str());
     bool good = packed != nullptr;
     for (int64_t at = 0; good && at < array_.end(); at += kMiB) {
       const int64_t count = read_fully(unpacked_.get(), at, buffer);
@@ -132,6 +133,7 @@ class NiftiWriter final : public ArrayWriter {
   }
 
   PendingFile file_;
+  int level_;
   Descriptor unpacked_;
   RawArray array_;
 };

@@ -78,7 +78,7 @@ class TiffWriter final : public ArrayWriter {
     set(tiff, TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK);
     set(tiff, TIFFTAG_ROWSPERSTRIP, static_cast<uint32_t>(rows));
     set(tiff, TIFFTAG_COMPRESSION, COMPRESSION_ADOBE_DEFLATE);
-    set(tiff, TIFFTAG_ZIPQUALITY, 1);
+    set(tiff, TIFFTAG_ZIPQUALITY, spec_.level);
     if (std::vector<uint16_t> extra(samples - 1, EXTRASAMPLE_UNSPECIFIED); !extra.empty()) {
       set(tiff, TIFFTAG_EXTRASAMPLES, static_cast<int>(extra.size()), extra.data());
     }

@@ -1,6 +1,5 @@
 #include <fcntl.h>
 #include <unistd.h>
-#include <zstd.h>
 
 #include <filesystem>
 #include <fstream>
@@ -10,6 +9,7 @@
 #include "core/pending_file.h"
 #include "io/array_writer.h"
 #include "io/raw_file.h"
+#include "io/zarr_codec.h"
 #include "transform/converter.h"
 
 namespace patchfeed {
@@ -17,8 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
-
-constexpr int kZstdLevel = 1;
 
 std::string metadata_of(const OutputSpec& spec) {
   Json attributes = Json::object();
@@ -29,27 +27,23 @@ std::string metadata_of(const OutputSpec& spec) {
   const auto named = [](const char* name, Json configuration) {
     return Json{{"name", name}, {"configuration", std::move(configuration)}};
   };
-  return Json{
-      {"zarr_format", 3},
-      {"node_type", "array"},
-      {"shape", std::vector(spec.shape.begin(), spec.shape.end())},
-      {"data_type", name_of(spec.dtype)},
-      {"chunk_grid", named("regular", {{"chunk_shape", std::vector(spec.chunk.begin(), spec.chunk.end())}})},
-      {"chunk_key_encoding", named("default", {{"separator", "/"}})},
-      {"fill_value", spec.dtype == DType::kBool ? Json(false) : Json(0)},
-      {"codecs", {named("bytes", {{"endian", "little"}}), named("zstd", {{"level", kZstdLevel}, {"checksum", false}})}},
-      {"attributes", attributes}}
+  return Json{{"zarr_format", 3},
+              {"node_type", "array"},
+              {"shape", std::vector(spec.shape.begin(), spec.shape.end())},
+              {"data_type", name_of(spec.dtype)},
+              {"chunk_grid", named("regular", {{"chunk_shape", std::vector(spec.chunk.begin(), spec.chunk.end())}})},
+              {"chunk_key_encoding", named("default", {{"separator", "/"}})},
+              {"fill_value", spec.dtype == DType::kBool ? Json(false) : Json(0)},
+              {"codecs", ZarrCodec(spec).metadata()},
+              {"attributes", attributes}}
       .dump(2);
 }
 
-// Zarr v3, with zstd.
+// Zarr v3.
 class ZarrWriter final : public ArrayWriter {
  public:
   explicit ZarrWriter(const OutputSpec& spec)
-      : spec_(spec),
-        metadata_(metadata_of(spec)),
-        chunk_(spec.chunk.product() * size_of(spec.dtype)),
-        packed_(ZSTD_compressBound(chunk_.size())) {
+      : spec_(spec), metadata_(metadata_of(spec)), chunk_(spec.chunk.product() * size_of(spec.dtype)), codec_(spec) {
     std::ifstream existing(spec.name + "/zarr.json");
     if (spec.shared) {
       if (existing && std::string(std::istreambuf_iterator<char>(existing), {}) != metadata_) {
@@ -80,9 +74,7 @@ class ZarrWriter final : public ArrayWriter {
         if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_to_write(path);
         return;
       }
-      const size_t size = ZSTD_compress(packed_.data(), packed_.size(), chunk_.data(), chunk_.size(), kZstdLevel);
-      if (ZSTD_isError(size) != 0) fail(ErrorCode::kResources, "{}: zstd failed: {}", path, ZSTD_getErrorName(size));
-      put(path, std::span(packed_).first(size));
+      put(path, codec_.encode(chunk_));
     });
   }
 
@@ -109,7 +101,7 @@ class ZarrWriter final : public ArrayWriter {
   std::string metadata_;
   std::optional<StagingPath> staging_;
   std::vector<std::byte> chunk_;
-  std::vector<std::byte> packed_;
+  ZarrCodec codec_;
 };
 
 }  // namespace

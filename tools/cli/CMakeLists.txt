@@ -1,7 +1,25 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(PNG REQUIRED)
+find_path(STB_INCLUDE_DIR stb_easy_font.h PATH_SUFFIXES stb REQUIRED)
 
-add_executable(patchfeed_cli bench.cc cache.cc convert.cc dump.cc inspect.cc main.cc open_stream.cc progress_bar.cc run.cc stats.cc)
+set(spec_proto ${PROJECT_SOURCE_DIR}/proto/patchfeed/v1/spec.proto)
+add_custom_command(
+  OUTPUT spec_descriptor.inc
+  COMMAND ${PROTOC} --experimental_allow_proto3_optional -I${PROJECT_SOURCE_DIR}/proto --include_source_info
+          --descriptor_set_out=spec_descriptor.bin ${spec_proto}
+  COMMAND ${CMAKE_COMMAND} -DIN=spec_descriptor.bin -DOUT=spec_descriptor.inc -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
+  DEPENDS ${spec_proto} embed.cmake)
+
+add_executable(patchfeed_cli
+  bench.cc cache.cc check.cc convert.cc dump.cc init.cc inspect.cc plan.cc preview.cc run.cc schema.cc stats.cc
+  array_report.cc completion.cc local.cc main.cc open_stream.cc patch_planes.cc picture.cc progress_bar.cc terminal.cc
+  ${CMAKE_CURRENT_BINARY_DIR}/spec_descriptor.inc)
 set_target_properties(patchfeed_cli PROPERTIES OUTPUT_NAME patchfeed)
-target_link_libraries(patchfeed_cli PRIVATE patchfeed_io patchfeed_server patchfeed_dataset patchfeed_client patchfeed_cuda patchfeed_wire CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_include_directories(patchfeed_cli SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(patchfeed_cli PRIVATE
+  patchfeed_inspection patchfeed_server patchfeed_client patchfeed_cuda patchfeed_wire
+  CLI11::CLI11 nlohmann_json::nlohmann_json PNG::PNG)
+# Parsing flags and printing are slow to optimise, and quick to run.
+set_source_files_properties(array_report.cc check.cc init.cc main.cc plan.cc preview.cc schema.cc PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS patchfeed_cli)

@@ -1,10 +1,10 @@
 #include <filesystem>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "commands.h"
 #include "core/error.h"
 #include "dataset/discovery.h"
+#include "json_output.h"
+#include "local.h"
 #include "progress_bar.h"
 #include "wire/spec_yaml.h"
 
@@ -12,13 +12,6 @@ namespace patchfeed::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-StorageOptions options_of(const CacheFlags& flags) {
-  StorageOptions options{.cache_dir = flags.cache_dir};
-  if (!flags.memory.empty()) options.memory = parse_bytes(flags.memory, "--memory");
-  if (!flags.cache_size.empty()) options.cache_size = parse_bytes(flags.cache_size, "--cache-size");
-  return options;
-}
 
 std::string top_folder(const CacheFolder& folder) { return fs::path(folder.path()).parent_path(); }
 
@@ -71,7 +64,7 @@ std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::str
 }  // namespace
 
 void cache_list(const CacheCommandFlags& flags) {
-  Storage storage(options_of(flags.cache));
+  Storage storage(storage_options(flags.cache));
   const CacheFolder& folder = storage.disk_cache.folder();
   std::map<std::pair<std::string, std::string>, int64_t> sizes;  // by source and kind
   int64_t total = 0;
@@ -87,18 +80,15 @@ void cache_list(const CacheCommandFlags& flags) {
     fmt::print("{:>10}  in {}\n", bytes_text(total), printable(top_folder(folder)));
     return;
   }
-  using Json = nlohmann::ordered_json;
   Json entries = Json::array();
   for (const auto& [key, size] : sizes) {
-    entries.push_back(
-        {{"source", key.first.empty() ? Json() : Json(key.first)}, {"kind", key.second}, {"bytes", size}});
+    entries.push_back({{"source", text_or_null(key.first)}, {"kind", key.second}, {"bytes", size}});
   }
-  const Json listing{{"folder", top_folder(folder)}, {"bytes", total}, {"entries", entries}};
-  fmt::print("{}\n", listing.dump(2, ' ', true, Json::error_handler_t::replace));
+  print_json({{"folder", top_folder(folder)}, {"bytes", total}, {"entries", entries}});
 }
 
 void cache_warm(const CacheCommandFlags& flags) {
-  Storage storage(options_of(flags.cache));
+  Storage storage(storage_options(flags.cache));
   const std::vector<ArrayName> arrays = arrays_named(storage, flags.paths);
   const Budget::Share base =
       storage.budget.reserve(resident_set().now + 8 * kMiB + 2 * kKiB * std::ssize(arrays), "warming");
@@ -125,12 +115,14 @@ void cache_warm(const CacheCommandFlags& flags) {
   bar.clear();
   const auto in_place =
       std::ranges::count(volumes, Access::kInPlace, [](const auto& volume) { return volume->info().access; });
+  if (flags.json)
+    return print_json({{"cached", std::ssize(volumes) - in_place}, {"bytes", cached_bytes}, {"in_place", in_place}});
   fmt::print("arrays cached: {} ({}); read in place: {}\n", std::ssize(volumes) - in_place, bytes_text(cached_bytes),
              in_place);
 }
 
 void cache_clear(const CacheCommandFlags& flags) {
-  Storage storage(options_of(flags.cache));
+  Storage storage(storage_options(flags.cache));
   const CacheFolder& folder = storage.disk_cache.folder();
   int64_t freed = 0;
   for (const CacheFolder::Item& item : folder.list()) {
@@ -140,6 +132,7 @@ void cache_clear(const CacheCommandFlags& flags) {
     }
     freed += item.size;
   }
+  if (flags.json) return print_json({{"folder", top_folder(folder)}, {"bytes", freed}});
   fmt::print("removed {} from {}\n", bytes_text(freed), printable(top_folder(folder)));
 }
 

@@ -5,6 +5,7 @@
 #include "formats/formats.h"
 #include "formats/npy.h"
 #include "io/npy_writer.h"
+#include "json_output.h"
 #include "open_stream.h"
 #include "progress_bar.h"
 
@@ -57,6 +58,7 @@ class Column {
                   shape_);
   }
   void finish() { writer_.finish(shape_); }
+  [[nodiscard]] const Coords& shape() const { return shape_; }
 
  private:
   NpyWriter writer_;
@@ -83,6 +85,11 @@ void dump(const DumpFlags& flags) {
     if (done == steps) break;
   }
   for (auto& [name, column] : columns) column.finish();
+  bar.clear();
+  if (!flags.json) return;
+  Json shapes;
+  for (const auto& [name, column] : columns) shapes[name] = json_of(column.shape());
+  print_json({{"folder", flags.out}, {"batches", done}, {"shapes", shapes}});
 }
 
 }  // namespace patchfeed::cli

@@ -1,101 +1,132 @@
-#include <nlohmann/json.hpp>
+#include <filesystem>
 
-#include "commands.h"
+#include "array_report.h"
 #include "core/error.h"
+#include "dataset/problem.h"
 #include "formats/formats.h"
+#include "formats/text_fields.h"
+#include "inspection/array_files.h"
+#include "inspection/read_cost.h"
+#include "local.h"
 
 namespace patchfeed::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+namespace fs = std::filesystem;
 
-std::string_view access_name(Access access) {
-  if (access == Access::kInPlace) return "mapped";
-  return access == Access::kUnpacked ? "unpacked" : "decoded";
-}
+constexpr int kDeepestFolder = 16;
 
-// For each of x, y and z, the side of the body that it grows towards, as nibabel's aff2axcodes has it.
-std::string orientation_of(Affine affine) {
-  for (size_t column = 0; column < 3; ++column) {
-    const double length = std::hypot(affine[0][column], affine[1][column], affine[2][column]);
-    for (auto& row : affine) row[column] /= length;
+class Inspection {
+ public:
+  explicit Inspection(const InspectFlags& flags)
+      : flags_(flags), storage_(flags.stats ? one_pass_options(flags.cache) : storage_options(flags.cache)) {
+    if (!flags.patch.empty()) patch_ = parse_shape(flags.patch, "--patch");
   }
-  std::string letters = "???";
-  for (size_t column = 0; column < 3; ++column) {
-    auto* row = std::ranges::max_element(affine, {}, [&](const auto& r) { return std::abs(r[column]); });
-    if (std::abs((*row)[column]) > 0) letters[column] = ((*row)[column] > 0 ? "RAS" : "LPI")[row - affine.data()];
-    *row = {};
-  }
-  return letters;
-}
 
-Json to_json(const Coords& coords) { return std::vector(coords.begin(), coords.end()); }
-
-Json describe(const Volume& volume) {
-  const ArrayInfo& info = volume.info();
-  const std::optional<Scale>& scale = info.encoding.scale;
-  return {{"path", volume.name()},
-          {"format", info.format},
-          {"shape", to_json(info.shape)},
-          {"dtype", name_of(info.encoding.value_dtype())},
-          {"stored_dtype", name_of(info.encoding.dtype)},
-          {"byte_order", info.encoding.swapped ? "big" : "little"},
-          {"slope", scale ? Json(scale->slope) : Json()},
-          {"intercept", scale ? Json(scale->intercept) : Json()},
-          {"channel_axis", info.channel_axis ? Json(*info.channel_axis) : Json()},
-          {"spacing", info.spacing.empty() ? Json() : Json(info.spacing)},
-          {"orientation", info.affine ? Json(orientation_of(*info.affine)) : Json()},
-          {"affine", info.affine ? Json(*info.affine) : Json()},
-          {"chunks", info.chunk.rank() > 0 ? to_json(info.chunk) : Json()},
-          {"codec", info.codec.empty() ? Json() : Json(info.codec)},
-          {"access", access_name(info.access)},
-          {"bytes", info.checked_bytes(volume.name())}};
-}
-
-void print(const Volume& volume) {
-  const ArrayInfo& info = volume.info();
-  const auto line = [](std::string_view key, std::string_view value) {
-    if (!value.empty()) fmt::print("  {:<12}{}\n", key, printable(value));
-  };
-  fmt::print("{}\n", printable(volume.name()));
-  line("format", info.format);
-  line("shape", fmt::format("{} ({})", shape_text(info.shape), bytes_text(info.checked_bytes(volume.name()))));
-  if (info.channel_axis) line("channels", fmt::format("axis {}", *info.channel_axis));
-  std::string dtype(name_of(info.encoding.dtype));
-  if (info.encoding.swapped) dtype += ", big-endian";
-  if (const auto& scale = info.encoding.scale) {
-    dtype = fmt::format("float32 (stored as {}, times {:g} plus {:g})", dtype, scale->slope, scale->intercept);
+  // A lone file's fault is thrown. Among several, it is reported and the others go on.
+  int run() {
+    std::vector<std::string> files;
+    for (const std::string& path : flags_.paths) std::ranges::move(files_at(path), std::back_inserter(files));
+    is_listing_ = files.size() > 1 || files != flags_.paths;
+    for (size_t i = 0; i < files.size(); ++i) {
+      if (!flags_.stats) reporter_.progress("reading headers", static_cast<int64_t>(i), std::ssize(files));
+      guarded(files[i], [&] { add_file(ArrayName::parse(files[i])); });
+    }
+    reporter_.clear();
+    if (flags_.json) {
+      print_json({{"arrays", arrays_}, {"problems", problems_}});
+    } else if (is_listing_) {
+      if (rows_.size() > 1) print_table(rows_, "<<<<<<<<");
+      fmt::print("{}, {}\n", counted(count_, "array"), bytes_text(bytes_));
+    } else if (count_ == 0) {
+      fmt::print("{}: holds no array\n", printable(files.front()));
+    }
+    return problems_.empty() ? 0 : 1;
   }
-  line("dtype", dtype);
-  std::string spacing;
-  for (const double step : info.spacing) {
-    spacing += (spacing.empty() ? "" : " x ") + (step > 0 ? fmt::format("{:g}", step) : "?");
+
+ private:
+  // A folder stands for the arrays under it, and for its TIFF slices if they stack.
+  std::vector<std::string> files_at(const std::string& path) {
+    std::error_code absent;
+    if (!fs::is_directory(path, absent) || is_zarr_folder(path)) return {path};
+    std::vector<std::string> files = arrays_under(path, kDeepestFolder);
+    const auto is_slice = [](const std::string& name) {
+      return name.find('/') == std::string::npos && lowercase(array_extension(name)).starts_with(".tif");
+    };
+    const auto opens = [&] {
+      return attempt(
+          {}, [](const Problem&) {},
+          [&] {
+            open_volume(storage_, {path, ""});
+          });
+    };
+    const bool is_stack = std::ranges::any_of(files, is_slice) && opens();
+    if (is_stack) std::erase_if(files, is_slice);
+    for (std::string& file : files) file = fs::path(path) / file;
+    // With no array's name in it, opening it says what it holds instead.
+    if (is_stack || files.empty()) files.insert(files.begin(), path);
+    return files;
   }
-  line("spacing", spacing);
-  if (info.affine) line("orientation", orientation_of(*info.affine) + " (last axis first)");
-  if (info.chunk.rank() > 0) line("chunks", shape_text(info.chunk));
-  line("codec", info.codec);
-  line("access", access_name(info.access));
-}
+
+  void guarded(const std::string& path, FunctionRef<void()> step) {
+    if (!is_listing_) return step();
+    attempt(
+        {},
+        [&](const Problem& problem) {
+          reporter_.clear();
+          fmt::print(stderr, "patchfeed: {}\n", printable(problem.message));
+          problems_.push_back({{"path", path}, {"message", problem.message}});
+        },
+        step);
+  }
+
+  void add_file(const ArrayName& name) {
+    const std::vector<std::string> inners =
+        name.inner.empty() ? list_arrays(storage_, name.file) : std::vector{name.inner};
+    for (const std::string& inner : inners) {
+      const ArrayName array{name.file, inner};
+      guarded(array.text(), [&] { add_array(*open_volume(storage_, array), is_listing_ || inners.size() > 1); });
+    }
+  }
+
+  void add_array(Volume& volume, bool is_among_others) {
+    ArrayReport report{volume.name(), volume.info()};
+    const int64_t bytes = report.info.checked_bytes(report.name);
+    // A container's small tables hold no patch.
+    if (patch_ && (!is_among_others || (report.info.shape.rank() >= patch_->rank() && bytes > 0)))
+      report.patch = patch_in(volume, *patch_);
+    if (flags_.stats) {
+      volume.prepare([&] { reporter_.progress("unpacking", 0, 0); });
+      report.statistics = statistics_of(
+          volume, storage_.budget, [&](int64_t done, int64_t total) { reporter_.progress("measuring", done, total); });
+    }
+    ++count_;
+    bytes_ = std::min(kMaxCount, bytes_ + bytes);
+    if (flags_.json) {
+      arrays_.push_back(report.json());
+    } else if (is_listing_ && !patch_ && !flags_.stats) {
+      rows_.push_back(report.row());
+    } else {
+      reporter_.clear();
+      report.print();
+    }
+  }
+
+  const InspectFlags& flags_;
+  Storage storage_;
+  Budget::Share program_ = reserve_program(storage_.budget);
+  TerminalReporter reporter_;
+  std::optional<Coords> patch_;
+  bool is_listing_ = false;
+  int64_t count_ = 0;
+  int64_t bytes_ = 0;
+  Json arrays_ = Json::array();
+  Json problems_ = Json::array();
+  Table rows_{{ArrayReport::kHeadings.begin(), ArrayReport::kHeadings.end()}};
+};
 
 }  // namespace
 
-void inspect(const InspectFlags& flags) {
-  Storage storage({});
-  const ArrayName name = ArrayName::parse(flags.path);
-  const std::vector<std::string> inners =
-      name.inner.empty() ? list_arrays(storage, name.file) : std::vector{name.inner};
-  Json arrays = Json::array();
-  for (const std::string& inner : inners) {
-    const std::unique_ptr<Volume> volume = open_volume(storage, {name.file, inner});
-    if (flags.json) {
-      arrays.push_back(describe(*volume));
-    } else {
-      print(*volume);
-    }
-  }
-  if (flags.json) fmt::print("{}\n", Json{{"arrays", arrays}}.dump(2, ' ', true, Json::error_handler_t::replace));
-  if (inners.empty() && !flags.json) fmt::print("{}: holds no array\n", printable(name.file));
-}
+int inspect(const InspectFlags& flags) { return Inspection(flags).run(); }
 
 }  // namespace patchfeed::cli

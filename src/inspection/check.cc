@@ -1,0 +1,310 @@
+#include "inspection/check.h"
+
+#include <cmath>
+#include <mutex>
+#include <set>
+
+#include "core/error.h"
+#include "dataset/subject_opener.h"
+#include "dataset/viewpoint.h"
+#include "inspection/value_checks.h"
+#include "pipeline/job.h"
+#include "transform/warp.h"
+
+namespace patchfeed {
+namespace {
+
+using Severity = Problem::Severity;
+using Subjects = std::vector<Subject*>;
+
+// A damaged container fails each of its arrays in the same words.
+std::string cause_of(const Problem& problem) {
+  if (problem.kind != "unreadable" || !problem.message.starts_with(problem.path)) return problem.message;
+  return ArrayName::parse(problem.path).file + problem.message.substr(problem.path.size());
+}
+
+// Keeps one problem of each kind for each path, and each cause once. Thread-safe.
+class Findings {
+ public:
+  void operator()(Problem problem) const {
+    const std::lock_guard lock(mutex_);
+    if (problem.is_error()) failed_.insert(problem.subject);
+    problems_.push_back(std::move(problem));
+  }
+
+  // The subject with no id stands for the files that serve all.
+  [[nodiscard]] bool has_failed(const std::string& subject) const {
+    return failed_.contains(subject) || failed_.contains("");
+  }
+
+  std::vector<Problem> take() {
+    std::ranges::sort(problems_, {}, [](const Problem& one) {
+      return std::tie(one.path, one.kind, one.severity, one.subject, one.message);
+    });
+    std::vector<Problem> kept;
+    std::set<std::string> causes;
+    for (Problem& problem : problems_) {
+      const bool repeats = !kept.empty() && !problem.path.empty() && kept.back().path == problem.path &&
+                           kept.back().kind == problem.kind;
+      if (!repeats && causes.insert(cause_of(problem)).second) kept.push_back(std::move(problem));
+    }
+    return kept;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::vector<Problem> problems_;
+  mutable std::set<std::string> failed_;
+};
+
+// The first of those whose `key` is the commonest, so that one odd subject gives one report even if it comes first.
+template <typename Key>
+const Subject& most_usual(const Subjects& subjects, Key key) {
+  std::map<decltype(key(*subjects.front())), int64_t> counts;
+  for (const Subject* subject : subjects) ++counts[key(*subject)];
+  return **std::ranges::max_element(subjects, {}, [&](const Subject* subject) { return counts[key(*subject)]; });
+}
+
+std::vector<int64_t> axes_and_channels(const Subject& subject) {
+  std::vector<int64_t> counts;
+  for (const Source& source : subject.sources) {
+    counts.insert(counts.end(), {source.arrays.front().spatial_shape().rank(), source.channels()});
+  }
+  return counts;
+}
+
+std::string spacing_text(const std::vector<double>& spacing) {
+  std::vector<std::string> steps;
+  steps.reserve(spacing.size());
+  for (const double step : spacing) steps.push_back(fmt::format("{:.4g}", step));
+  return "[" + list_text(steps) + "]";
+}
+
+class Checker final : private Reporter {
+ public:
+  Checker(Storage& storage, const JobSpec& job, int threads, Reporter& reporter)
+      : storage_(storage), given_(job), job_(job), threads_(threads), reporter_(reporter) {}
+
+  CheckResult run(bool headers_only) {
+    try {
+      resolve_columns(storage_, job_);
+      check_headers();
+      if (!headers_only) check_all_values();
+      subjects_ = {};
+      share_ = {};
+      check_stream(headers_only);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kResources || error.code() == ErrorCode::kInternal) throw;
+      findings_({Severity::kError, "spec", "", "", error.what()});
+    }
+    return {std::ssize(ids_), findings_.take()};
+  }
+
+ private:
+  void progress(std::string_view task, int64_t done, int64_t total) override { reporter_.progress(task, done, total); }
+  // Opening's other warnings are about the cache, or repeat what was found file by file.
+  void warn(const std::string& message) override {
+    if (message.starts_with("sampler.classes") && is_whole_) findings_({Severity::kWarning, "spec", "", "", message});
+  }
+
+  [[nodiscard]] const SourceArray& reference(const Subject& subject) const {
+    return subject.sources[reference_source(job_.catalog.sources)].arrays.front();
+  }
+
+  void warn_of(const Subject& subject, std::string_view kind, const std::string& text) const {
+    const std::string& name = reference(subject).volume().name();
+    findings_({Severity::kWarning, kind, name, subject.id, name + ": " + text});
+  }
+
+  void check_headers() {
+    std::vector<Unpaired> unpaired;
+    const std::vector<Selected> selected = select_subjects(
+        storage_, job_.catalog, [&] { progress("listing files", 0, 0); }, &unpaired);
+    share_ = reserve_subjects(storage_.budget, job_.catalog, selected);
+    std::map<std::string, std::vector<std::string>> missing;
+    for (const Unpaired& one : unpaired) {
+      findings_({Severity::kError, "unpaired", one.missing.front(), one.id, one.message()});
+      missing[one.id] = one.missing;
+    }
+    for (const Selected& one : selected) {
+      ids_.push_back(one.id);
+      subjects_.push_back({.id = one.id});
+    }
+    const SubjectOpener opener(storage_, job_.catalog, subjects_.size() > 1, findings_);
+    std::vector<char> opened(subjects_.size());
+    run_reported("reading headers", std::ssize(subjects_), threads_, reporter_, [&](int64_t number, Heartbeat) {
+      const auto lacks = missing.find(ids_[number]);
+      opened[number] = static_cast<char>(opener.open(
+          subjects_[number], findings_, lacks == missing.end() ? std::vector<std::string>() : lacks->second));
+    });
+
+    Subjects sound;
+    for (size_t i = 0; i < subjects_.size(); ++i) {
+      if (opened[i] != 0) sound.push_back(&subjects_[i]);
+    }
+    if (sound.empty()) return;
+    const Subject& model = most_usual(sound, axes_and_channels);
+    settle_rank(job_.catalog, model);
+    std::erase_if(sound, [&](Subject* subject) { return !opener.settle(*subject, model, findings_); });
+    if (sound.empty()) return;
+    check_sizes(sound);
+    check_spacings(sound);
+    check_orientations(sound);
+  }
+
+  void check_sizes(const Subjects& subjects) const {
+    if (job_.sampler.kind == "whole") return;
+    const Coords& window = job_.sampler.window;
+    for (const Subject* subject : subjects) {
+      if (Box::whole(subject->region.size).contains(Box::whole(window))) continue;
+      warn_of(*subject, "small",
+              fmt::format("its {} voxels are fewer than the window's {}, so its samples are padded; lower size, or "
+                          "exclude subject {}",
+                          shape_text(subject->region.size), shape_text(window), subject->id));
+    }
+  }
+
+  // A voxel's lengths in the order of the spec's `spacing`, as that leaves them. Empty if one is unknown.
+  [[nodiscard]] std::vector<double> spacing_of(const Subject& subject) const {
+    const CatalogSpec& spec = job_.catalog;
+    const std::vector<double> own = reference(subject).own_spacing();
+    std::vector<double> spacing(own.size());
+    for (size_t axis = 0; axis < own.size(); ++axis) {
+      const size_t before = spec.transpose.empty() ? axis : spec.transpose[axis];
+      const bool resampled = !spec.spacing.empty() && spec.spacing[before] > 0;
+      spacing[before] = resampled ? spec.spacing[before] : own[subject.grid.source_axis[axis]];
+      if (!(spacing[before] > 0)) return {};
+    }
+    return spacing;
+  }
+
+  // One report for all, since one key mends them all, and in much data no two subjects agree.
+  void check_spacings(Subjects subjects) const {
+    std::erase_if(subjects, [&](const Subject* subject) { return spacing_of(*subject).empty(); });
+    if (subjects.empty()) return;
+    std::vector<double> median;
+    for (int axis = 0; axis < job_.catalog.spatial_rank; ++axis) {
+      std::vector<double> steps;
+      for (const Subject* subject : subjects) steps.push_back(spacing_of(*subject)[axis]);
+      std::ranges::sort(steps);
+      median.push_back(steps[(steps.size() - 1) / 2]);
+    }
+    const auto departure = [&](const Subject* subject) {
+      const std::vector<double> own = spacing_of(*subject);
+      double most = 0;
+      for (size_t i = 0; i < own.size(); ++i) most = std::max(most, std::abs(std::log(own[i] / median[i])));
+      return most;
+    };
+    const auto odd =
+        std::ranges::count_if(subjects, [&](const Subject* one) { return departure(one) > kSpacingTolerance; });
+    if (odd == 0) return;
+    const Subject& farthest = **std::ranges::max_element(subjects, {}, departure);
+    warn_of(farthest, "spacing",
+            fmt::format("spacing {0} is the farthest from the median, from which {1} of {2} subjects differ; resample "
+                        "all with spacing: {3}",
+                        spacing_text(spacing_of(farthest)), odd, subjects.size(), spacing_text(median)));
+  }
+
+  void check_orientations(Subjects subjects) const {
+    if (!job_.catalog.orientation.empty() || job_.catalog.spatial_rank < 3) return;
+    const auto letters = [&](const Subject& subject) {
+      const std::optional<Affine>& affine = reference(subject).volume().info().affine;
+      return affine ? orientation_of(*affine) : "";
+    };
+    // An image that is turned against its own subject has been reported.
+    std::erase_if(subjects, [&](const Subject* one) { return letters(*one).empty() || findings_.has_failed(one->id); });
+    if (subjects.empty()) return;
+    const std::string usual = letters(most_usual(subjects, letters));
+    const size_t count = subjects.size();
+    std::erase_if(subjects, [&](const Subject* subject) { return letters(*subject) == usual; });
+    if (subjects.empty()) return;
+    warn_of(*subjects.front(), "orientation",
+            fmt::format("orientation {0} is not the usual {1}, as in {2} of {3} subjects; turn all alike with "
+                        "orientation: {1}",
+                        letters(*subjects.front()), usual, subjects.size(), count));
+  }
+
+  // Each volume once. They take over the subjects' arrays.
+  std::vector<VolumeInUse> volumes_in_use() {
+    std::vector<VolumeInUse> uses;
+    std::map<const Volume*, size_t> numbers;
+    for (Subject& subject : subjects_) {
+      for (size_t source = 0; source < subject.sources.size(); ++source) {
+        const bool has_region =
+            subject.region.rank() > 0 && !subject.region.empty() && !job_.catalog.sources[source].is_companion;
+        for (const SourceArray& array : subject.sources[source].arrays) {
+          const auto [number, is_new] = numbers.try_emplace(&array.volume(), uses.size());
+          const Coords stored = array.stored_shape();
+          if (is_new) {
+            uses.push_back({subject.id,
+                            source,
+                            {},
+                            has_region ? stored_under(subject.region, subject.shape, stored) : Box::whole(stored)});
+          }
+          if (uses[number->second].subject == subject.id) uses[number->second].arrays.push_back(array);
+        }
+      }
+      subject.sources = {};
+    }
+    return uses;
+  }
+
+  void check_all_values() {
+    std::vector<VolumeInUse> uses = volumes_in_use();
+    int64_t per_thread = Volume::kPrepareBytes;
+    for (const VolumeInUse& use : uses) {
+      per_thread = std::max(per_thread, Volume::kPrepareBytes + use.arrays.front().volume().working_bytes());
+    }
+    const auto threads =
+        static_cast<int>(std::clamp<int64_t>(storage_.budget.unreserved() / 2 / per_thread, 1, threads_));
+    const Budget::Share share = storage_.budget.reserve(threads * per_thread, "reading values");
+    run_reported("reading values", std::ssize(uses), threads, reporter_, [&](int64_t number, Heartbeat heartbeat) {
+      // Each is let go once read, with whatever it unpacked beyond the disk cache.
+      const VolumeInUse use = std::move(uses[number]);
+      const bool is_shared = std::ranges::any_of(job_.catalog.sources[use.source].paths, [&](const std::string& path) {
+        return !has_id(path) &&
+               use.arrays.front().volume().name().starts_with(fill_in(storage_.roots, path, "").text());
+      });
+      check_values(use, job_, storage_.budget, heartbeat, [&](Problem problem) {
+        if (is_shared) problem.subject.clear();
+        findings_(std::move(problem));
+      });
+    });
+  }
+
+  // What only the whole job shows: dtypes that differ, tables, statistics, masks that leave nothing.
+  void check_stream(bool headers_only) {
+    JobSpec rest = given_;
+    SelectionSpec& selection = rest.catalog.selection;
+    std::vector<std::string> passed = ids_;
+    std::erase_if(passed, [&](const std::string& id) { return findings_.has_failed(id); });
+    if (passed.empty()) return;
+    is_whole_ = passed.size() == ids_.size();
+    // By id, so that the folders are not listed again for what is unpaired.
+    if (is_named_by_id(rest.catalog.sources) && (!is_whole_ || selection.narrows())) {
+      selection.ids = std::move(passed);
+      selection.part.clear();
+    }
+    Job job(storage_, std::move(rest), threads_, *this);
+    if (!headers_only) job.prepare(IoMode::kPread, *this);
+  }
+
+  Storage& storage_;
+  const JobSpec& given_;
+  JobSpec job_;  // with what the data decides
+  int threads_;
+  Reporter& reporter_;
+  Findings findings_;
+  Budget::Share share_;
+  std::vector<std::string> ids_;
+  std::vector<Subject> subjects_;
+  bool is_whole_ = false;  // no subject is left out of the stream that is tried
+};
+
+}  // namespace
+
+CheckResult check_job(Storage& storage, const JobSpec& job, bool headers_only, int threads, Reporter& reporter) {
+  return Checker(storage, job, threads, reporter).run(headers_only);
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,97 @@
+#include "inspection/class_shares.h"
+
+#include "dataset/scan.h"
+#include "inspection/value_tally.h"
+
+namespace patchfeed {
+namespace {
+
+std::optional<size_t> label_source(const JobSpec& spec, const Subject& first) {
+  if (spec.sampler.kind == "label") return spec.sampler.source;
+  for (size_t i = 0; i < spec.catalog.sources.size(); ++i) {
+    const SourceSpec& source = spec.catalog.sources[i];
+    if (source.is_label && !source.is_companion && first.sources[i].channels() == 1) return i;
+  }
+  return std::nullopt;
+}
+
+Box window_at(const Sample& sample, const Subject& subject, const Coords& window) {
+  if (window.rank() == 0) return subject.region;
+  Box box{sample.center, window};
+  for (int axis = 0; axis < box.rank(); ++axis) box.start[axis] -= window[axis] / 2;
+  return intersect(box, subject.region);
+}
+
+void add_requests(const SamplerSpec& sampler, ClassShares& shares) {
+  if (sampler.kind != "label") return;
+  double total = 0;
+  double on_zero = 0;
+  for (const auto& [label, weight] : sampler.classes) total += weight;
+  for (const auto& [label, weight] : sampler.classes) {
+    shares.classes[static_cast<double>(label)].requested = sampler.foreground * weight / total;
+    if (label == 0) on_zero = weight / total;
+  }
+  shares.foreground.requested = sampler.foreground * (1 - on_zero);
+}
+
+}  // namespace
+
+std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int64_t samples, Budget& budget,
+                                        Reporter& reporter) {
+  const std::vector<Subject>& subjects = job.catalog().subjects();
+  const std::optional<size_t> source = label_source(spec, subjects.front());
+  if (!source) return std::nullopt;
+  const Coords& window = spec.sampler.window;
+  const int64_t voxels_each = (window.rank() > 0 ? window : subjects.front().region.size).product();
+  if (samples == 0) samples = std::clamp<int64_t>((int64_t{1} << 30) / voxels_each, 20, 2000);
+  const int64_t epoch = job.sampler().size();
+  ClassShares shares{spec.catalog.sources[*source].name, std::min(samples, epoch)};
+  const Budget::Share share = budget.reserve(Volume::kPrepareBytes, "counting classes");
+
+  bool too_many = false;
+  double all_voxels = 0;
+  for (int64_t nth = 0; nth < shares.samples; ++nth) {
+    const auto heartbeat = [&] { reporter.progress("counting classes", nth, shares.samples); };
+    Reader reader(IoMode::kPread);
+    const Sample sample = job.sampler().at(0, static_cast<int64_t>(Label{nth} * epoch / shares.samples), reader);
+    const Subject& subject = subjects[sample.subject];
+    const SourceArray& array = subject.sources[*source].arrays.front();
+    const ValueMap map(array.volume().info().encoding, DType::kFloat64, false, array.rules());
+    ValueTally tally{ClassShares::kMaxClasses};
+    double at_center = 0;
+    int64_t labelled = 0;
+    for_each_slab(array, window_at(sample, subject, window), sizeof(double), budget, heartbeat,
+                  [&](const Box& slab, std::byte* buffer) {
+                    read_values(array, 0, slab, Voxels::kStream, map, sizeof(double), buffer, reader);
+                    const std::span values(reinterpret_cast<const double*>(buffer), slab.size.product());
+                    tally.add(values);
+                    labelled += std::ssize(values) - std::ranges::count(values, 0.0);
+                    if (!slab.contains({sample.center, Coords::filled(slab.rank(), 1)})) return;
+                    at_center = *reinterpret_cast<const double*>(
+                        View{buffer, slab, c_strides(slab.size, sizeof(double))}.at(sample.center));
+                  });
+    const auto count = [&](ClassShare& into, bool is_central, int64_t voxels) {
+      into.centers += is_central ? 1 : 0;
+      into.windows += voxels > 0 ? 1 : 0;
+      into.voxels += static_cast<double>(voxels);
+    };
+    all_voxels += static_cast<double>(tally.finite + tally.nans + tally.infinities);
+    count(shares.foreground, at_center != 0, labelled);
+    for (const auto& [label, voxels] : tally.classes) count(shares.classes[label], label == at_center, voxels);
+    too_many = too_many || tally.max_classes == 0 || shares.classes.size() > ClassShares::kMaxClasses;
+    if (too_many) shares.classes.clear();
+  }
+
+  const auto to_shares = [&](ClassShare& counts) {
+    counts.centers /= static_cast<double>(shares.samples);
+    counts.windows /= static_cast<double>(shares.samples);
+    counts.voxels /= all_voxels;
+  };
+  to_shares(shares.foreground);
+  for (auto& [label, counts] : shares.classes) to_shares(counts);
+  add_requests(spec.sampler, shares);
+  if (too_many) shares.classes.clear();
+  return shares;
+}
+
+}  // namespace patchfeed

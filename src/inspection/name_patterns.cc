@@ -1,0 +1,107 @@
+#include "inspection/name_patterns.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "formats/text_fields.h"
+#include "inspection/array_files.h"
+
+namespace patchfeed {
+namespace {
+
+// A name in three parts, the middle one being an id.
+struct Cut {
+  std::string_view before;
+  std::string_view id;
+  std::string_view after;
+
+  [[nodiscard]] std::string pattern() const { return std::string(before) + "{id}" + std::string(after); }
+};
+
+// Every run of whole words and numbers before the extension.
+std::vector<Cut> cuts_of(std::string_view name) {
+  enum class Kind { kSeparator, kDigit, kLetter };
+  const size_t length = name.size() - array_extension(name).size();
+  const auto kind = [&](size_t at) {
+    if (at >= length || std::string_view("_-. ").find(name[at]) != std::string_view::npos) return Kind::kSeparator;
+    return std::isdigit(name[at] & 0xff) != 0 ? Kind::kDigit : Kind::kLetter;
+  };
+  std::vector<Cut> cuts;
+  for (size_t first = 0; first < length; ++first) {
+    if (first > 0 && (kind(first) == Kind::kSeparator || kind(first) == kind(first - 1))) continue;
+    for (size_t end = length; end > first; --end) {
+      if (end < length && (kind(end - 1) == Kind::kSeparator || kind(end) == kind(end - 1))) continue;
+      cuts.push_back({name.substr(0, first), name.substr(first, end - first), name.substr(end)});
+    }
+  }
+  return cuts;
+}
+
+Pairing pair_at(const Cut& model, const std::vector<std::string>& images, const std::vector<std::string>& labels) {
+  std::set<std::string_view> ids;
+  const size_t literal = model.before.size() + model.after.size();
+  for (const std::string_view name : labels) {
+    if (name.size() > literal && name.starts_with(model.before) && name.ends_with(model.after)) {
+      ids.insert(name.substr(model.before.size(), name.size() - literal));
+    }
+  }
+  PatternCounts counts;
+  int64_t most = 0;
+  for (const std::string& name : images) {
+    for (const Cut& cut : cuts_of(name)) {
+      if (ids.contains(cut.id)) most = std::max(most, ++counts[cut.pattern()]);
+    }
+  }
+  std::vector<std::string> patterns = usual_patterns(counts, most);
+  std::ranges::sort(patterns);
+  return {model.pattern(), patterns, most};
+}
+
+}  // namespace
+
+bool names_a_label(std::string_view name) {
+  std::string letters = lowercase(name);
+  std::ranges::replace_if(
+      letters, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+  return std::ranges::any_of(words(letters), [](std::string_view word) {
+    const auto is_in = [&](std::string_view part) { return word.find(part) != std::string_view::npos; };
+    return is_in("label") || word.ends_with("mask") || word.ends_with("masks") || word.ends_with("seg") ||
+           word == "segs" || word.starts_with("segment") || word.starts_with("annot") || is_in("truth") ||
+           word == "gt" || word == "lbl";
+  });
+}
+
+std::vector<std::string> usual_patterns(const PatternCounts& counts, int64_t subjects) {
+  std::vector<std::string> patterns;
+  for (const auto& [pattern, count] : counts) {
+    if (2 * count > subjects) patterns.push_back(pattern);
+  }
+  std::ranges::stable_sort(patterns, std::greater(), [&](const std::string& pattern) { return counts.at(pattern); });
+  return patterns;
+}
+
+Pairing pair_by_name(const std::vector<std::string>& images, const std::vector<std::string>& labels) {
+  Pairing best;
+  if (labels.empty()) return best;
+  // Any one label may be a stray.
+  std::set<std::string> tried;
+  for (const std::string* model : {&labels.front(), &labels[labels.size() / 2], &labels.back()}) {
+    for (const Cut& cut : cuts_of(*model)) {
+      if (!tried.insert(cut.pattern()).second) continue;
+      Pairing pairing = pair_at(cut, images, labels);
+      // Among equals, the longest id.
+      const bool as_good = pairing.subjects == best.subjects && pairing.label.size() < best.label.size();
+      if (pairing.subjects > best.subjects || as_good) best = std::move(pairing);
+    }
+  }
+  return best;
+}
+
+std::string plain_pattern(const std::vector<std::string>& names) {
+  PatternCounts counts;
+  for (const std::string& name : names) ++counts["{id}" + std::string(array_extension(name))];
+  return usual_patterns(counts, 0).front();
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Guessing from file names which belong together.
+namespace patchfeed {
+
+// Whether a word of the name is "label", "mask", "seg" or the like.
+bool names_a_label(std::string_view name);
+
+// Patterns with {id}, and how many subjects have each.
+using PatternCounts = std::map<std::string, int64_t>;
+// Those that more than half of `subjects` have, the commonest first.
+std::vector<std::string> usual_patterns(const PatternCounts& counts, int64_t subjects);
+
+struct Pairing {
+  std::string label;  // empty if no name of an image shares a part with a label's
+  std::vector<std::string> images;
+  int64_t subjects = 0;
+};
+// Finds the part of the labels' file names that the most images' names have too, and puts {id} there.
+Pairing pair_by_name(const std::vector<std::string>& images, const std::vector<std::string>& labels);
+
+// "{id}.nii.gz", or whichever extension most of the names have.
+std::string plain_pattern(const std::vector<std::string>& names);
+
+}  // namespace patchfeed

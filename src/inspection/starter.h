@@ -1,0 +1,28 @@
+#pragma once
+
+#include "core/box.h"
+#include "core/dtype.h"
+#include "core/reporter.h"
+#include "inspection/layout.h"
+
+namespace patchfeed {
+
+// The choices of a first spec that the data decides.
+struct Starter {
+  Layout layout;  // less the images that are not on the others' grid
+  int64_t subjects = 0;
+  std::vector<std::string> unpaired;  // their ids
+  std::string image_axes;             // where the channel comes last and the file does not say so
+  std::string orientation;            // the commonest; empty unless all have one
+  std::vector<double> spacing;        // the median; empty unless all have one
+  bool spacing_differs = false;
+  Coords median_shape;  // at that spacing
+  Coords patch;
+  DType label_dtype = DType::kUInt8;
+};
+
+// Reads the headers of some hundred subjects, and passes over those that `patchfeed check` will report. Throws kData
+// if none opens.
+Starter choose_starter(Storage& storage, Layout layout, Reporter& reporter);
+
+}  // namespace patchfeed

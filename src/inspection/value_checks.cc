@@ -1,0 +1,128 @@
+#include "inspection/value_checks.h"
+
+#include <cmath>
+
+#include "core/error.h"
+#include "dataset/scan.h"
+#include "inspection/value_tally.h"
+
+namespace patchfeed {
+namespace {
+
+using Severity = Problem::Severity;
+
+class ValueCheck {
+ public:
+  ValueCheck(const VolumeInUse& use, const JobSpec& job, ProblemSink sink)
+      : use_(use), source_(job.catalog.sources[use.source]), volume_(use.arrays.front().volume()), sink_(sink) {
+    const DType own = volume_.info().encoding.value_dtype();
+    for (const FieldSpec& field : job.fields) {
+      if (field.source == use.source && field.dtype.value_or(own) != own && !field.normalize)
+        converted_.push_back(&field);
+    }
+    is_weight_ = job.sampler.kind == "weighted" && job.sampler.source == use.source;
+  }
+
+  void scan(Budget& budget, Heartbeat heartbeat) {
+    volume_.prepare(heartbeat);
+    for (const SourceArray& array : use_.arrays) {
+      for (int64_t channel = array.extent().start[0]; channel < array.extent().end(0); ++channel) {
+        for_each_slab(array, use_.voxels, sizeof(double), budget, heartbeat,
+                      [&](const Box& slab, std::byte* buffer) { scan_slab(array, channel, slab, buffer); });
+      }
+    }
+  }
+
+  void report() const {
+    const int64_t not_finite = tally_.nans + tally_.infinities;
+    if (not_finite > 0) {
+      say(Severity::kError, "nan", "holds {} NaN and {} infinite values; replace them{}", tally_.nans,
+          tally_.infinities,
+          tally_.nans > 0 ? ", or count NaN as outside with sources." + source_.name + ".nodata: nan" : "");
+    }
+    if (is_weight_ && tally_.lowest < 0) {
+      say(Severity::kError, "range", "holds the weight {:g}; give weights of 0 or more", tally_.lowest);
+    }
+    if (source_.is_label) {
+      report_labels(not_finite == 0);
+    } else {
+      report_image();
+    }
+  }
+
+ private:
+  void scan_slab(const SourceArray& array, int64_t channel, const Box& slab, std::byte* buffer) {
+    Reader reader(IoMode::kPread);
+    const auto read_as = [&](DType dtype, bool exactly) {
+      return read_values(array, channel, slab, Voxels::kStored,
+                         {volume_.info().encoding, dtype, exactly, array.rules()}, size_of(dtype), buffer, reader);
+    };
+    array.read_ahead(in_channel(channel, slab));
+    read_as(DType::kFloat64, false);
+    tally_.add({reinterpret_cast<const double*>(buffer), static_cast<size_t>(slab.size.product())});
+    // The stream's own conversion decides whether a label fits.
+    for (const FieldSpec* field : converted_) {
+      if (source_.is_label && too_narrow_ == nullptr && !read_as(*field->dtype, true)) too_narrow_ = field;
+    }
+  }
+
+  void report_labels(bool all_finite) const {
+    if (tally_.fractions > 0) {
+      say(Severity::kError, "fractional",
+          "{} voxels hold fractions, such as {:g}, which are no labels; resample labels by nearest voxel, or remove "
+          "sources.{}.kind if they are probabilities",
+          tally_.fractions, tally_.a_fraction, source_.name);
+    } else if (too_narrow_ != nullptr && all_finite) {
+      say(Severity::kError, "range",
+          "has labels from {:.0f} to {:.0f}, which {} cannot all hold; widen fields.{}.dtype", tally_.lowest,
+          tally_.highest, name_of(*too_narrow_->dtype), too_narrow_->name);
+    }
+    if (all_finite && tally_.lowest == 0 && tally_.highest == 0) {
+      say(Severity::kWarning, "empty", "has no label but 0; if that is a mistake, fix it or exclude subject {}",
+          use_.subject);
+    }
+  }
+
+  void report_image() const {
+    if (tally_.finite > 1 && tally_.lowest == tally_.highest && !is_weight_ &&
+        volume_.info().encoding.dtype != DType::kBool) {
+      say(Severity::kWarning, "empty", "holds nothing but {:g}; if that is a mistake, fix it or exclude subject {}",
+          tally_.lowest, use_.subject);
+    }
+    for (const FieldSpec* field : converted_) {
+      const DType dtype = *field->dtype;
+      const auto fits = [&](double value) {
+        return can_hold(dtype, kind_of(dtype) == 'f' ? value : std::nearbyint(value));
+      };
+      if (tally_.finite == 0 || dtype == DType::kBool || (fits(tally_.lowest) && fits(tally_.highest))) continue;
+      return say(Severity::kWarning, "range",
+                 "has values from {:g} to {:g}, which saturate in {}; widen fields.{}.dtype, or normalize",
+                 tally_.lowest, tally_.highest, name_of(dtype), field->name);
+    }
+  }
+
+  template <typename... Args>
+  void say(Severity severity, std::string_view kind, fmt::format_string<Args...> text, Args&&... args) const {
+    sink_({severity, kind, volume_.name(), use_.subject,
+           volume_.name() + ": " + fmt::format(text, std::forward<Args>(args)...)});
+  }
+
+  const VolumeInUse& use_;
+  const SourceSpec& source_;
+  Volume& volume_;
+  ProblemSink sink_;
+  std::vector<const FieldSpec*> converted_;  // those that serve its values in another dtype
+  bool is_weight_ = false;
+  ValueTally tally_;
+  const FieldSpec* too_narrow_ = nullptr;
+};
+
+}  // namespace
+
+void check_values(const VolumeInUse& use, const JobSpec& job, Budget& budget, Heartbeat heartbeat, ProblemSink sink) {
+  ValueCheck check(use, job, sink);
+  const Problem unreadable{Severity::kError, "unreadable", use.arrays.front().volume().name(), use.subject};
+  if (attempt(unreadable, sink, [&] { check.scan(budget, heartbeat); })) check.report();
+}
+
+}  // namespace patchfeed

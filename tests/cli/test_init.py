@@ -1,0 +1,160 @@
+import json
+
+import h5py
+import numpy as np
+import pytest
+import yaml
+from programs import bench, dump, run
+from scans import affine, flipped, nnunet, pair, run_json, save
+
+IDS = ["01", "02", "10"]
+
+
+def files(*images, label=None, extra=()):
+    """A layout in which each subject has these files."""
+
+    def make(folder):
+        for number, name in enumerate(IDS):
+            image, labels = pair(number)
+            for channel, pattern in enumerate(images):
+                save(folder / pattern.format(name), image + 1000 * channel)
+            if label:
+                save(folder / label.format(name), labels)
+            for pattern in extra:
+                save(folder / pattern.format(name), image[:, ::2])
+        return len(images), label is not None
+
+    return make
+
+
+def nnunet_raw(folder):
+    nnunet(folder / "Dataset004_Brain", [f"brain_{name}" for name in IDS], channels=["T1", "T2"])
+    return 2, True
+
+
+def decathlon(folder):
+    for number, name in enumerate(IDS):
+        image, label = pair(number)
+        save(folder / f"imagesTr/BRATS_{name}.nii.gz", np.stack([image, image + 1000]))
+        save(folder / f"labelsTr/BRATS_{name}.nii.gz", label.astype("f4"))
+        (folder / f"imagesTr/._BRATS_{name}.nii.gz").write_text("macOS")
+    described = {"modality": {"0": "FLAIR", "1": "T1w"}, "labels": {"0": "background", "1": "edema", "2": "tumour"}}
+    (folder / "dataset.json").write_text(json.dumps(described))
+    return 2, True
+
+
+def containers(folder):
+    (folder / "train").mkdir()
+    for number, name in enumerate(IDS):
+        with h5py.File(folder / f"train/ovule_{name}.h5", "w") as file:
+            file["volumes/raw"], file["volumes/labels/neuron_ids"] = pair(number)
+            file["annotations_count"] = [1, 2]
+    return 1, True
+
+
+def colour_slices(folder):
+    for kind in ("images", "masks"):
+        (folder / kind).mkdir()
+    for number, name in enumerate(IDS):
+        image, label = pair(number, (34, 40))
+        np.save(folder / f"images/{name}.npy", np.stack([image, image + 1000, image + 2000], -1))
+        np.save(folder / f"masks/{name}.npy", label)
+    return 3, True
+
+
+BIDS = "sub-{0}/ses-1/anat/sub-{0}_ses-1_"
+LAYOUTS = {
+    "nnU-Net": nnunet_raw,
+    "nnU-Net, no JSON": files("imagesTr/c{}_0000.nii", "imagesTr/c{}_0001.nii", label="labelsTr/c{}.nii"),
+    "Decathlon": decathlon,
+    "BIDS": files(
+        BIDS + "T1w.nii.gz",
+        BIDS + "T2w.nii.gz",
+        label="derivatives/manual/" + BIDS + "dseg.nii.gz",
+        extra=["sub-{0}/ses-1/func/sub-{0}_ses-1_bold.nii.gz", BIDS + "FLAIR.nii.gz"],
+    ),
+    "BIDS, no labels": files("sub-{0}/anat/sub-{0}_T1w.nii.gz"),
+    "pairs": files("images/{}.nii.gz", label="labels/{}.nii"),
+    "pairs with prefixes": files("img/img00{}.nii.gz", label="label/label00{}.nii.gz"),
+    "one folder": files("volume-{}.nii", label="segmentation-{}.nii"),
+    "one folder with suffixes": files("p{}.nii", label="p{}_seg.nii"),
+    "cases": files("case_{}/imaging.nii.gz", label="case_{}/segmentation.nii.gz"),
+    "cases by name": files("B_{0}/B_{0}_t1.nii", "B_{0}/B_{0}_t2.nii", label="B_{0}/B_{0}_seg.nii"),
+    "images alone": files("scan{}.nii"),
+    "HDF5": containers,
+    "colour slices": colour_slices,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_gives_a_spec_that_runs(tmp_path, layout):
+    folder = tmp_path / "my: data #1"
+    folder.mkdir()
+    channels, labelled = LAYOUTS[layout](folder)
+    spec = tmp_path / "job.yaml"
+    spec.write_text(run("init", folder.name, cwd=tmp_path).stdout)
+    assert run_json("check", spec) == {"subjects": 3, "errors": 0, "warnings": 0, "problems": []}
+
+    # As JSON it is the same spec. Without its transforms, the values show that the right files were paired.
+    plain = run_json("init", folder)
+    assert json.loads(json.dumps(yaml.safe_load(spec.read_text()))) == plain
+    del plain["augment"], plain["fields"]["image"]["normalize"]
+    spec.write_text(json.dumps(plain))
+    batch = dump(spec, "--batches", 2)
+    assert batch["image"].shape[1] == channels and ("label" in batch) == labelled
+    for channel in range(channels):
+        assert (batch["image"][:, channel] // 1000 == channel).all()
+    if labelled:
+        np.testing.assert_array_equal(batch["image"][:, :1] // 200, batch["label"])
+
+
+def test_from_a_mixed_folder_to_a_benchmark_with_no_editing(tmp_path):
+    folder = nnunet(tmp_path / "Dataset001", ["a", "b", "c"])
+    for path, array in zip(["imagesTr/a_0000.nii.gz", "labelsTr/a.nii.gz"], pair(), strict=True):
+        save(folder / path, *flipped(array, affine((1.6, 1.6, 2))))
+    spec = tmp_path / "job.yaml"
+    run("init", folder, "--out", spec)
+    written = yaml.safe_load(spec.read_text())
+    assert (written["orientation"], written["spacing"]) == ("RAS", [2, 0.8, 0.8])
+    assert written["sampler"]["classes"] == {1: 1, 2: 1}
+    assert written["fields"]["image"] == {
+        "source": "image",
+        "size": [16, 32, 32],
+        "normalize": {"kind": "ct", "mask": "label"},
+    }
+    assert run("check", spec).stdout == "3 subjects: no problems\n"
+    assert len(run_json("preview", spec, "--out", tmp_path / "sheet.png")["samples"]) == 8
+    assert bench(spec, "--seconds", 0.05)["samples_per_second"] > 0
+    assert "--force" in run("init", folder, "--out", spec, status=1).stderr
+
+
+def test_faults_are_left_for_check(tmp_path):
+    nnunet(tmp_path, ["a", "b", "c", "d"])
+    (tmp_path / "labelsTr/b.nii.gz").unlink()
+    (tmp_path / "imagesTr/a_0000.nii.gz").write_text("")
+    result = run("init", tmp_path)
+    assert "lack a file" in result.stderr
+    spec = tmp_path / "job.yaml"
+    spec.write_text(result.stdout)
+    assert [one["subject"] for one in run_json("check", spec, status=1)["problems"]] == ["a", "b"]
+    spec.write_text(result.stdout.replace("# subjects:", "subjects:"))
+    assert [one["subject"] for one in run_json("check", spec, status=1)["problems"]] == ["a"]
+
+
+def test_dataset_json_as_editors_save_it(tmp_path):
+    path = nnunet(tmp_path, ["a"]) / "dataset.json"
+    text, wanted = path.read_text(), run("init", tmp_path).stdout
+    for variant in ["\ufeff" + text, text.replace("\n", "\r\n"), text.replace(": 1", ': "1"'), "// note\n" + text]:
+        path.write_bytes(variant.encode())
+        assert run("init", tmp_path).stdout == wanted
+    for variant in [text.encode("utf-16"), text.replace('.gz"', '.gz",').encode()]:
+        path.write_bytes(variant)
+        assert "dataset.json: not valid JSON" in run("init", tmp_path, status=1).stderr
+
+
+def test_what_it_cannot_use_is_named(tmp_path):
+    assert "found no scans" in run("init", tmp_path, status=1).stderr
+    assert "check the path" in run("init", tmp_path / "absent", status=1).stderr
+    for name in ("Dataset001", "Dataset002"):
+        nnunet(tmp_path / name, ["a"])
+    assert "name one of Dataset001, Dataset002" in run("init", tmp_path, status=1).stderr

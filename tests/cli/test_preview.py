@@ -1,0 +1,97 @@
+import imagecodecs
+import numpy as np
+import pytest
+from programs import Daemon, dump, run, write_spec
+from scans import nnunet, nnunet_spec, pair, run_json, save
+
+MAGENTA = (255, 0, 255)
+
+
+def preview(spec, *flags):
+    facts = run_json("preview", spec, "--out", spec.parent / "sheet.png", *flags)
+    sheet = imagecodecs.png_decode((spec.parent / "sheet.png").read_bytes())
+    assert sheet.shape == (facts["height"], facts["width"], 3)
+    return facts["samples"], sheet
+
+
+def pixels(sheet, plane, zoom):
+    """One pixel for each voxel of the plane."""
+    x, y, width, height = plane["box"]
+    return sheet[y : y + height : zoom, x : x + width : zoom].astype(int)
+
+
+def assert_shows(shown, image, label=None):
+    tinted = np.ptp(shown, axis=-1) > 0
+    np.testing.assert_array_equal(tinted, np.zeros(image.shape) if label is None else label != 0)
+    # Grey never falls where the value rises, and it tells values apart.
+    greys = shown[~tinted][np.argsort(image[~tinted]), 0]
+    assert (np.diff(greys) >= 0).all() and len(set(greys)) > 10
+
+
+def test_the_sheet_shows_the_streams_own_samples(tmp_path):
+    nnunet(tmp_path, ["a", "b"])
+    spec = write_spec(tmp_path, nnunet_spec(augment=[{"flip": {}}, {"rotate": {}}, {"noise": {"sigma": 5}}]))
+    batch = dump(spec, "--epoch", 2, "--start", 3, "--batches", 1)
+    with Daemon(tmp_path) as daemon:
+        samples, sheet = preview(spec, "--epoch", 2, "--start", 3, "--size", 48, "--address", daemon.address)
+    assert [sample["index"] for sample in samples] == [9, 10, 11]
+    for row, sample in enumerate(samples):
+        assert (sample["subject"], sample["center"]) == ("ab"[batch["subject"][row]], list(batch["center"][row]))
+        assert [plane["axis"] for plane in sample["planes"]] == [0, 1, 2]
+        for plane in sample["planes"]:
+            image, label = (batch[name][row, 0].take(plane["position"], plane["axis"]) for name in ("image", "label"))
+            assert label.any() == batch["label"][row].any()
+            assert_shows(pixels(sheet, plane, 2), image, label)
+
+
+def test_captions_name_the_subject(tmp_path):
+    sheets = []
+    for name in ("liver_7", "liver_8"):
+        samples, sheet = preview(write_spec(nnunet(tmp_path / name, [name]), nnunet_spec()), "--samples", 1)
+        sheets.append(sheet)
+    rows = np.nonzero((sheets[0] != sheets[1]).any(axis=(1, 2)))[0]
+    assert len(rows) > 0 and rows.max() < min(plane["box"][1] for plane in samples[0]["planes"])
+
+
+@pytest.mark.parametrize("collate", ["pad", "packed"])
+def test_whole_subjects_stand_upright(tmp_path, collate):
+    arrays = [pair(0, (20, 30, 40))[0], pair(1, (10, 40, 20))[0]]
+    for number, array in enumerate(arrays):
+        save(tmp_path / f"{number}.nii", array)
+    spec = {
+        "sources": {"v": {"path": "{id}.nii"}},
+        "orientation": "RAS",
+        "sampler": {"kind": "whole", "collate": collate, "shuffle": False},
+        "fields": {"x": {"source": "v"}},
+        "batch": 2,
+    }
+    samples, sheet = preview(write_spec(tmp_path, spec), "--size", 40)
+    for sample, array in zip(samples, arrays, strict=True):
+        for plane in sample["planes"]:
+            assert plane["position"] == array.shape[plane["axis"]] // 2
+            assert_shows(pixels(sheet, plane, 1), array.take(plane["position"], plane["axis"])[::-1])
+
+
+def test_slices_channels_and_what_is_not_finite(tmp_path):
+    image = np.stack([pair(seed, (32, 32))[0] for seed in (0, 1)]).astype("f4")
+    image[1, 3, 20] = np.nan
+    np.save(tmp_path / "v.npy", image)
+    fields = {"x": {"source": "v", "size": [32, 32]}, "small": {"source": "v", "size": [8, 8], "squeeze": True}}
+    spec = {"sources": {"v": {"path": "v.npy"}}, "sampler": {"kind": "grid", "size": [32, 32]}, "fields": fields}
+    [sample], sheet = preview(write_spec(tmp_path, spec), "--size", 32, "--field", "x")
+    assert [(plane["field"], plane["channel"], plane["axis"]) for plane in sample["planes"]] == [
+        ("x", 0, None),
+        ("x", 1, None),
+    ]
+    assert_shows(pixels(sheet, sample["planes"][0], 1), image[0])
+    assert np.argwhere((pixels(sheet, sample["planes"][1], 1) == MAGENTA).all(-1)).tolist() == [[3, 20]]
+
+
+def test_only_an_earlier_preview_is_replaced(tmp_path):
+    spec = write_spec(nnunet(tmp_path, ["a"]), nnunet_spec())
+    assert [len(preview(spec, "--samples", count)[0]) for count in (1, 5)] == [1, 5]
+    photo = imagecodecs.png_encode(np.zeros((4, 4), "u1"))
+    (tmp_path / "photo.png").write_bytes(photo)
+    assert "--force" in run("preview", spec, "--out", tmp_path / "photo.png", status=1).stderr
+    assert (tmp_path / "photo.png").read_bytes() == photo
+    assert "4 steps" in run("preview", spec, "--out", tmp_path / "late.png", "--start", 4, status=2).stderr

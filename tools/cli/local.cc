@@ -1,0 +1,79 @@
+#include "local.h"
+
+#include <filesystem>
+#include <fstream>
+
+#include "core/error.h"
+#include "core/pending_file.h"
+#include "formats/text_fields.h"
+#include "server/job_from_spec.h"
+#include "wire/spec_yaml.h"
+
+namespace patchfeed::cli {
+
+namespace fs = std::filesystem;
+
+std::optional<std::string> head_of(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string text(kMaxSpecBytes + 1, '\0');
+  if (!file || file.read(text.data(), std::ssize(text)).bad()) return std::nullopt;
+  text.resize(file.gcount());
+  return text;
+}
+
+JobSpec read_job(const std::string& path, int64_t world) {
+  if (std::error_code absent; fs::is_directory(path, absent)) {
+    fail(ErrorCode::kSpec, "{0}: is a folder, not a spec; write one with: patchfeed init {0} --out job.yaml", path);
+  }
+  const std::optional<std::string> text = head_of(path);
+  if (!text) fail(ErrorCode::kSpec, "{}: cannot read the spec: {}; check the path", path, errno_text());
+  v1::Open open;
+  open.set_world(world);
+  *open.mutable_spec() = parse_spec(*text, path, fs::weakly_canonical(fs::absolute(path).parent_path()));
+  return job_from_spec(open);
+}
+
+StorageOptions storage_options(const CacheFlags& flags, const std::vector<std::string>& roots) {
+  StorageOptions options{.cache_dir = flags.cache_dir};
+  options.roots.insert(options.roots.end(), roots.begin(), roots.end());
+  if (!flags.memory.empty()) options.memory = parse_bytes(flags.memory, "--memory");
+  if (!flags.cache_size.empty()) options.cache_size = parse_bytes(flags.cache_size, "--cache-size");
+  return options;
+}
+
+StorageOptions one_pass_options(const CacheFlags& flags) {
+  StorageOptions options = storage_options(flags);
+  if (flags.memory.empty()) options.memory = 256 * kMiB;
+  if (flags.cache_dir.empty() && flags.cache_size.empty()) options.cache_size = 0;
+  return options;
+}
+
+Budget::Share reserve_program(Budget& budget) { return budget.reserve(resident_set().now + 8 * kMiB, "the program"); }
+
+int reading_threads() { return std::min(usable_cpus(), 8); }
+
+Coords parse_shape(const std::string& text, std::string_view option) {
+  const std::vector<std::string_view> parts = words(text, "xX,[] ");
+  const auto is_length = [](std::string_view part) { return parse_number<int32_t>(part).value_or(0) > 0; };
+  if (parts.empty() || parts.size() > kMaxRank || !std::ranges::all_of(parts, is_length)) {
+    fail(ErrorCode::kUsage, "{}: '{}' is not a shape; write it like 64x64x64, slowest axis first", option, text);
+  }
+  Coords shape;
+  for (const std::string_view part : parts) shape.push_back(*parse_number<int32_t>(part));
+  return shape;
+}
+
+void check_replaceable(const std::string& path, bool force) {
+  if (std::error_code absent; !force && fs::exists(fs::symlink_status(path, absent))) {
+    fail(ErrorCode::kData, "{}: exists; choose another name, or replace it with --force", path);
+  }
+}
+
+void write_file(const std::string& path, std::string_view bytes) {
+  PendingFile file(path, 0666);
+  if (!file || !write_fully(file.descriptor(), 0, std::as_bytes(std::span(bytes))) || !file.publish()) {
+    fail(ErrorCode::kResources, "{}: cannot write it: {}; choose another --out", path, errno_text());
+  }
+}
+
+}  // namespace patchfeed::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/view.h"
+#include "inspection/value_tally.h"
+#include "patchfeed/batch.h"
+#include "picture.h"
+#include "pipeline/job_spec.h"
+
+// Cutting one sample's tensors into pictures of planes.
+namespace patchfeed::cli {
+
+// One channel of one row of a field, on three axes: fewer get leading ones of length 1, and of four the first is cut
+// in the middle. Its box is about the sample's centre, so that fields of one scale share coordinates. It borrows from
+// the batch.
+class Patch {
+ public:
+  // One for each of the field's channels.
+  static std::vector<Patch> of_row(const Batch& batch, const FieldSpec& field, int64_t row, bool packed);
+
+  [[nodiscard]] const Box& box() const { return view_.box; }
+  // The values in `part`, in C order, and 0 where it leaves the patch.
+  [[nodiscard]] std::vector<double> values(const Box& part) const;
+  [[nodiscard]] ValueTally tally() const;
+
+ private:
+  Patch(const View& view, DType dtype) : view_(view), dtype_(dtype) {}
+
+  View view_;
+  DType dtype_;
+};
+
+struct Plane {
+  int axis = 0;          // the one that it cuts
+  int64_t position = 0;  // on that axis, from the patch's start
+  Picture picture;
+};
+
+// The planes through the middle of `image`, or where those would miss all of `label`, through the most of it. Either
+// may be null. The longest axis takes `pixels`. `directions` has for each axis one of RLAPSI, or ' ' if unknown.
+std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixels, std::string_view directions);
+
+}  // namespace patchfeed::cli

@@ -1,0 +1,236 @@
+#include <set>
+
+#include "core/error.h"
+#include "inspection/class_shares.h"
+#include "json_output.h"
+#include "local.h"
+#include "server/sizing.h"
+#include "terminal.h"
+#include "wire/ring.h"
+
+namespace patchfeed::cli {
+namespace {
+
+// In bytes.
+struct Memory {
+  int64_t budget = 0;
+  int64_t base = 0;
+  int64_t slots = 0;
+  int64_t streams = 0;  // their other reservations
+  int64_t opening = 0;  // taken beyond those while a stream opens
+  int64_t cache = 0;
+  int64_t device = 0;  // of one rank; as much is pinned on the host
+  int64_t disk_cache = 0;
+
+  [[nodiscard]] int64_t reserved() const { return base + slots + streams; }
+  [[nodiscard]] int64_t peak() const { return std::min(budget, reserved() + opening + cache); }
+};
+
+struct Plan {
+  int64_t subjects = 0;
+  int64_t samples = 0;
+  Schedule schedule;
+  BatchLayout layout;
+  int threads = 0;
+  SlotPlan slots;
+  IoMode io = IoMode::kPread;
+  Memory memory;
+  std::optional<ClassShares> classes;
+};
+
+// Notes the least that was ever left of the budget, which opening's heartbeats show.
+class WatchingReporter final : public Reporter {
+ public:
+  explicit WatchingReporter(const Budget& budget) : budget_(budget) {}
+
+  void progress(std::string_view task, int64_t done, int64_t total) override {
+    terminal_.progress(task, done, total);
+    const std::lock_guard lock(mutex_);
+    least_ = std::min(least_, budget_.unreserved());
+  }
+  void warn(const std::string& message) override { terminal_.warn(message); }
+  [[nodiscard]] int64_t least_unreserved() const { return least_; }
+
+ private:
+  const Budget& budget_;
+  TerminalReporter terminal_;
+  std::mutex mutex_;
+  int64_t least_ = budget_.unreserved();
+};
+
+// Edge chunks are kept whole.
+int64_t bytes_in_chunks(const ArrayInfo& info) {
+  Coords padded = info.shape;
+  for (int axis = 0; axis < info.chunk.rank(); ++axis) padded[axis] = round_up(padded[axis], info.chunk[axis]);
+  const int64_t bytes = checked_product(padded, size_of(info.encoding.dtype));
+  return bytes < 0 ? kMaxCount : bytes;
+}
+
+void add_caches(const Job& job, Memory& memory) {
+  std::set<const Volume*> volumes;
+  for (const Subject& subject : job.catalog().subjects()) {
+    for (const Source& source : subject.sources) {
+      for (const SourceArray& array : source.arrays) volumes.insert(&array.volume());
+    }
+  }
+  const auto add = [](int64_t& sum, int64_t bytes) { sum = std::min(kMaxCount, sum + bytes); };
+  const bool mapped = job.io() != IoMode::kPread;
+  memory.disk_cache = job.sampler().index_bytes();
+  int64_t held = mapped ? memory.disk_cache : 0;
+  for (const Volume* volume : volumes) {
+    const ArrayInfo& info = volume->info();
+    if (info.access != Access::kInPlace) add(memory.disk_cache, bytes_in_chunks(info));
+    if (info.access == Access::kDecoded) add(held, bytes_in_chunks(info));
+    // Windows overlap, and a page counts once for each.
+    if (mapped) add(held, bytes_in_chunks(info) + bytes_in_chunks(info) / 16);
+  }
+  memory.cache = std::min(held, memory.budget - memory.reserved());
+}
+
+// Reserves what the daemon would, in its order, so that what does not fit is refused in the daemon's way.
+Plan make_plan(const PlanFlags& flags) {
+  const JobSpec spec = read_job(flags.spec, flags.world);
+  Storage storage(storage_options(flags.cache, flags.roots));
+  Budget& budget = storage.budget;
+  Plan plan{.threads = flags.threads > 0 ? flags.threads : default_worker_count(budget.total())};
+  Memory& memory = plan.memory;
+  memory.budget = budget.total();
+  // This program stands in for the daemon, whose libraries it has too.
+  memory.base = base_bytes(resident_set().now, plan.threads);
+  const Budget::Share base =
+      budget.reserve(memory.base, fmt::format("the daemon itself, with {} threads,", plan.threads));
+  const Budget::Share overhead = budget.reserve(kStreamOverhead, "a stream");
+  WatchingReporter reporter(budget);
+  Job job(storage, spec, plan.threads, reporter);
+  plan.layout = job.largest_layout();
+  std::vector<Budget::Share> shares;
+  const auto reserve_slots = [&](int64_t rank) {
+    const SlotPlan slots =
+        plan_slots(plan.layout.bytes, flags.prefetch, flags.transport != "grpc", budget.unreserved());
+    shares.push_back(budget.reserve(
+        slots.bytes(),
+        fmt::format("batch: staging {} of {} for rank {}", slots.count, bytes_text(plan.layout.bytes), rank),
+        "lower batch or the fields' size, or raise --memory"));
+    memory.slots += slots.bytes();
+    return slots;
+  };
+  plan.slots = reserve_slots(0);
+  job.prepare(std::nullopt, reporter);
+  const int64_t per_stream = memory.budget - budget.unreserved() - memory.base - memory.slots;
+  memory.opening = std::max<int64_t>(0, budget.unreserved() - reporter.least_unreserved());
+  plan.classes = class_shares(job, spec, flags.samples, budget, reporter);
+
+  const int64_t streams = flags.streams > 0 ? flags.streams : flags.world;
+  for (int64_t rank = 1; rank < streams; ++rank) {
+    shares.push_back(budget.reserve(per_stream, fmt::format("the stream of rank {}", rank)));
+    reserve_slots(rank);
+  }
+  memory.streams = streams * per_stream;
+  memory.device = (plan.slots.prefetch + kHeldSlots) * plan.slots.slot_bytes;
+  add_caches(job, memory);
+  if (const int64_t quota = storage.disk_cache.quota(); quota > 0 && memory.disk_cache > quota) {
+    reporter.warn(fmt::format("the data takes {} in the disk cache, beyond its quota of {}; raise --cache-size",
+                              bytes_text(memory.disk_cache), bytes_text(quota)));
+  }
+  plan.subjects = std::ssize(job.catalog().subjects());
+  plan.schedule = job.schedule();
+  // The schedule of `max_voxels` counts groups.
+  plan.samples = spec.sampler.max_voxels > 0 ? job.sampler().size() : plan.schedule.samples;
+  plan.io = job.io();
+  return plan;
+}
+
+Json json_of(const ClassShare& share) {
+  return {{"requested", cli::json_of(share.requested)},
+          {"centers", share.centers},
+          {"windows", share.windows},
+          {"voxels", share.voxels}};
+}
+
+Json json_of(const Plan& plan) {
+  Json tensors = Json::object();
+  for (const TensorLayout& tensor : plan.layout.tensors) {
+    tensors[tensor.name] = {
+        {"dtype", name_of(tensor.dtype)}, {"shape", cli::json_of(tensor.shape)}, {"bytes", tensor.bytes()}};
+  }
+  Json shares;
+  if (plan.classes) {
+    shares = {{"source", plan.classes->source},
+              {"samples", plan.classes->samples},
+              {"foreground", json_of(plan.classes->foreground)},
+              {"classes", Json::object()}};
+    for (const auto& [label, share] : plan.classes->classes)
+      shares["classes"][fmt::format("{}", label)] = json_of(share);
+  }
+  const Memory& memory = plan.memory;
+  return {{"subjects", plan.subjects},
+          {"samples", plan.samples},
+          {"steps", plan.schedule.steps(0)},
+          {"batch_bytes", plan.layout.bytes},
+          {"tensors", tensors},
+          {"threads", plan.threads},
+          {"slots", plan.slots.count},
+          {"prefetch", plan.slots.prefetch},
+          {"io", plan.io == IoMode::kPread ? "pread" : "mmap"},
+          {"daemon",
+           {{"budget", memory.budget},
+            {"base", memory.base},
+            {"slots", memory.slots},
+            {"streams", memory.streams},
+            {"opening", memory.opening},
+            {"cache", memory.cache},
+            {"peak", memory.peak()}}},
+          {"pinned_bytes", memory.device},
+          {"gpu_bytes", memory.device},
+          {"disk_cache_bytes", memory.disk_cache},
+          {"class_shares", shares}};
+}
+
+void print(const ClassShares& shares) {
+  fmt::print("\nclasses of {}, in {} before augmentation\n", printable(shares.source),
+             counted(shares.samples, "sample"));
+  Table rows{{"class", "requested", "at the centre", "in the window", "of the voxels"}};
+  const auto add_row = [&](std::string name, const ClassShare& share) {
+    rows.push_back({std::move(name), share.requested ? percent_text(*share.requested) : "-",
+                    percent_text(share.centers), percent_text(share.windows), percent_text(share.voxels)});
+  };
+  add_row("any but 0", shares.foreground);
+  for (const auto& [label, share] : shares.classes) add_row(fmt::format("{}", label), share);
+  print_table(rows, "<>>>>", "  ");
+}
+
+void print(const Plan& plan) {
+  fmt::print("an epoch: {} from {}, in {}\n", counted(plan.samples, "sample"), counted(plan.subjects, "subject"),
+             counted(plan.schedule.steps(0), "step"));
+  fmt::print("\na batch: {}\n", bytes_text(plan.layout.bytes));
+  Table tensors;
+  for (const TensorLayout& tensor : plan.layout.tensors) {
+    tensors.push_back(
+        {tensor.name, std::string(name_of(tensor.dtype)), shape_text(tensor.shape), bytes_text(tensor.bytes())});
+  }
+  print_table(tensors, "<<<>", "  ");
+  const Memory& memory = plan.memory;
+  fmt::print("\nmemory, at most\n");
+  print_table({{"daemon", bytes_text(memory.peak()), "of a budget of " + bytes_text(memory.budget)},
+               {"  base", bytes_text(memory.base), "the program, with " + counted(plan.threads, "thread")},
+               {"  slots", bytes_text(memory.slots),
+                fmt::format("{} for a stream, {} in flight", plan.slots.count, plan.slots.prefetch)},
+               {"  streams", bytes_text(memory.streams), "subjects' records, scratch and decoders"},
+               {"  opening", bytes_text(memory.opening), "to unpack and index; given back"},
+               {"  cache", bytes_text(memory.cache), "mapped and decoded data; yields to a lower --memory"},
+               {"pinned", bytes_text(memory.device), "in each rank that uses a GPU"},
+               {"GPU", bytes_text(memory.device), "in each such rank"},
+               {"disk cache", bytes_text(memory.disk_cache), "to hold all that is unpacked, decoded or indexed"}},
+              "<><", "  ");
+  if (plan.classes) print(*plan.classes);
+}
+
+}  // namespace
+
+void plan(const PlanFlags& flags) {
+  const Plan made = make_plan(flags);
+  if (flags.json) return print_json(json_of(made));
+  print(made);
+}
+
+}  // namespace patchfeed::cli
