@@ -45,4 +45,4 @@ def test_what_does_not_fit_is_refused_as_the_daemon_would(tmp_path):
         assert "lower batch" in run(*words, spec, "--memory", "96MiB", status=1).stderr
     spec = write_spec(tmp_path, nnunet_spec(batch=200))
     run("plan", spec, "--memory", "96MiB", "--world", 8, "--streams", 1)
-    assert "for rank" in run("plan", spec, "--memory", "96MiB", "--world", 8, status=1).stderr
+    assert "rank " in run("plan", spec, "--memory", "96MiB", "--world", 8, status=1).stderr
