@@ -35,7 +35,7 @@ target_compile_definitions(patchfeed_test_daemon PUBLIC PATCHFEEDD="$<TARGET_FIL
 target_link_libraries(patchfeed_test_daemon PUBLIC patchfeed_test_support)
 add_dependencies(patchfeed_test_daemon patchfeedd)
 patchfeed_test(client
-  SOURCES client/exactness_test.cc client/loader_test.cc
+  SOURCES client/exactness_test.cc client/failover_test.cc client/loader_test.cc
   LINKS patchfeed_test_daemon patchfeed_client patchfeed_cuda)
 
 patchfeed_test(cuda_double

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 
@@ -6,5 +8,7 @@ def own_environment(tmp_path_factory):
     """Keeps the tests away from the user's cache and daemon."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("PATCHFEED_ADDRESS", raising=False)
+        for name in list(os.environ):
+            if name.startswith("PATCHFEED_") and name != "PATCHFEED_BUILD":
+                patch.delenv(name)
         yield

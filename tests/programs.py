@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +56,15 @@ def status_bytes(pid, key):
     return int(re.search(rf"{key}:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
+def descriptors(pid):
+    """What each open descriptor leads to."""
+    links = []
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            links.append(os.readlink(path))
+    return links
+
+
 def sparse_npy(path, shape, dtype):
     """A file of zeros that takes no disk space."""
     with open(path, "wb") as file:
@@ -65,10 +76,18 @@ def sparse_npy(path, shape, dtype):
 class Daemon(contextlib.AbstractContextManager):
     """A patchfeedd on a socket of its own, unless `listen` says otherwise."""
 
-    def __init__(self, root, *flags, listen=None, **options):
+    def __init__(self, root, *flags, listen=None, launcher=(), **options):
         self.folder = tempfile.TemporaryDirectory()
         self.log = Path(self.folder.name) / "log"
-        words = [PATCHFEEDD, "--root", root, "--listen", listen or f"unix:{self.folder.name}/feed.sock", *flags]
+        words = [
+            *launcher,
+            PATCHFEEDD,
+            "--root",
+            root,
+            "--listen",
+            listen or f"unix:{self.folder.name}/feed.sock",
+            *flags,
+        ]
         with open(self.log, "w") as log:
             self.process = subprocess.Popen(list(map(str, words)), stderr=log, **options)
         self.address = wait_until(self._announced_address)
@@ -78,10 +97,18 @@ class Daemon(contextlib.AbstractContextManager):
         found = re.search(r"listening on (\S+) ", self.log.read_text())
         return found and found[1]
 
+    def metrics(self):
+        """By name with labels. It needs --metrics."""
+        url = re.search(r"http://\S+/metrics", self.log.read_text())[0]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as response:
+            lines = [line.rsplit(" ", 1) for line in response.read().decode().splitlines() if line[0] != "#"]
+        return {name.removeprefix("patchfeed_"): float(value) for name, value in lines}
+
     def peak_rss(self):
         return status_bytes(self.process.pid, "VmHWM")
 
     def __exit__(self, *exception):
+        self.process.send_signal(signal.SIGCONT)
         self.process.terminate()
         try:
             self.process.wait(60)

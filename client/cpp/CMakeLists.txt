@@ -3,7 +3,8 @@ include(CMakePackageConfigHelpers)
 
 # Everything but the CUDA path, which whoever links this chooses: the real one, or the tests' double.
 patchfeed_layer(client
-  SOURCES batch.cc connection.cc feed.cc host_ring.cc loader.cc private_daemon.cc spec.cc state.cc
+  SOURCES batch.cc connection.cc contents.cc endpoint.cc feed.cc host_ring.cc link.cc loader.cc options.cc
+          private_daemon.cc replica.cc replica_set.cc spec.cc state.cc
   LINKS patchfeed_wire nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_include_directories(patchfeed_client PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_BINARY_DIR}/layers/cuda)
 file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})

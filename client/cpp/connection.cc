@@ -5,17 +5,17 @@
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/security/credentials.h>
 
+#include <cmath>
+#include <stop_token>
+
 #include "core/error.h"
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "wire/messages.h"
 #include "wire/ring.h"
+#include "wire/secrets.h"
 
 namespace patchfeed {
 namespace {
-
-using Clock = std::chrono::system_clock;
-constexpr std::chrono::seconds kConnectTimeout(5);
-constexpr std::chrono::seconds kStatusTimeout(30);
 
 grpc::ChannelArguments channel_arguments() {
   grpc::ChannelArguments arguments;
@@ -26,33 +26,60 @@ grpc::ChannelArguments channel_arguments() {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 250);
   return arguments;
 }
 
-Error error_from(const grpc::Status& status, const std::string& address) {
-  Error error = error_of(status.error_code(), status.error_message());
-  if (error.code() != ErrorCode::kUnavailable) return error;
-  return {ErrorCode::kUnavailable,
-          fmt::format("lost the {} ({}); start it again, open a new loader and load this one's state_dict()",
-                      address.empty() ? "private daemon" : "daemon at " + address,
-                      status.ok() ? "it ended the stream" : status.error_message())};
+Error error_from(const grpc::Status& status) {
+  std::string cause = status.ok() ? "it ended the stream" : status.error_message();
+  constexpr std::string_view kPreamble = "last error: ";
+  if (const size_t at = cause.find(kPreamble); at != std::string::npos && cause.starts_with("failed to connect")) {
+    cause.erase(0, cause.find(": ", at + kPreamble.size()) + 2);
+  }
+  return error_of(status.error_code(), cause);
 }
+
+std::shared_ptr<grpc::ChannelCredentials> credentials_of(const Options& options) {
+  if (options.tls_ca.empty() && options.tls_cert.empty()) return grpc::InsecureChannelCredentials();
+  if (options.tls_ca.empty() || options.tls_cert.empty() != options.tls_key.empty()) {
+    fail(ErrorCode::kUsage,
+         "a client certificate needs all of tls_ca, tls_cert and tls_key; give them, or their variables");
+  }
+  return grpc::SslCredentials({read_pem(options.tls_ca, "tls_ca"), read_pem(options.tls_key, "tls_key"),
+                               read_pem(options.tls_cert, "tls_cert")});
+}
+
+struct Channel {
+  std::shared_ptr<grpc::Channel> grpc;
+  std::string token;
+  std::stop_source cancelled;
+};
+
+// A call's context, which carries the token and ends with the connection.
+class Context {
+ public:
+  explicit Context(const Channel& channel)
+      : on_cancel_(channel.cancelled.get_token(), [this] { context_.TryCancel(); }) {
+    if (!channel.token.empty())
+      context_.AddMetadata(std::string(kTokenHeader), std::string(kTokenPrefix) + channel.token);
+  }
+  grpc::ClientContext* get() { return &context_; }
+
+ private:
+  grpc::ClientContext context_;
+  std::stop_callback<std::function<void()>> on_cancel_;
+};
 
 class GrpcCall final : public Call {
  public:
-  GrpcCall(std::shared_ptr<grpc::Channel> channel, std::string address)
-      : channel_(std::move(channel)), address_(std::move(address)) {
+  explicit GrpcCall(const Channel& channel) : channel_(channel.grpc), context_(channel) {
     // As the generated stub does, but with raw responses, so that data is copied once, straight into its slot.
     const grpc::internal::RpcMethod method("/patchfeed.v1.Feed/Stream", grpc::internal::RpcMethod::BIDI_STREAMING);
     stream_.reset(grpc::internal::ClientReaderWriterFactory<v1::StreamRequest, grpc::ByteBuffer>::Create(
-        channel_.get(), method, &context_));
+        channel_.get(), method, context_.get()));
   }
 
   void write(const v1::StreamRequest& request) override { stream_->Write(request); }
   void finish_writing() override { stream_->WritesDone(); }
-  void cancel() override { context_.TryCancel(); }
 
   bool read(v1::StreamResponse& response) override {
     grpc::ByteBuffer buffer;
@@ -80,62 +107,59 @@ class GrpcCall final : public Call {
   Error ending() override {
     // After a malformed response the call is still alive.
     if (grpc::ByteBuffer more; stream_->Read(&more)) {
-      cancel();
+      context_.get()->TryCancel();
       while (stream_->Read(&more)) {
       }
     }
-    return error_from(stream_->Finish(), address_);
+    return error_from(stream_->Finish());
   }
 
  private:
   std::shared_ptr<grpc::Channel> channel_;
-  std::string address_;
-  grpc::ClientContext context_;
+  Context context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::StreamRequest, grpc::ByteBuffer>> stream_;
 };
 
 }  // namespace
 
-struct Connection::State {
-  std::shared_ptr<grpc::Channel> channel;
-};
+struct Connection::State : Channel {};
 
-Connection::Connection(const std::string& address, FunctionRef<void()> on_wait)
-    : address_(address), state_(std::make_unique<State>()) {
-  if (address.find(':') == std::string::npos)
-    fail(ErrorCode::kUsage, "address '{}': write unix:PATH or HOST:PORT", address);
+Connection::Connection(const Endpoint& endpoint, const Options& options) : state_(std::make_unique<State>()) {
   grpc::ChannelArguments arguments = channel_arguments();
-  if (unix_socket_path(address).empty()) {
+  std::shared_ptr<grpc::ChannelCredentials> credentials = grpc::InsecureChannelCredentials();
+  if (unix_socket_path(endpoint.address).empty()) {
     // A host that vanishes sends no reset.
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    // The certificate is for the name, whichever of its addresses this is.
+    if (endpoint.target != endpoint.address) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, endpoint.address);
+    credentials = credentials_of(options);
+    state_->token = read_token(options.token_file, "token_file");
   }
-  state_->channel = grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
-  const auto deadline = Clock::now() + kConnectTimeout;
-  while (!state_->channel->WaitForConnected(Clock::now() + std::chrono::milliseconds(50))) {
-    on_wait();
-    if (Clock::now() < deadline) continue;
-    fail(ErrorCode::kUnavailable, "{}: no daemon answers; start patchfeedd there, or give no address for a private one",
-         address);
-  }
+  state_->grpc = grpc::CreateCustomChannel(endpoint.target, credentials, arguments);
 }
 
-Connection::Connection(Descriptor socket)
-    : state_(std::make_unique<State>(
-          State{grpc::CreateCustomInsecureChannelFromFd("private", socket.release(), channel_arguments())})) {}
+Connection::Connection(Descriptor socket) : state_(std::make_unique<State>()) {
+  state_->grpc = grpc::CreateCustomInsecureChannelFromFd("private", socket.release(), channel_arguments());
+}
 
 Connection::~Connection() = default;
 
-std::unique_ptr<Call> Connection::call() const { return std::make_unique<GrpcCall>(state_->channel, address_); }
+std::unique_ptr<Call> Connection::call() const { return std::make_unique<GrpcCall>(*state_); }
 
-v1::Status Connection::status() const {
-  grpc::ClientContext context;
-  context.set_deadline(Clock::now() + kStatusTimeout);
+v1::Status Connection::status(bool details, double timeout_seconds) const {
+  Context context(*state_);
+  context.get()->set_deadline(std::chrono::system_clock::now() +
+                              std::chrono::milliseconds(std::lround(timeout_seconds * 1000)));
+  v1::StatusRequest request;
+  request.set_details(details);
   v1::Status status;
-  const grpc::Status result = v1::Feed::Stub(state_->channel).GetStatus(&context, {}, &status);
-  if (!result.ok()) throw error_from(result, address_);
+  const grpc::Status result = v1::Feed::Stub(state_->grpc).GetStatus(context.get(), request, &status);
+  if (!result.ok()) throw error_from(result);
   return status;
 }
+
+void Connection::cancel() const { state_->cancelled.request_stop(); }
 
 }  // namespace patchfeed

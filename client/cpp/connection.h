@@ -4,22 +4,21 @@
 #include <span>
 #include <string>
 
-#include "core/function_ref.h"
+#include "client/endpoint.h"
 #include "core/system.h"
-#include "patchfeed/error.h"
+#include "patchfeed/loader.h"
 #include "patchfeed/v1/feed.pb.h"
 
 // All of the client's gRPC.
 namespace patchfeed {
 
-// One Stream call. One thread may read while another writes; cancel() is for any thread.
+// One Stream call. One thread may read while another writes.
 class Call {
  public:
   virtual ~Call() = default;
   // A failure shows in the next read.
   virtual void write(const v1::StreamRequest& request) = 0;
   virtual void finish_writing() = 0;
-  virtual void cancel() = 0;
   // These return false when the call has ended.
   virtual bool read(v1::StreamResponse& response) = 0;
   // Fills `out` from the data responses that come next.
@@ -28,22 +27,23 @@ class Call {
   virtual Error ending() = 0;
 };
 
+// To one daemon. Thread-safe. A fault of the connection itself is a kUnavailable that gives only its cause.
 class Connection {
  public:
-  // Gives a starting daemon a few seconds, calling `on_wait` meanwhile. Throws kUnavailable.
-  Connection(const std::string& address, FunctionRef<void()> on_wait);
+  // Does not wait for the daemon. `options` are settled(). Throws kUsage for credentials that cannot be read.
+  Connection(const Endpoint& endpoint, const Options& options);
   // Over a connected, non-blocking socket.
   explicit Connection(Descriptor socket);
   ~Connection();
 
-  // Empty for a socket.
-  [[nodiscard]] const std::string& address() const { return address_; }
   [[nodiscard]] std::unique_ptr<Call> call() const;
-  [[nodiscard]] v1::Status status() const;
+  // Fails at once if nothing listens, and after `timeout_seconds` if nothing answers.
+  [[nodiscard]] v1::Status status(bool details = false, double timeout_seconds = 30) const;
+  // Ends its calls, present and future.
+  void cancel() const;
 
  private:
   struct State;
-  std::string address_;
   std::unique_ptr<State> state_;
 };
 

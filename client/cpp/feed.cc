@@ -1,19 +1,16 @@
 #include "client/feed.h"
 
-#include <sys/mman.h>
-
-#include <cstring>
-
+#include "client/options.h"
 #include "core/error.h"
-#include "core/text.h"
-#include "wire/messages.h"
-#include "wire/ring.h"
+#include "core/tally.h"
 
 namespace patchfeed {
 namespace {
 
 constexpr std::chrono::milliseconds kOnWaitEvery(50);
-constexpr std::chrono::seconds kOrderlyClose(2);
+// A replica counts as stalled after this long without an answer, or this many times what one usually takes.
+constexpr double kLeastPatience = 2;
+constexpr double kPatienceFactor = 4;
 
 Position after(const Position& position, const Schedule& schedule) {
   if (position.step + 1 < schedule.steps(position.restored))
@@ -21,211 +18,158 @@ Position after(const Position& position, const Schedule& schedule) {
   return {position.epoch + 1, 0, 0};
 }
 
-std::shared_ptr<std::byte> own_copy(const std::byte* bytes, int64_t size) {
-  constexpr std::align_val_t kAlignment{BatchLayout::kAlignment};
-  std::shared_ptr<std::byte> copy(static_cast<std::byte*>(operator new(size, kAlignment)),
-                                  [](std::byte* own) { operator delete(own, kAlignment); });
-  std::memcpy(copy.get(), bytes, size);
-  return copy;
-}
-
-std::shared_ptr<const BatchData> copy_built_ins(const BatchData& batch) {
-  const std::vector<TensorLayout>& tensors = batch.layout.tensors;
-  const auto first = std::ranges::find(tensors, "subject", &TensorLayout::name);
-  const int64_t skipped = first == tensors.end() ? batch.layout.bytes : first->offset;
-  auto copy = std::make_shared<BatchData>();
-  copy->layout = {{first, tensors.end()}, batch.layout.bytes - skipped};
-  for (TensorLayout& tensor : copy->layout.tensors) tensor.offset -= skipped;
-  copy->host = own_copy(batch.host.get() + skipped, copy->layout.bytes);
-  return copy;
-}
-
-}  // namespace
-
-void warn(const Options& options, const std::string& message) {
-  if (options.on_warning) return options.on_warning(message);
-  fmt::print(stderr, "patchfeed: warning: {}\n", printable(message));
-}
-
-Feed::Feed(const Connection& connection, const Options& options, bool shared_memory)
-    : options_(options), shared_memory_(shared_memory), call_(connection.call()) {}
-
-std::unique_ptr<Feed> Feed::open(const Connection& connection, const v1::StreamSpec& spec, const Options& options,
-                                 bool shared_memory, std::optional<int> device) {
-  v1::StreamRequest request;
-  v1::Open& open = *request.mutable_open();
+v1::Open open_message(const v1::StreamSpec& spec, const Options& options) {
+  v1::Open open;
   *open.mutable_spec() = spec;
   open.set_rank(options.rank);
   open.set_world(options.world);
   open.set_prefetch(options.prefetch);
-  open.set_shared_memory(shared_memory);
-  std::unique_ptr<Feed> feed(new Feed(connection, options, shared_memory));
-  feed->call_->write(request);
-  feed->receiver_ = std::thread(&Feed::receive, feed.get());
-  return feed->attach(feed->await_opened(), connection.address(), device) ? std::move(feed) : nullptr;
+  return open;
+}
+
+}  // namespace
+
+Feed::Feed(const v1::StreamSpec& spec, const Options& options, std::optional<int> device)
+    : common_{options, open_message(spec, options), device}, replicas_(common_) {
+  Lock lock(common_.monitor->mutex);
+  while (!replicas_.opened()) {
+    common_.monitor->changed.wait_for(lock, kOnWaitEvery);
+    if (!replicas_.opened()) attend(lock);  // so that a refusal is thrown, rather than warned of first
+  }
+  pass_on_notices(lock);
 }
 
 Feed::~Feed() {
-  if (!receiver_.joinable()) return;
-  Lock lock(monitor_->mutex);
-  for (Request& request : in_flight_) request.wanted = false;
-  // An orderly end tells us that the daemon has its memory back, so that a stream opened next finds it free.
-  if (!ending_ && slot_bytes_ > 0) {
-    lock.unlock();
-    call_->finish_writing();
-    lock.lock();
-    monitor_->changed.wait_for(lock, kOrderlyClose, [&] { return ending_ != nullptr; });
-  }
-  lock.unlock();
-  call_->cancel();
-  receiver_.join();
+  Lock lock(common_.monitor->mutex);
+  discard_from(0, lock);
 }
 
-void Feed::wait(Lock& lock) {
-  if (ending_) std::rethrow_exception(ending_);
-  monitor_->changed.wait_for(lock, kOnWaitEvery);
-  if (!options_.on_wait || coarse_milliseconds() < next_on_wait_) return;
+v1::Status Feed::daemon_status() const {
+  Lock lock(common_.monitor->mutex);
+  const auto up = std::ranges::find(replicas_.all(), Replica::State::kUp, &Replica::state);
+  if (up == replicas_.all().end())
+    fail(ErrorCode::kUnavailable, "no daemon serves this loader now; ask again after a batch");
+  const std::shared_ptr<Connection> connection = up->connection();
+  lock.unlock();
+  return connection->status();
+}
+
+// What the trainer's thread does while it waits.
+void Feed::attend(Lock& lock) {
+  pass_on_notices(lock);
+  if (!common_.options.on_wait || coarse_milliseconds() < next_on_wait_) return;
   next_on_wait_ = coarse_milliseconds() + kOnWaitEvery.count() / 2;
   lock.unlock();
-  options_.on_wait();
+  common_.options.on_wait();
   lock.lock();
 }
 
-v1::Opened Feed::await_opened() {
-  while (true) {
-    Lock lock(monitor_->mutex);
-    while (notices_.empty()) wait(lock);
-    const v1::StreamResponse notice = std::move(notices_.front());
-    notices_.pop_front();
+void Feed::pass_on_notices(Lock& lock) {
+  if (const std::optional<v1::Progress> progress = std::exchange(common_.progress, std::nullopt);
+      progress && common_.options.on_progress) {
     lock.unlock();
-    if (notice.has_opened()) return notice.opened();
-    if (notice.has_warning()) warn(options_, notice.warning());
-    if (notice.has_progress() && options_.on_progress) {
-      options_.on_progress(notice.progress().task(), notice.progress().done(), notice.progress().total());
-    }
-    std::ranges::copy(notice.subjects().ids(), std::back_inserter(subjects_));
-    std::ranges::copy(notice.subjects().stitch_plans(), std::back_inserter(stitch_plans_));
+    common_.options.on_progress(progress->task(), progress->done(), progress->total());
+    lock.lock();
+  }
+  while (!common_.warnings.empty()) {
+    const std::string message = std::move(common_.warnings.front());
+    common_.warnings.pop_front();
+    lock.unlock();
+    warn(common_.options, message);
+    lock.lock();
   }
 }
 
-bool Feed::attach(const v1::Opened& opened, const std::string& address, std::optional<int> device) {
-  schedule_ = {opened.samples(), opened.batch(), options_.rank, options_.world, last_batch_named(opened.last_batch())};
-  if (opened.sharded()) schedule_ = {schedule_.samples, schedule_.batch, 0, 1, schedule_.last_batch};
-  digests_ = {opened.digests().begin(), opened.digests().end()};
-  prefetch_ = opened.prefetch();
-  slot_bytes_ = opened.slot_bytes();
-  const int slots = opened.prefetch() + kHeldSlots;
-  Mapping memory;
-  if (shared_memory_) {
-    const v1::Ring& offer = opened.ring();
-    const Descriptor ring = request_ring(ring_socket_name(address, offer.abstract_socket()), offer.token());
-    if (!ring) return false;
-    memory = map_ring(ring, offer.slots() * slot_bytes_);
-  } else {
-    memory = Mapping::anonymous(slots * slot_bytes_);
-    // After a fork, copy-on-write could move a page away from under its pinning.
-    if (device) madvise(memory.data(), memory.size(), MADV_DONTFORK);
-  }
-  host_ring_ = std::make_shared<HostRing>(std::move(memory), slot_bytes_, monitor_);
-  if (device) device_ring_ = open_device_ring(*device, host_ring_->bytes(), slot_bytes_, slots);
-  return true;
+size_t Feed::asked_of(const Link& link) const {
+  return std::ranges::count_if(window_, [&](const Asked& asked) { return asked.link.get() == &link; });
 }
 
-size_t Feed::wanted_count() const { return arrived_.size() + std::ranges::count(in_flight_, true, &Request::wanted); }
+// Null if no more should be in flight. Equals take turns.
+std::shared_ptr<Link> Feed::least_busy() const {
+  // The device's slots, or a depth that the user gave, bound all replicas together.
+  const size_t most = common_.device ? common_.device_prefetch : common_.options.prefetch;
+  if (most > 0 && window_.size() >= most) return nullptr;
+  std::shared_ptr<Link> best;
+  const auto load = [](const Link& link) { return std::pair(link.in_flight(), link.last_asked()); };
+  for (const Replica& replica : replicas_.all()) {
+    const std::shared_ptr<Link>& link = replica.link();
+    if (!link || !link->usable() || link->free_slots() == 0 || asked_of(*link) >= link->prefetch()) continue;
+    if (!best || load(*link) < load(*best)) best = link;
+  }
+  return best;
+}
 
-void Feed::restart_at(const Position& position, Lock& lock) {
-  for (Request& request : in_flight_) request.wanted = false;
-  next_to_take_ = next_to_fetch_ = position;
-  std::deque<Request> discarded = std::exchange(arrived_, {});
+void Feed::discard_from(size_t first, Lock& lock) {
+  if (first >= window_.size()) return;
+  next_to_fetch_ = window_[first].request->position;
+  std::vector<Asked> discarded;
+  for (; window_.size() > first; window_.pop_back())
+    discarded.emplace_back(std::move(window_.back())).request->wanted = false;
   lock.unlock();
   discarded.clear();
   lock.lock();
 }
 
+// A paused or overloaded replica would hold up all the others, long before its connection counts as dead.
+void Feed::give_up_on_the_silent() {
+  if (window_.empty() || window_.front().request->arrived) return;
+  Link& awaited = *window_.front().link;
+  double usual = 0;
+  bool another_is_idle = false;
+  for (const Replica& replica : replicas_.all()) {
+    if (!replica.link()) continue;
+    usual = std::max(usual, replica.link()->usual_seconds());
+    another_is_idle = another_is_idle || (replica.link()->usable() && replica.link()->in_flight() == 0);
+  }
+  if (another_is_idle && awaited.seconds_silent() > std::max(kLeastPatience, kPatienceFactor * usual))
+    awaited.mark_stalled();
+}
+
 void Feed::fetch_ahead(Lock& lock) {
-  while (!ending_ && wanted_count() < prefetch_ && host_ring_->free_slots() > 0) {
-    Request& request = in_flight_.emplace_back(Request{next_to_fetch_, std::make_shared<BatchData>()});
-    request.batch->host = host_ring_->lease();
-    v1::StreamRequest message;
-    v1::Fetch& fetch = *message.mutable_fetch();
-    fetch.set_epoch(request.position.epoch);
-    fetch.set_restored(request.position.restored);
-    fetch.set_step(request.position.step);
-    if (shared_memory_) fetch.set_slot(host_ring_->slot_of(request.batch->host.get()));
-    next_to_fetch_ = after(next_to_fetch_, schedule_);
-    lock.unlock();
-    call_->write(message);
-    lock.lock();
+  // What came after a lost batch goes too, or else it could fill the slots that the lost one needs.
+  const auto lost = std::ranges::find_if(
+      window_, [](const Asked& asked) { return !asked.request->arrived && !asked.link->usable(); });
+  discard_from(lost - window_.begin(), lock);
+  while (std::shared_ptr<Link> link = least_busy()) {
+    const Asked& asked =
+        window_.emplace_back(Asked{std::make_shared<Request>(Request{next_to_fetch_}), std::move(link)});
+    next_to_fetch_ = after(next_to_fetch_, contents().schedule);
+    asked.link->fetch(asked.request, std::exchange(unreported_wait_, 0), lock);
   }
 }
 
 std::shared_ptr<BatchData> Feed::take(const Position& position) {
-  Request request;  // outlives the lock, since its lease takes the mutex
-  Lock lock(monitor_->mutex);
-  if (next_to_take_ != position) restart_at(position, lock);
-  for (fetch_ahead(lock); arrived_.empty(); fetch_ahead(lock)) wait(lock);
-  request = std::move(arrived_.front());
-  arrived_.pop_front();
-  next_to_take_ = after(position, schedule_);
-  if (request.failure) std::rethrow_exception(request.failure);
+  Asked taken;  // outlives the lock, since its lease takes the mutex
+  Lock lock(common_.monitor->mutex);
+  if (next_to_take_ != position) {
+    discard_from(0, lock);
+    next_to_take_ = next_to_fetch_ = position;
+  }
+  for (fetch_ahead(lock); window_.empty() || !window_.front().request->arrived; fetch_ahead(lock)) {
+    replicas_.require_hope();
+    const double began = steady_seconds();
+    common_.monitor->changed.wait_for(lock, kOnWaitEvery);
+    unreported_wait_ += steady_seconds() - began;
+    give_up_on_the_silent();
+    attend(lock);
+  }
+  pass_on_notices(lock);
+  replicas_.served();
+  taken = std::move(window_.front());
+  window_.pop_front();
+  next_to_take_ = after(position, contents().schedule);
+  if (taken.request->failure) std::rethrow_exception(taken.request->failure);
 
   // If the trainer holds so many slots that prefetching would starve, this batch leaves the ring.
-  if (request.batch->host && host_ring_->free_slots() + in_flight_.size() + arrived_.size() < prefetch_) {
+  BatchData& batch = *taken.request->batch;
+  const Link& link = *taken.link;
+  if (batch.host && !link.ended() && link.free_slots() + std::max(link.in_flight(), asked_of(link)) < link.prefetch()) {
     lock.unlock();
-    request.batch->host = own_copy(request.batch->host.get(), request.batch->layout.bytes);
+    batch.host = own_copy(batch.host.get(), batch.layout.bytes);
     lock.lock();
   }
   fetch_ahead(lock);
-  return std::move(request.batch);
-}
-
-void Feed::receive() {
-  for (v1::StreamResponse response; call_->read(response);) {
-    if (response.has_batch() || response.has_failure()) {
-      if (!receive_answer(response)) break;
-    } else if (response.kind_case() != v1::StreamResponse::KIND_NOT_SET) {
-      const std::lock_guard lock(monitor_->mutex);
-      notices_.push_back(response);
-      monitor_->changed.notify_all();
-    }
-  }
-  const Error ending = call_->ending();
-  const std::lock_guard lock(monitor_->mutex);
-  ending_ = std::make_exception_ptr(ending);
-  monitor_->changed.notify_all();
-}
-
-bool Feed::receive_answer(const v1::StreamResponse& response) {
-  Request request;  // outlives the lock, as above
-  Lock lock(monitor_->mutex);
-  if (in_flight_.empty()) return false;
-  // Only this thread touches the batch of a request in flight.
-  BatchData& batch = *in_flight_.front().batch;
-  const bool wanted = in_flight_.front().wanted;
-  lock.unlock();
-
-  std::exception_ptr failure;
-  try {
-    if (response.has_failure()) throw error_of(response.failure().code(), response.failure().message());
-    batch.layout = read_layout(response.batch(), slot_bytes_);
-    const std::span bytes(batch.host.get(), batch.layout.bytes);
-    if (!shared_memory_ && !call_->read_data(bytes)) return false;
-    if (device_ring_ && wanted) {
-      batch.built_ins = copy_built_ins(batch);
-      batch.device = device_ring_->upload(bytes, std::move(batch.host));
-    }
-  } catch (...) {
-    failure = std::current_exception();
-  }
-
-  lock.lock();
-  request = std::move(in_flight_.front());
-  in_flight_.pop_front();
-  request.failure = std::move(failure);
-  if (request.wanted) arrived_.push_back(std::move(request));
-  lock.unlock();
-  monitor_->changed.notify_all();
-  return true;
+  return std::move(taken.request->batch);
 }
 
 }  // namespace patchfeed

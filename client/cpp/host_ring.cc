@@ -2,6 +2,10 @@
 
 #include <unistd.h>
 
+#include <cstring>
+
+#include "core/batch_layout.h"
+
 namespace patchfeed {
 
 HostRing::HostRing(Mapping memory, int64_t slot_bytes, std::shared_ptr<Monitor> monitor)
@@ -19,6 +23,14 @@ std::shared_ptr<std::byte> HostRing::lease() {
             self->free_.push_back(freed);
             self->monitor_->changed.notify_all();
           }};
+}
+
+std::shared_ptr<std::byte> own_copy(const std::byte* bytes, int64_t size) {
+  constexpr std::align_val_t kAlignment{BatchLayout::kAlignment};
+  std::shared_ptr<std::byte> copy(static_cast<std::byte*>(operator new(size, kAlignment)),
+                                  [](std::byte* own) { operator delete(own, kAlignment); });
+  std::memcpy(copy.get(), bytes, size);
+  return copy;
 }
 
 }  // namespace patchfeed

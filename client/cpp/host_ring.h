@@ -13,6 +13,7 @@ namespace patchfeed {
 
 // A mutex and a signal that the feed and its leases share, so that one wait covers arrivals and freed slots.
 struct Monitor {
+  using Lock = std::unique_lock<std::mutex>;
   std::mutex mutex;
   std::condition_variable changed;
 };
@@ -39,5 +40,8 @@ class HostRing : public std::enable_shared_from_this<HostRing> {
   pid_t owner_;
   std::vector<std::byte*> free_;
 };
+
+// Bytes that leave the ring, aligned as a slot is.
+std::shared_ptr<std::byte> own_copy(const std::byte* bytes, int64_t size);
 
 }  // namespace patchfeed

@@ -3,10 +3,9 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <charconv>
 
 #include "client/feed.h"
-#include "client/private_daemon.h"
+#include "client/options.h"
 #include "client/spec_impl.h"
 #include "client/state.h"
 #include "core/error.h"
@@ -23,26 +22,6 @@ void require_unforked() {
        "or start children with spawn");
 }
 
-std::optional<int> device_named(const std::string& name) {
-  if (name.empty() || name == "cpu") return std::nullopt;
-  if (name == "cuda") return require_device(-1);
-  int number = -1;
-  const char* last = name.data() + name.size();
-  if (!name.starts_with("cuda:") || std::from_chars(name.data() + 5, last, number).ptr != last || number < 0) {
-    fail(ErrorCode::kUsage, "device: '{}' is unknown; use cpu, cuda or cuda:N", name);
-  }
-  return require_device(number);
-}
-
-void check_options(const Options& options) {
-  if (options.transport != "auto" && options.transport != "shm" && options.transport != "grpc") {
-    fail(ErrorCode::kUsage, "transport: '{}' is unknown; use auto, shm or grpc", options.transport);
-  }
-  if (options.rank < 0 || options.rank >= options.world) {
-    fail(ErrorCode::kUsage, "rank {} of world {}: give a rank from 0 to world - 1", options.rank, options.world);
-  }
-}
-
 void check_epoch(int64_t epoch) {
   if (epoch < 0 || epoch > kMaxCount) fail(ErrorCode::kUsage, "epoch {}: give a number from 0 to 2^60", epoch);
 }
@@ -50,32 +29,15 @@ void check_epoch(int64_t epoch) {
 }  // namespace
 
 struct Loader::Impl {
-  Impl(const v1::StreamSpec& spec, Options given) : options(std::move(given)) {
+  Impl(const v1::StreamSpec& spec, const Options& given) : options(settled(given)) {
     require_unforked();
-    check_options(options);
     const std::optional<int> device = device_named(options.device);
-    connect();
-    if (options.transport != "grpc") feed = Feed::open(*connection, spec, options, true, device);
-    if (!feed && options.transport == "shm") {
-      fail(ErrorCode::kUnavailable,
-           "{}: the daemon's shared memory is out of reach, as from another host; use transport grpc or auto",
-           connection->address());
+    const bool for_private = !options.memory.empty() || !options.cache_dir.empty() || !options.cache_size.empty();
+    if (for_private && !options.address.empty()) {
+      warn(options,
+           fmt::format("memory, cache_dir and cache_size are ignored: the daemon at {} has its own", options.address));
     }
-    if (!feed) feed = Feed::open(*connection, spec, options, false, device);
-  }
-
-  void connect() {
-    const std::string address = options.address.empty() ? environment("PATCHFEED_ADDRESS") : options.address;
-    if (address.empty()) {
-      connection.emplace(daemon.emplace(options).take_connection());
-      return;
-    }
-    if (!options.memory.empty() || !options.cache_dir.empty() || !options.cache_size.empty()) {
-      warn(options, fmt::format("memory, cache_dir and cache_size are ignored: the daemon at {} has its own", address));
-    }
-    connection.emplace(address, [&] {
-      if (options.on_wait) options.on_wait();
-    });
+    feed = std::make_unique<Feed>(spec, options, device);
   }
 
   // Makes `place` the start of the next loop, and ends the running one.
@@ -88,7 +50,7 @@ struct Loader::Impl {
 
   std::optional<Batch> advance() {
     require_unforked();
-    if (next.step >= feed->schedule().steps(next.restored)) {
+    if (next.step >= feed->contents().schedule.steps(next.restored)) {
       go_to({next.epoch + 1, 0, 0});
       return std::nullopt;
     }
@@ -102,8 +64,6 @@ struct Loader::Impl {
 
   Options options;
   const pid_t owner = getpid();
-  std::optional<PrivateDaemon> daemon;
-  std::optional<Connection> connection;
   std::unique_ptr<Feed> feed;
 
   Position next;          // the batch to yield next
@@ -145,10 +105,10 @@ Loader::Iterator& Loader::Iterator::operator++() {
   return *this;
 }
 
-int64_t Loader::size() const { return impl_->feed->schedule().steps(0); }
-int64_t Loader::samples() const { return impl_->feed->schedule().samples; }
-const std::vector<std::string>& Loader::subjects() const { return impl_->feed->subjects(); }
-std::string_view Loader::transport() const { return impl_->feed->shared_memory() ? "shm" : "grpc"; }
+int64_t Loader::size() const { return impl_->feed->contents().schedule.steps(0); }
+int64_t Loader::samples() const { return impl_->feed->contents().schedule.samples; }
+const std::vector<std::string>& Loader::subjects() const { return impl_->feed->contents().subjects; }
+std::string_view Loader::transport() const { return impl_->feed->contents().shared_memory ? "shm" : "grpc"; }
 int64_t Loader::epoch() const { return impl_->next.epoch; }
 
 void Loader::set_epoch(int64_t epoch) {
@@ -165,23 +125,24 @@ void Loader::seek(int64_t epoch, int64_t step) {
 }
 
 std::string Loader::state_dict() const {
-  return state_to_json({impl_->next.epoch, impl_->feed->schedule().consumed(impl_->next), impl_->feed->digests()});
+  return state_to_json(
+      {impl_->next.epoch, impl_->feed->contents().schedule.consumed(impl_->next), impl_->feed->contents().digests});
 }
 
 void Loader::load_state_dict(const std::string& state) {
-  const LoaderState loaded = state_from_json(state, impl_->feed->digests(), samples());
+  const LoaderState loaded = state_from_json(state, impl_->feed->contents().digests, samples());
   impl_->go_to({loaded.epoch, loaded.consumed, 0}, true);
 }
 
 const std::vector<std::string>& detail::stitch_plans(const Loader& loader) {
-  return loader.impl_->feed->stitch_plans();
+  return loader.impl_->feed->contents().stitch_plans;
 }
 
 void Loader::set_stream(void* stream) { impl_->options.stream = stream; }
 
 DaemonMemory Loader::daemon_memory() const {
   require_unforked();
-  const v1::Status status = impl_->connection->status();
+  const v1::Status status = impl_->feed->daemon_status();
   return {status.rss(), status.peak_rss(), status.memory_budget()};
 }
 

@@ -30,28 +30,30 @@ cuda::DeviceMemory allocate(int64_t bytes, const std::string& what, const std::s
                                          " are free; " + remedy);
 }
 
-// Device memory, and the events that must complete before it is written or freed.
-struct Slot {
-  std::byte* data = nullptr;
-  std::vector<cuda::Event> fences;
+}  // namespace
 
-  void wait_on_host() const {
-    for (const cuda::Event& fence : fences) succeeded(cudaEventSynchronize(fence.get()));
-  }
-};
-
-// The fixed device ring. Its batches share it.
-class SlotPool {
+class DeviceSlots {
  public:
-  SlotPool(int device, int64_t slot_bytes, int slots)
+  // Device memory, and the events that must complete before it is written or freed.
+  struct Slot {
+    std::byte* data = nullptr;
+    std::vector<cuda::Event> fences;
+
+    void wait_on_host() const {
+      for (const cuda::Event& fence : fences) succeeded(cudaEventSynchronize(fence.get()));
+    }
+  };
+
+  DeviceSlots(int device, int64_t slot_bytes, int slots)
       : device_(device),
+        slot_bytes_(slot_bytes),
         memory_(allocate(slot_bytes * slots, "a ring of " + std::to_string(slots) + " batches",
                          "lower batch or prefetch")) {
     for (int i = 0; i < slots; ++i) free_.push_back({memory_.get() + i * slot_bytes, {}});
   }
-  SlotPool(const SlotPool&) = delete;
-  SlotPool& operator=(const SlotPool&) = delete;
-  ~SlotPool() {
+  DeviceSlots(const DeviceSlots&) = delete;
+  DeviceSlots& operator=(const DeviceSlots&) = delete;
+  ~DeviceSlots() {
     const cuda::DeviceScope scope(device_);
     for (const Slot& slot : free_) slot.wait_on_host();
     free_.clear();
@@ -59,6 +61,7 @@ class SlotPool {
   }
 
   [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] int64_t slot_bytes() const { return slot_bytes_; }
 
   // The slot that has been free longest, whose fences are the likeliest to have passed.
   std::optional<Slot> take() {
@@ -76,14 +79,19 @@ class SlotPool {
 
  private:
   int device_;
+  int64_t slot_bytes_;
   cuda::DeviceMemory memory_;
   std::mutex mutex_;
   std::deque<Slot> free_;
 };
 
+namespace {
+
+using Slot = DeviceSlots::Slot;
+
 class CudaBatch final : public DeviceBatch {
  public:
-  CudaBatch(std::shared_ptr<SlotPool> pool, int64_t bytes) : pool_(std::move(pool)) {
+  CudaBatch(std::shared_ptr<DeviceSlots> pool, int64_t bytes) : pool_(std::move(pool)) {
     if (std::optional<Slot> slot = pool_->take()) {
       slot_ = std::move(*slot);
     } else {
@@ -132,7 +140,7 @@ class CudaBatch final : public DeviceBatch {
   }
 
  private:
-  std::shared_ptr<SlotPool> pool_;
+  std::shared_ptr<DeviceSlots> pool_;
   cuda::DeviceMemory own_memory_;
   Slot slot_;
   cuda::Event copied_;
@@ -180,8 +188,8 @@ class LeaseKeeper {
 
 class CudaRing final : public DeviceRing {
  public:
-  CudaRing(int device, std::span<std::byte> host_ring, int64_t slot_bytes, int slots)
-      : pool_(std::make_shared<SlotPool>(device, slot_bytes, slots)), keeper_(device) {
+  CudaRing(std::shared_ptr<DeviceSlots> pool, std::span<std::byte> host_ring)
+      : pool_(std::move(pool)), keeper_(pool_->device()) {
     // Non-blocking, so that the legacy default stream's kernels do not hold the copies up.
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
@@ -190,6 +198,7 @@ class CudaRing final : public DeviceRing {
       registration_.reset(host_ring.data());
       return;
     }
+    const int64_t slot_bytes = pool_->slot_bytes();
     for (int i = 0; i < kStagingBuffers; ++i) {
       void* memory = nullptr;
       if (!succeeded(cudaHostAlloc(&memory, slot_bytes, cudaHostAllocPortable))) {
@@ -232,7 +241,7 @@ class CudaRing final : public DeviceRing {
     cuda::Event read;
   };
 
-  std::shared_ptr<SlotPool> pool_;
+  std::shared_ptr<DeviceSlots> pool_;
   cuda::Stream stream_;
   cuda::Registration registration_;
   std::vector<Staging> staging_;
@@ -258,10 +267,15 @@ int require_device(int device) {
   return device;
 }
 
-std::unique_ptr<DeviceRing> open_device_ring(int device, std::span<std::byte> host_ring, int64_t slot_bytes,
-                                             int slots) {
-  const cuda::DeviceScope scope(device);
-  return std::make_unique<CudaRing>(device, host_ring, slot_bytes, slots);
+std::shared_ptr<DeviceSlots> allocate_device_slots(int device, int64_t slot_bytes, int slots) {
+  check(cuda::adopt_thread(device), "cudaSetDevice");
+  return std::make_shared<DeviceSlots>(device, slot_bytes, slots);
+}
+
+std::unique_ptr<DeviceRing> open_device_ring(const std::shared_ptr<DeviceSlots>& slots,
+                                             std::span<std::byte> host_ring) {
+  check(cuda::adopt_thread(slots->device()), "cudaSetDevice");
+  return std::make_unique<CudaRing>(slots, host_ring);
 }
 
 }  // namespace patchfeed

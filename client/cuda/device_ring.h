@@ -37,7 +37,12 @@ class DeviceRing {
 // Returns its number.
 int require_device(int device);
 
-// Pins `host_ring`, which must outlive the result, and allocates `slots` slots on the device.
-std::unique_ptr<DeviceRing> open_device_ring(int device, std::span<std::byte> host_ring, int64_t slot_bytes, int slots);
+// The fixed slots on the device. Thread-safe. Rings share them, so a new daemon's ring takes no more of the GPU.
+class DeviceSlots;
+
+// These two leave the calling thread on the device, so call them from a thread of our own.
+std::shared_ptr<DeviceSlots> allocate_device_slots(int device, int64_t slot_bytes, int slots);
+// Pins `host_ring`, which must outlive the result.
+std::unique_ptr<DeviceRing> open_device_ring(const std::shared_ptr<DeviceSlots>& slots, std::span<std::byte> host_ring);
 
 }  // namespace patchfeed

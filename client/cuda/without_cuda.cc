@@ -15,8 +15,12 @@ namespace {
 
 int require_device(int /*device*/) { fail_without_cuda(); }
 
-std::unique_ptr<DeviceRing> open_device_ring(int /*device*/, std::span<std::byte> /*host_ring*/, int64_t /*slot_bytes*/,
-                                             int /*slots*/) {
+std::shared_ptr<DeviceSlots> allocate_device_slots(int /*device*/, int64_t /*slot_bytes*/, int /*slots*/) {
+  fail_without_cuda();
+}
+
+std::unique_ptr<DeviceRing> open_device_ring(const std::shared_ptr<DeviceSlots>& /*slots*/,
+                                             std::span<std::byte> /*host_ring*/) {
   fail_without_cuda();
 }
 

@@ -19,7 +19,8 @@ namespace patchfeed {
 
 // Later releases only append members.
 struct Options {
-  // "unix:PATH" or "HOST:PORT". If empty, PATCHFEED_ADDRESS; failing that, a private daemon is started.
+  // "unix:PATH" or "HOST:PORT". Several, with commas between, or a name with several addresses, are replicas that
+  // share the work. If empty, PATCHFEED_ADDRESS; failing that, a private daemon is started.
   std::string address{};
   // "shm", "grpc", or "auto": shared memory if the daemon is on this host.
   std::string transport = "auto";
@@ -42,6 +43,15 @@ struct Options {
   std::function<void(std::string_view message)> on_warning{};
   // Runs every 50 ms of a wait for the daemon. It may throw to end the wait; no batch is lost.
   std::function<void()> on_wait{};
+
+  // Each of these, if unset, comes from its variable, such as PATCHFEED_CONNECT_TIMEOUT.
+  // Seconds to wait for a daemon that is starting, or starting again. By default 30.
+  double connect_timeout = 0;
+  // PEM files. The CA that signed the daemon's certificate turns TLS on; the others are the client's own.
+  std::string tls_ca{};
+  std::string tls_cert{};
+  std::string tls_key{};
+  std::string token_file{};
 };
 
 // The daemon's resident set, in bytes.
@@ -122,6 +132,7 @@ class PATCHFEED_API Loader {
 
   // Replaces Options::stream for the batches yielded from now on.
   void set_stream(void* stream);
+  // With replicas, of one of them.
   [[nodiscard]] DaemonMemory daemon_memory() const;
 
  private:

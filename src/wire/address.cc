@@ -27,9 +27,7 @@ std::vector<std::string> split_addresses(const std::string& list) {
   std::vector<std::string> addresses;
   std::istringstream parts(list);
   for (std::string part; std::getline(parts, part, ',');) {
-    if (!addresses.empty() && addresses.back().starts_with("unix:") && part.find(':') == std::string::npos) {
-      addresses.back() += ',' + part;
-    } else if (const size_t first = part.find_first_not_of(' '); first != std::string::npos) {
+    if (const size_t first = part.find_first_not_of(' '); first != std::string::npos) {
       addresses.push_back(part.substr(first));
     }
   }

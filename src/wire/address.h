@@ -15,7 +15,7 @@ struct HostPort {
 std::optional<HostPort> host_and_port(const std::string& address);
 bool is_loopback(const std::string& host);
 
-// Cuts at each comma that an address follows, so that a socket's path may hold commas.
+// Cuts at commas, which gRPC allows in no single address.
 std::vector<std::string> split_addresses(const std::string& list);
 
 }  // namespace patchfeed

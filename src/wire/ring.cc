@@ -100,9 +100,8 @@ bool send_descriptor(const Descriptor& socket, int descriptor) {
   return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == 1;
 }
 
-Descriptor request_ring(const std::string& socket_name, const std::string& token) {
-  const Descriptor socket = socket_name.empty() ? Descriptor() : connect_to_unix(socket_name, 10);
-  if (!socket || send(socket.get(), token.data(), token.size(), MSG_NOSIGNAL) != std::ssize(token)) return {};
+Descriptor request_ring(const Descriptor& socket, const std::string& token) {
+  if (send(socket.get(), token.data(), token.size(), MSG_NOSIGNAL) != std::ssize(token)) return {};
   DescriptorMessage message;
   if (TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC)) != 1) return {};
   const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);

@@ -27,7 +27,7 @@ Descriptor listen_on_unix(const std::string& name);
 Descriptor connect_to_unix(const std::string& name, int timeout_seconds);
 
 bool send_descriptor(const Descriptor& socket, int descriptor);
-// Trades the token for the ring's descriptor. Empty if the daemon is not on this host.
-Descriptor request_ring(const std::string& socket_name, const std::string& token);
+// Trades the token for the ring's descriptor, over a connection to the ring socket. Empty on failure.
+Descriptor request_ring(const Descriptor& socket, const std::string& token);
 
 }  // namespace patchfeed

@@ -41,6 +41,7 @@ class Parser {
   explicit Parser(std::string origin) : origin_(std::move(origin)) {}
 
   void read_message(const YAML::Node& node, Message& message, const std::string& key) const {
+    count(node, key);
     const auto* type = message.GetDescriptor();
     std::vector<std::string> names;
     names.reserve(type->field_count());
@@ -65,6 +66,12 @@ class Parser {
   [[noreturn]] void fail_at(const YAML::Node& node, const std::string& key, const std::string& fault) const {
     fail(ErrorCode::kSpec, "{}:{}: {}{}", origin_, std::max(node.Mark().line, 0) + 1, key.empty() ? "" : key + ": ",
          fault);
+  }
+
+  // Anchors let a short text stand for a vast one.
+  void count(const YAML::Node& node, const std::string& key) const {
+    bytes_ += 1 + std::ssize(node.Scalar());
+    if (bytes_ > kMaxSpecBytes) fail_at(node, key, "over 1 MiB with its anchors written out; repeat less");
   }
 
   // False unless the message's type has a form without keys, and `node` is in it.
@@ -162,6 +169,7 @@ class Parser {
   void read_scalar(const YAML::Node& node, Message& message, const FieldDescriptor& field,
                    const std::string& key) const {
     if (!node.IsScalar()) fail_at(node, key, "expected a single value; put text with {braces} in quotes");
+    count(node, key);
     using google::protobuf::Reflection;
     const auto put = [&](auto set, auto add, const auto& value) {
       (message.GetReflection()->*(field.is_repeated() ? add : set))(&message, &field, value);
@@ -197,6 +205,7 @@ class Parser {
   }
 
   std::string origin_;
+  mutable int64_t bytes_ = 0;
 };
 
 // YAML allows a lone CR as a line break, and yaml-cpp does not. Text with zero bytes is UTF-16, and left alone.
@@ -239,6 +248,11 @@ v1::StreamSpec parse_spec(const std::string& text, const std::string& origin, co
     }
     Parser(origin).read_message(documents.front(), spec, "");
   } catch (const YAML::Exception& error) {
+    // What the parser says at its limit of depth.
+    if (error.msg == YAML::ErrorMsg::BAD_FILE) {
+      fail(ErrorCode::kSpec, "{}:{}: nested hundreds deep, where a spec has under ten levels; close the brackets",
+           origin, error.mark.line + 1);
+    }
     fail(ErrorCode::kSpec, "{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg, remedy_for(text));
   }
   for (auto& [name, source] : *spec.mutable_sources()) {

@@ -13,13 +13,17 @@ namespace patchfeed::test {
 // too.
 class DaemonProcess {
  public:
-  explicit DaemonProcess(const std::vector<std::string>& flags = {});
+  explicit DaemonProcess(std::vector<std::string> flags = {});
   ~DaemonProcess();
 
   [[nodiscard]] std::string address() const { return "unix:" + scratch_.path("feed.sock"); }
+  void signal(int number) const;
   void kill();
+  // Again, after kill().
+  void start();
 
  private:
+  std::vector<std::string> flags_;
   Scratch scratch_;
   pid_t pid_ = 0;
 };

@@ -152,7 +152,7 @@ TEST_P(Streaming, AFaultArrivesAtItsBatchAndEndsNoOtherStream) {
 }
 
 TEST_P(Streaming, ADeadDaemonIsAnErrorAndTheStateSurvives) {
-  Loader loader = open("batch: 1");
+  Loader loader(spec("batch: 1"), {.address = daemon.address(), .transport = GetParam(), .connect_timeout = 0.3});
   const Index expected = epoch(0);
   Index got;
   EXPECT_TRUE(fails(ErrorCode::kUnavailable, {daemon.address()}, [&] {

@@ -67,6 +67,25 @@ TEST_P(DeviceTiming, KernelsSeeEveryBatchThroughAFixedRing) {
 INSTANTIATE_TEST_SUITE_P(All, DeviceTiming,
                          testing::Combine(testing::Values("shm", "grpc"), testing::Bool(), testing::Bool()));
 
+TEST_F(Device, ANewDaemonsRingIsPinnedAndTheDeviceSlotsStay) {
+  FakeGpu gpu({});
+  cudaStream_t stream = new_stream(1);
+  {
+    Loader loader(spec("batch: 3"), {.address = daemon.address(), .device = "cuda:1", .prefetch = 2, .stream = stream});
+    int steps = 0;
+    for (const Batch& batch : loader) {
+      consume(gpu, stream, batch);
+      if (++steps % 10 != 0) continue;
+      daemon.kill();
+      daemon.start();
+    }
+  }
+  cudaStreamDestroy(stream);
+  EXPECT_THAT(gpu.finish(), IsEmpty());
+  EXPECT_EQ(seen, on_host());
+  EXPECT_EQ(gpu.allocations_made(), 1);
+}
+
 TEST_F(Device, HeldBatchesGetTheirOwnMemoryAndOutliveTheLoader) {
   FakeGpu gpu({});
   std::vector<Batch> held;

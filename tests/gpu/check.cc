@@ -36,7 +36,7 @@ class Host {
     if (memory == MAP_FAILED) throw std::runtime_error("cannot map the memfd");
     close(ring);
     bytes_ = {static_cast<std::byte*>(memory), kSlots * kSlotBytes};
-    ring_ = patchfeed::open_device_ring(0, bytes_, kSlotBytes, kSlots);
+    ring_ = patchfeed::open_device_ring(patchfeed::allocate_device_slots(0, kSlotBytes, kSlots), bytes_);
   }
 
   [[nodiscard]] bool pinned_in_place() const { return ring_->pinned_in_place(); }

@@ -171,10 +171,13 @@ def test_faults_of_a_spec_file_and_of_a_daemon(job, tmp_path_factory):
         patchfeed.Loader([])
     with Daemon(tmp_path_factory.mktemp("elsewhere")) as daemon, pytest.raises(patchfeed.AccessError):
         patchfeed.Loader(job.path, address=daemon.address)
-    with Daemon(job.folder) as daemon, patchfeed.Loader(job.path, address=daemon.address) as loader:
+    with (
+        Daemon(job.folder) as daemon,
+        patchfeed.Loader(job.path, address=daemon.address, connect_timeout=0.3) as loader,
+    ):
         os.kill(daemon.process.pid, 9)
         daemon.process.wait()
-        with pytest.raises(patchfeed.UnavailableError, match="state_dict"):
+        with pytest.raises(patchfeed.UnavailableError, match="state_dict"), pytest.warns(match="lost the daemon"):
             list(loader)
 
 

@@ -48,7 +48,7 @@ TEST(SpecYaml, NamesTheLineAndTheRemedy) {
               "dense\n  mask: a",
               {"no-break spaces"}));
   EXPECT_TRUE(refused("", {"0 YAML documents"}));
-  EXPECT_TRUE(refused(std::string(100'000, '['), {"not valid YAML"}));
+  EXPECT_TRUE(refused(std::string(100'000, '['), {"nested"}));
   EXPECT_TRUE(refused("fields: {x: &loop {<<: *loop}}", {"'<<'"}));
 }
 

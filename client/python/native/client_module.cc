@@ -66,7 +66,12 @@ void bind_options(nb::module_& module) {
       .def_rw("prefetch", &Options::prefetch)
       .def_rw("memory", &Options::memory)
       .def_rw("cache_dir", &Options::cache_dir)
-      .def_rw("cache_size", &Options::cache_size);
+      .def_rw("cache_size", &Options::cache_size)
+      .def_rw("connect_timeout", &Options::connect_timeout)
+      .def_rw("tls_ca", &Options::tls_ca)
+      .def_rw("tls_cert", &Options::tls_cert)
+      .def_rw("tls_key", &Options::tls_key)
+      .def_rw("token_file", &Options::token_file);
 }
 
 nb::object step(Stream& self, Stream::Loop& loop, uintptr_t cuda_stream) {

@@ -19,6 +19,11 @@ class Options:
     memory: str
     cache_dir: str
     cache_size: str
+    connect_timeout: float
+    tls_ca: str
+    tls_cert: str
+    tls_key: str
+    token_file: str
 
 class Buffer:
     """A tensor that holds its batch. In host memory it offers the buffer protocol."""

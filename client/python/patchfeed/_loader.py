@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NamedTuple, NoReturn, TypeVar
 
 from patchfeed import _client, _notices
 from patchfeed._errors import StateError, UsageError
-from patchfeed._options import SpecLike, read_spec, text_of, whole_number
+from patchfeed._options import SpecLike, path_of, read_spec, seconds_of, text_of, whole_number
 from patchfeed._ranks import check_ranks, choose_ranks
 from patchfeed._tensor import array_of
 
@@ -34,7 +34,7 @@ class BaseLoader(Generic[T]):
         self,
         spec: SpecLike,
         *,
-        address: str | None = None,
+        address: str | list[str] | tuple[str, ...] | None = None,
         transport: Literal["auto", "shm", "grpc"] = "auto",
         device: object = None,
         rank: int | None = None,
@@ -43,29 +43,41 @@ class BaseLoader(Generic[T]):
         memory: str | int | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_size: str | int | None = None,
+        connect_timeout: float | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
+        tls_cert: str | os.PathLike[str] | None = None,
+        tls_key: str | os.PathLike[str] | None = None,
+        token_file: str | os.PathLike[str] | None = None,
     ) -> None:
         """Returns once the data is checked, unpacked and indexed.
 
         Args:
             spec: A YAML file's path, or a dict with the same keys.
-            address: "unix:PATH" or "HOST:PORT". By default PATCHFEED_ADDRESS; failing that, a private daemon starts.
+            address: "unix:PATH" or "HOST:PORT"; several, or a name with several addresses, are replicas. By default
+                PATCHFEED_ADDRESS; failing that, a private daemon starts.
             transport: "auto" is shared memory if the daemon is on this host, else gRPC.
             device: "cuda", "cuda:N" or N, for batches on a GPU.
             rank, world: By default from torch.distributed, else torchrun, else srun, else 0 and 1.
             prefetch: Batches in flight. By default the daemon chooses.
             memory, cache_dir, cache_size: The private daemon's. Sizes are bytes, or text such as "256MiB".
+            connect_timeout: Seconds to wait for a daemon that is starting, or starting again. By default
+                PATCHFEED_CONNECT_TIMEOUT, else 30.
+            tls_ca, tls_cert, tls_key, token_file: Credentials for TCP. By default PATCHFEED_TLS_CA and so on.
         """
         _refuse_in_worker()
         ranks = choose_ranks(rank, world)
         options = _client.Options()
-        options.address = text_of(address)
+        options.address = ",".join(map(text_of, address)) if isinstance(address, list | tuple) else text_of(address)
         options.transport = text_of(transport)
         options.device = self._device_name(device)
         options.rank, options.world = ranks.rank, ranks.world
         options.prefetch = whole_number("prefetch", prefetch or 0, most=2**31 - 1)
         options.memory = text_of(memory)
-        options.cache_dir = os.path.expanduser(text_of(cache_dir))
+        options.cache_dir = path_of(cache_dir)
         options.cache_size = text_of(cache_size)
+        options.connect_timeout = 0 if connect_timeout is None else seconds_of("connect_timeout", connect_timeout)
+        options.tls_ca, options.tls_cert, options.tls_key = path_of(tls_ca), path_of(tls_cert), path_of(tls_key)
+        options.token_file = path_of(token_file)
         try:
             self._stream = _client.Stream(read_spec(spec), options, _notices.show_progress, _notices.show_warning)
         finally:

@@ -23,6 +23,16 @@ def whole_number(name: str, value: Any, least: int = 0, most: int = 2**60) -> in
     raise UsageError(f"{name}={value!r}: give a whole number from {least} to {'2^60' if most == 2**60 else most}")
 
 
+def seconds_of(name: str, value: object) -> float:
+    if isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool) and value > 0:
+        return float(value)
+    raise UsageError(f"{name}={value!r}: give seconds above 0")
+
+
+def path_of(value: object) -> str:
+    return os.path.expanduser(text_of(value))
+
+
 def text_of(value: object) -> str:
     """Empty for None. The library checks the rest."""
     if value is None:

@@ -1,0 +1,204 @@
+#include "client/replica.h"
+
+#include <sys/mman.h>
+
+#include "client/private_daemon.h"
+#include "core/error.h"
+#include "wire/ring.h"
+
+namespace patchfeed {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kFirstRetry(20);
+constexpr milliseconds kLastRetry(500);
+// After a refusal, when each try costs the daemon a reading of every header; or beside another address of one daemon.
+constexpr milliseconds kFutileRetry(5000);
+constexpr size_t kMaxWarnings = 64;
+
+bool mentions(const Error& error, std::string_view words) {
+  return std::string_view(error.what()).find(words) != std::string_view::npos;
+}
+
+// gRPC reports as an outage what is really a refusal.
+v1::Status greet(const Connection& connection, const Endpoint& endpoint, double patience) {
+  try {
+    return connection.status(false, std::clamp(patience, 2.0, 10.0));
+  } catch (const Error& error) {
+    if (mentions(error, "certificate verify failed") || mentions(error, "is not in peer certificate")) {
+      fail(ErrorCode::kAccess,
+           "{}: its certificate is not trusted ({}); give tls_ca the CA that signed it, and use a "
+           "name that it is valid for",
+           endpoint.text(), error.what());
+    }
+    if (mentions(error, "wrong version number")) {
+      fail(ErrorCode::kAccess, "{}: does not speak TLS; start it with --tls-cert, or unset tls_ca", endpoint.text());
+    }
+    if (const std::string path = unix_socket_path(endpoint.address);
+        !path.empty() && mentions(error, "Permission denied")) {
+      // A starting daemon sets the mode a moment after it makes the socket.
+      std::this_thread::sleep_for(kLastRetry);
+      if (connect_to_unix(path, 1) || errno != EACCES) throw;
+      fail(ErrorCode::kAccess, "{}: permission denied; run as the daemon's user, or give it a --socket-group of yours",
+           path);
+    }
+    throw;
+  }
+}
+
+}  // namespace
+
+void Common::warn(std::string message) {
+  if (warnings.size() < kMaxWarnings) warnings.push_back(std::move(message));
+}
+
+Replica::Replica(Common& common, Endpoint endpoint) : common_(common), endpoint_(std::move(endpoint)) {}
+
+Replica::~Replica() {
+  Monitor::Lock lock(common_.monitor->mutex);
+  retire();
+  const std::shared_ptr<Connection> connection = connection_;
+  lock.unlock();
+  if (connection) connection->cancel();
+}
+
+void Replica::retire() {
+  retired_ = true;
+  retiring_.notify_one();
+}
+
+void Replica::run() {
+  for (milliseconds pause = kFirstRetry;; pause = std::min(2 * pause, kLastRetry)) {
+    std::optional<Error> fault;
+    try {
+      attempt();
+    } catch (const Error& error) {
+      fault = error;
+    } catch (const std::exception& exception) {
+      fault.emplace(ErrorCode::kInternal, exception.what());
+    }
+    Monitor::Lock lock(common_.monitor->mutex);
+    if (state_ == State::kUp) pause = kFirstRetry;
+    record(fault);
+    std::pair ended(std::move(link_), std::move(connection_));
+    lock.unlock();
+    common_.monitor->changed.notify_all();
+    ended = {};
+    lock.lock();
+    const bool futile = state_ == State::kRefused || !fault || fault->code() == ErrorCode::kResources;
+    if (retiring_.wait_for(lock, futile ? kFutileRetry : pause, [&] { return retired_; })) return;
+  }
+}
+
+void Replica::record(const std::optional<Error>& fault) {
+  common_.instances.erase(std::exchange(instance_, ""));
+  // Memory may come free, and a broken connection can show as an internal error.
+  const bool passing = !fault || fault->code() == ErrorCode::kUnavailable || fault->code() == ErrorCode::kResources ||
+                       (fault->code() == ErrorCode::kInternal && state_ == State::kUp);
+  const bool refused = std::exchange(refusing_, false) || !passing;
+  if (state_ == State::kUp) --common_.links;
+  // With no other link, a refusal is thrown instead.
+  if (fault && !retired_) {
+    const bool news = !fault_ || std::string_view(fault_->what()) != fault->what();
+    if (state_ == State::kUp) {
+      common_.warn(fmt::format("lost {} ({}); no batch is lost or repeated", endpoint_.text(), fault->what()));
+    } else if (news && common_.links > 0 && (refused || fault->code() == ErrorCode::kResources)) {
+      const std::string who = mentions(*fault, endpoint_.text()) ? "" : endpoint_.text() + ": ";
+      common_.warn(fmt::format("left out for now: {}{}", who, fault->what()));
+    }
+  }
+  fault_ = fault;
+  state_ = refused ? State::kRefused : State::kDown;
+}
+
+void Replica::attempt() {
+  std::optional<PrivateDaemon> daemon;
+  std::shared_ptr<Connection> connection;
+  if (endpoint_.address.empty()) {
+    refusing_ = true;  // one that cannot start is not waited for
+    connection = std::make_shared<Connection>(daemon.emplace(common_.options).take_connection());
+    refusing_ = false;
+  } else {
+    connection = std::make_shared<Connection>(endpoint_, common_.options);
+  }
+  {
+    const std::lock_guard lock(common_.monitor->mutex);
+    if (retired_) return;
+    connection_ = connection;
+  }
+  if (!claim(daemon ? "" : greet(*connection, endpoint_, common_.options.connect_timeout).instance())) return;
+  const std::shared_ptr<Link> link = open_link(*connection);
+  const std::unique_ptr<DeviceRing> device_ring = pin(*link);
+  {
+    const std::lock_guard lock(common_.monitor->mutex);
+    if (retired_) return;
+    link_ = link;
+    state_ = State::kUp;
+    ++common_.links;
+    fault_.reset();
+  }
+  common_.monitor->changed.notify_all();
+  link->receive(device_ring.get());
+}
+
+bool Replica::claim(const std::string& instance) {
+  const std::lock_guard lock(common_.monitor->mutex);
+  if (!instance.empty() && !common_.instances.insert(instance).second) return false;
+  instance_ = instance;
+  // A refusal stands until a try succeeds, or else a trainer would wait through every one of them.
+  if (state_ != State::kRefused) state_ = State::kOpening;
+  return true;
+}
+
+std::shared_ptr<Link> Replica::open_link(const Connection& connection) {
+  const auto pass_on = [&](const v1::StreamResponse& notice) {
+    const std::lock_guard lock(common_.monitor->mutex);
+    if (notice.has_progress() && !common_.contents) common_.progress = notice.progress();
+    if (notice.has_warning() && common_.daemon_warnings.insert(notice.warning()).second) common_.warn(notice.warning());
+    common_.monitor->changed.notify_all();
+  };
+  v1::Open open = common_.open;
+  for (open.set_shared_memory(common_.options.transport != "grpc");; open.set_shared_memory(false)) {
+    auto link = std::make_shared<Link>(connection, common_.monitor);
+    Contents contents = link->open(open, pass_on);
+    if (link->attach(endpoint_.address)) {
+      // After a fork, copy-on-write could move a page away from under its pinning.
+      const std::span<std::byte> ring = link->ring_bytes();
+      if (common_.device && !open.shared_memory()) madvise(ring.data(), ring.size(), MADV_DONTFORK);
+      agree(std::move(contents));
+      return link;
+    }
+    // A dead daemon's ring is out of reach too, and says nothing of its successor's.
+    if (!instance_.empty() && connection.status().instance() != instance_)
+      fail(ErrorCode::kUnavailable, "it was restarted");
+    link->abandon();
+    if (common_.options.transport != "shm") continue;
+    refusing_ = true;
+    fail(ErrorCode::kUnavailable,
+         "{}: its shared memory is out of reach, as from another host; use transport grpc or auto", endpoint_.text());
+  }
+}
+
+void Replica::agree(Contents contents) {
+  const std::lock_guard lock(common_.monitor->mutex);
+  if (!common_.contents) {
+    common_.contents = std::move(contents);
+  } else if (const std::optional<Error> fault = disagreement(*common_.contents, contents)) {
+    refusing_ = true;
+    fail(fault->code(), "{}: {}", endpoint_.text(), fault->what());
+  }
+}
+
+std::unique_ptr<DeviceRing> Replica::pin(const Link& link) {
+  if (!common_.device) return nullptr;
+  const std::lock_guard lock(common_.device_mutex);
+  if (!common_.device_slots) {
+    common_.device_slots = allocate_device_slots(*common_.device, common_.contents->slot_bytes,
+                                                 static_cast<int>(link.prefetch()) + kHeldSlots);
+    common_.device_prefetch = link.prefetch();
+  }
+  return open_device_ring(common_.device_slots, link.ring_bytes());
+}
+
+}  // namespace patchfeed
