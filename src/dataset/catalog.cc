@@ -12,11 +12,6 @@ namespace patchfeed {
 
 Catalog::Catalog(Storage& storage, CatalogSpec spec, int threads, Reporter& reporter)
     : storage_(storage), spec_(std::move(spec)) {
-  std::vector<Selected> selected = select_subjects(storage, spec_, [&] { reporter.progress("listing files", 0, 0); });
-  share_ = reserve_subjects(storage.budget, spec_, selected);
-  subjects_.reserve(selected.size());
-  for (Selected& one : selected) subjects_.push_back({.id = std::move(one.id), .numbers = std::move(one.numbers)});
-
   std::mutex mutex;
   std::string first_warning;
   int64_t warnings = 0;
@@ -25,7 +20,13 @@ Catalog::Catalog(Storage& storage, CatalogSpec spec, int threads, Reporter& repo
     const std::lock_guard lock(mutex);
     if (warnings++ == 0 || problem.message < first_warning) first_warning = problem.message;
   };
-  const SubjectOpener opener(storage, spec_, subjects_.size() > 1, refuse_errors);
+  std::vector<Selected> selected = select_subjects(
+      storage, spec_, [&] { reporter.progress("listing files", 0, 0); }, refuse_errors);
+  share_ = reserve_subjects(storage.budget, spec_, selected);
+  subjects_.reserve(selected.size());
+  for (Selected& one : selected) subjects_.push_back({.id = std::move(one.id), .numbers = std::move(one.numbers)});
+
+  const SubjectOpener opener(storage, spec_, refuse_errors);
   run_reported("reading headers", std::ssize(subjects_), threads, reporter,
                [&](int64_t number, Heartbeat) { opener.open(subjects_[number], refuse_errors); });
   settle_rank(spec_, subjects_.front());

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "dataset/csv.h"
+#include "formats/text_fields.h"
 
 namespace patchfeed {
 namespace {
@@ -17,7 +18,12 @@ void check_id(const std::string& id, const std::string& where) {
   fail(ErrorCode::kData, "{}: '{}' cannot stand for {{id}}; give that part of the path alone, in UTF-8", where, id);
 }
 
-ById read_manifest(Storage& storage, const SelectionSpec& spec, Heartbeat heartbeat) {
+// As a careless hand may vary it.
+std::string loosely(const std::string& text) {
+  return lowercase(text.ends_with('.') ? text.substr(0, text.size() - 1) : text);
+}
+
+ById read_manifest(Storage& storage, const SelectionSpec& spec, Heartbeat heartbeat, ProblemSink sink) {
   CsvReader table(storage.files.open(storage.roots.expand(spec.manifest)));
   std::vector<std::pair<size_t, std::string>> conditions;
   conditions.reserve(spec.where.size());
@@ -29,10 +35,21 @@ ById read_manifest(Storage& storage, const SelectionSpec& spec, Heartbeat heartb
 
   int64_t room = storage.budget.unreserved();
   ById rows;
+  int64_t near_misses = 0;
+  std::string first_near_miss;
   while (table.next()) {
     heartbeat();
     const auto holds = [&](const auto& condition) { return table.text(condition.first) == condition.second; };
-    if (!std::ranges::all_of(conditions, holds)) continue;
+    const auto nearly_holds = [&](const auto& condition) {
+      return loosely(table.text(condition.first)) == loosely(condition.second);
+    };
+    if (const auto failed = std::ranges::find_if_not(conditions, holds); failed != conditions.end()) {
+      if (std::ranges::all_of(conditions, nearly_holds) && near_misses++ == 0) {
+        first_near_miss = fmt::format("{}: has '{}' where subjects.where asks for '{}'", table.where(),
+                                      table.text(failed->first), failed->second);
+      }
+      continue;
+    }
     Selected row{table.text(table.id_column()), {}, table.text(group)};
     check_id(row.id, table.where());
     if (row.group.empty()) fail(ErrorCode::kData, "{}: has no {}; fill it in", table.where(), spec.group);
@@ -43,6 +60,15 @@ ById read_manifest(Storage& storage, const SelectionSpec& spec, Heartbeat heartb
     if (!rows.emplace(row.id, row).second) {
       fail(ErrorCode::kData, "{}: subject {} has an earlier row too; keep one", table.where(), row.id);
     }
+  }
+  if (near_misses > 0) {
+    sink({Problem::Severity::kWarning, "spec", spec.manifest, "",
+          fmt::format("{}; such rows ({}) are left out, so spell them alike if they belong", first_near_miss,
+                      near_misses)});
+  }
+  if (rows.empty() && !spec.where.empty()) {
+    fail(ErrorCode::kData, "{}: no row has the text of subjects.where, which leaves no subject; spell the two alike",
+         spec.manifest);
   }
   return rows;
 }
@@ -77,11 +103,11 @@ void keep_part(const SelectionSpec& spec, ById& subjects) {
 }  // namespace
 
 std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat,
-                                      std::vector<Unpaired>* unpaired) {
+                                      ProblemSink sink, std::vector<Unpaired>* unpaired) {
   const SelectionSpec& spec = catalog.selection;
   ById subjects;
   if (!spec.manifest.empty()) {
-    subjects = read_manifest(storage, spec, heartbeat);
+    subjects = read_manifest(storage, spec, heartbeat, sink);
     const std::set<std::string> listed(spec.ids.begin(), spec.ids.end());
     for (const std::string& id : listed) {
       if (subjects.contains(id)) continue;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "dataset/discovery.h"
+#include "dataset/problem.h"
 #include "dataset/source_spec.h"
 #include "storage/storage.h"
 
@@ -16,8 +17,8 @@ struct Selected {
 };
 
 // The stream's subjects in byte order of id, of which there is at least one. Throws kData.
-// `unpaired` is as for discover_subjects.
+// `sink` gets warnings; `unpaired` is as for discover_subjects.
 std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat,
-                                      std::vector<Unpaired>* unpaired = nullptr);
+                                      ProblemSink sink, std::vector<Unpaired>* unpaired = nullptr);
 
 }  // namespace patchfeed

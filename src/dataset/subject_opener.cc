@@ -65,8 +65,8 @@ bool keep_commonest_shape(std::vector<Placed>& arrays, const CatalogSpec& spec, 
 
 }  // namespace
 
-SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, bool has_several_subjects, ProblemSink sink)
-    : storage_(storage), spec_(spec), has_several_subjects_(has_several_subjects) {
+SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemSink sink)
+    : storage_(storage), spec_(spec) {
   const StampRecorder files;
   for (const SourceSpec& source : spec.sources) {
     for (const std::string& path : source.paths) {
@@ -115,7 +115,7 @@ bool SubjectOpener::open_source(const SourceSpec& spec, Subject& subject, Proble
 bool SubjectOpener::check_grid(const Subject& subject, ProblemSink sink) const {
   const auto is_shared = [&](const SourceArray& array) {
     const auto holds = [&](const auto& entry) { return entry.second.get() == &array.volume(); };
-    return has_several_subjects_ && std::ranges::any_of(common_, holds);
+    return is_named_by_id(spec_.sources) && std::ranges::any_of(common_, holds);
   };
   bool agrees = true;
   std::vector<Placed> on_grid;

@@ -13,7 +13,7 @@ namespace patchfeed {
 class SubjectOpener {
  public:
   // Opens the paths that have no {id}, which serve every subject.
-  SubjectOpener(Storage& storage, const CatalogSpec& spec, bool has_several_subjects, ProblemSink sink);
+  SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemSink sink);
 
   // Gives `subject`, which has its id, those of its arrays that open, but for the `missing` ones, which have been
   // reported. True if that is all of them, and they have one shape.
@@ -30,7 +30,6 @@ class SubjectOpener {
 
   Storage& storage_;
   const CatalogSpec& spec_;
-  bool has_several_subjects_;
   std::map<const std::string*, std::shared_ptr<Volume>> common_;  // null if it did not open
   uint64_t common_stamp_ = 0;
 };

@@ -119,7 +119,7 @@ class Checker final : private Reporter {
   void check_headers() {
     std::vector<Unpaired> unpaired;
     const std::vector<Selected> selected = select_subjects(
-        storage_, job_.catalog, [&] { progress("listing files", 0, 0); }, &unpaired);
+        storage_, job_.catalog, [&] { progress("listing files", 0, 0); }, findings_, &unpaired);
     share_ = reserve_subjects(storage_.budget, job_.catalog, selected);
     std::map<std::string, std::vector<std::string>> missing;
     for (const Unpaired& one : unpaired) {
@@ -130,7 +130,7 @@ class Checker final : private Reporter {
       ids_.push_back(one.id);
       subjects_.push_back({.id = one.id});
     }
-    const SubjectOpener opener(storage_, job_.catalog, subjects_.size() > 1, findings_);
+    const SubjectOpener opener(storage_, job_.catalog, findings_);
     std::vector<char> opened(subjects_.size());
     run_reported("reading headers", std::ssize(subjects_), threads_, reporter_, [&](int64_t number, Heartbeat) {
       const auto lacks = missing.find(ids_[number]);
@@ -241,7 +241,9 @@ class Checker final : private Reporter {
                             {},
                             has_region ? stored_under(subject.region, subject.shape, stored) : Box::whole(stored)});
           }
-          if (uses[number->second].subject == subject.id) uses[number->second].arrays.push_back(array);
+          VolumeInUse& use = uses[number->second];
+          use.is_shared = use.subject != subject.id;
+          if (!use.is_shared) use.arrays.push_back(array);
         }
       }
       subject.sources = {};
@@ -261,12 +263,8 @@ class Checker final : private Reporter {
     run_reported("reading values", std::ssize(uses), threads, reporter_, [&](int64_t number, Heartbeat heartbeat) {
       // Each is let go once read, with whatever it unpacked beyond the disk cache.
       const VolumeInUse use = std::move(uses[number]);
-      const bool is_shared = std::ranges::any_of(job_.catalog.sources[use.source].paths, [&](const std::string& path) {
-        return !has_id(path) &&
-               use.arrays.front().volume().name().starts_with(fill_in(storage_.roots, path, "").text());
-      });
       check_values(use, job_, storage_.budget, heartbeat, [&](Problem problem) {
-        if (is_shared) problem.subject.clear();
+        if (use.is_shared) problem.subject.clear();
         findings_(std::move(problem));
       });
     });
@@ -282,6 +280,9 @@ class Checker final : private Reporter {
     is_whole_ = passed.size() == ids_.size();
     // By id, so that the folders are not listed again for what is unpaired.
     if (is_named_by_id(rest.catalog.sources) && (!is_whole_ || selection.narrows())) {
+      // A list cannot name what a folder can.
+      std::erase_if(passed, [](const std::string& id) { return printable(id) != id; });
+      if (passed.empty()) return;
       selection.ids = std::move(passed);
       selection.part.clear();
     }

@@ -18,15 +18,6 @@ using Names = std::vector<std::string>;
 bool has(const Names& names, std::string_view name) { return std::ranges::count(names, name) > 0; }
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
-// Takes the names of labels out of `names`, and returns them: a segmentation before a mask, which is often the brain's.
-Names take_labels(Names& names) {
-  Names labels;
-  std::ranges::copy_if(names, std::back_inserter(labels), names_a_label);
-  std::erase_if(names, names_a_label);
-  std::ranges::stable_partition(labels, [](const std::string& name) { return !contains(lowercase(name), "mask"); });
-  return labels;
-}
-
 Layout layout_of(std::string name, const fs::path& image_folder, const Names& images, const fs::path& label_folder,
                  const std::string& label) {
   Layout layout{std::move(name)};
@@ -181,13 +172,13 @@ std::optional<Layout> as_containers(Storage& storage, const std::string& example
   for (const auto& [inner, count] : voxels) images.push_back(inner);
   Names labels = take_labels(images);
   if (images.empty()) return std::nullopt;
-  // Beside the volumes lie tables and thumbnails.
+  // Beside the volumes lie tables, thumbnails and variants with longer names.
   const auto merit = [&](const std::string& inner) {
     return std::pair(contains(lowercase(inner), "raw") || contains(lowercase(inner), "image"), voxels.at(inner));
   };
   std::ranges::stable_sort(images, std::greater(), merit);
   std::ranges::stable_sort(labels, std::greater(), [&](const std::string& inner) {
-    return std::min(voxels.at(inner), voxels.at(images.front()));
+    return std::pair(std::min(voxels.at(inner), voxels.at(images.front())), -std::ssize(inner));
   });
   Layout layout{"containers of an image and its labels", {pattern + ":" + images.front()}};
   if (!labels.empty()) layout.label = pattern + ":" + labels.front();

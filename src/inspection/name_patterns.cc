@@ -58,18 +58,44 @@ Pairing pair_at(const Cut& model, const std::vector<std::string>& images, const 
   return {model.pattern(), patterns, most};
 }
 
-}  // namespace
+bool is_label_word(std::string_view word) {
+  const auto is_in = [&](std::string_view part) { return word.find(part) != std::string_view::npos; };
+  return is_in("label") || is_in("truth") || word.ends_with("mask") || word.ends_with("masks") ||
+         word.ends_with("seg") || word.starts_with("segment") || word.starts_with("annot") || word == "segs" ||
+         word == "gt" || word == "lbl";
+}
 
-bool names_a_label(std::string_view name) {
+std::set<std::string> label_words(std::string_view name) {
   std::string letters = lowercase(name);
   std::ranges::replace_if(
       letters, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
-  return std::ranges::any_of(words(letters), [](std::string_view word) {
-    const auto is_in = [&](std::string_view part) { return word.find(part) != std::string_view::npos; };
-    return is_in("label") || word.ends_with("mask") || word.ends_with("masks") || word.ends_with("seg") ||
-           word == "segs" || word.starts_with("segment") || word.starts_with("annot") || is_in("truth") ||
-           word == "gt" || word == "lbl";
-  });
+  std::set<std::string> found;
+  for (const std::string_view word : words(letters)) {
+    if (is_label_word(word)) found.emplace(word);
+  }
+  return found;
+}
+
+}  // namespace
+
+bool names_a_label(std::string_view name) { return !label_words(name).empty(); }
+
+std::vector<std::string> take_labels(std::vector<std::string>& names) {
+  // A word that all have, such as a project's name, tells none apart.
+  std::map<std::string, size_t> counts;
+  for (const std::string& name : names) {
+    for (const std::string& word : label_words(name)) ++counts[word];
+  }
+  const size_t all = names.size();
+  const auto is_label = [&](const std::string& name) {
+    return std::ranges::any_of(label_words(name), [&](const std::string& word) { return counts[word] < all; });
+  };
+  std::vector<std::string> labels;
+  std::ranges::copy_if(names, std::back_inserter(labels), is_label);
+  std::erase_if(names, is_label);
+  std::ranges::stable_partition(
+      labels, [](const std::string& name) { return lowercase(name).find("mask") == std::string::npos; });
+  return labels;
 }
 
 std::vector<std::string> usual_patterns(const PatternCounts& counts, int64_t subjects) {

@@ -10,6 +10,8 @@ namespace patchfeed {
 
 // Whether a word of the name is "label", "mask", "seg" or the like.
 bool names_a_label(std::string_view name);
+// Takes those out of `names`, and returns them: a segmentation before a mask, which is often the brain's.
+std::vector<std::string> take_labels(std::vector<std::string>& names);
 
 // Patterns with {id}, and how many subjects have each.
 using PatternCounts = std::map<std::string, int64_t>;

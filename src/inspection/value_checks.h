@@ -13,6 +13,7 @@ struct VolumeInUse {
   size_t source = 0;
   std::vector<SourceArray> arrays;  // all of the one volume: several where `channels` picks apart
   Box voxels;                       // stored ones
+  bool is_shared = false;           // with later subjects
 };
 
 // Unpacks the volume and reads those voxels once, in Volume::kPrepareBytes and what `budget` can spare. Reports each

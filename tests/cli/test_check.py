@@ -165,6 +165,13 @@ def test_headers_that_prove_nothing_still_open(tmp_path, matrix, keys, severity)
         np.testing.assert_array_equal(np.load(tmp_path / f"out/{name}.npy"), tensor)
 
 
+def test_an_atlas_is_shared_even_by_one_subject(tmp_path):
+    spec = nnunet_spec(subjects={"ids": ["good1"]})
+    spec["sources"]["seg"]["path"] = str(save(tmp_path / "atlas.nii", LABEL, affine(origin=(3, 3, 3))))
+    planted(tmp_path, [])
+    assert [one["kind"] for one in problems(write_spec(tmp_path, spec), 0)] == ["alignment"]
+
+
 def test_the_spec_can_settle_what_is_reported(tmp_path):
     planted(tmp_path, ["coarse", "nan", "no_label", "overflow", "turned"])
     spec = nnunet_spec(spacing=[2, 0.8, 0.8], orientation="RAS", subjects={"exclude": "no_label"})
@@ -185,6 +192,20 @@ def test_what_only_the_whole_job_shows(tmp_path):
     assert [one["message"][-12:] for one in problems(write_spec(tmp_path, spec), 0)] == ["a voxel of 7"]
     [problem] = problems(write_spec(tmp_path, nnunet_spec(btach=2)), 1)
     assert (problem["kind"], "the nearest is 'batch'" in problem["message"]) == ("spec", True)
+
+
+def test_a_row_that_nearly_matches_is_not_dropped_silently(tmp_path):
+    spec = planted(tmp_path, [], subjects={"manifest": "cases.csv", "where": {"site": "Oslo"}})
+    (tmp_path / "cases.csv").write_text("id,site\n0good,Oslo\ngood1,OSLO.\ngood2,Bergen\n")
+    [problem] = problems(spec, 0)
+    assert "cases.csv:3: has 'OSLO.'" in problem["message"] and "(1)" in problem["message"]
+    assert problem["message"] in run("dump", spec, "--out", tmp_path / "out").stderr
+
+
+def test_an_odd_name_is_no_problem_beside_a_real_one(tmp_path):
+    spec = planted(tmp_path, ["short"])
+    both(*paths_of(tmp_path, "caf\udce9"))
+    assert summary(problems(spec, 1)) == expected(tmp_path, ["short"])
 
 
 def test_a_damaged_container_or_chunk_is_one_problem(tmp_path):

@@ -42,6 +42,7 @@ def test_each_command_has_an_example_json_and_a_place_in_the_manual():
         assert ("--json" in text) == (words not in [("run",), ("cache",), ("completion",)])
         assert f"`{words[0]}" in manual
     assert re.fullmatch(r"patchfeed \d+\.\d+\.\d+\n", run("--version").stdout)
+    assert "the nearest is 'check'" in run("chek", "job.yaml", status=2).stderr
 
 
 def test_json_of_the_commands_that_write_files(tmp_path):

@@ -49,6 +49,7 @@ def containers(folder):
         with h5py.File(folder / f"train/ovule_{name}.h5", "w") as file:
             file["volumes/raw"], file["volumes/labels/neuron_ids"] = pair(number)
             file["annotations_count"] = [1, 2]
+            file["volumes/labels/eroded_neuron_ids"] = 0 * pair()[1]
     return 1, True
 
 
@@ -78,6 +79,7 @@ LAYOUTS = {
     "pairs with prefixes": files("img/img00{}.nii.gz", label="label/label00{}.nii.gz"),
     "one folder": files("volume-{}.nii", label="segmentation-{}.nii"),
     "one folder with suffixes": files("p{}.nii", label="p{}_seg.nii"),
+    "a project named like a label": files("cellseg_{}_raw.nii", label="cellseg_{}_label.nii"),
     "cases": files("case_{}/imaging.nii.gz", label="case_{}/segmentation.nii.gz"),
     "cases by name": files("B_{0}/B_{0}_t1.nii", "B_{0}/B_{0}_t2.nii", label="B_{0}/B_{0}_seg.nii"),
     "images alone": files("scan{}.nii"),

@@ -1,5 +1,9 @@
+import contextlib
+
+import h5py
+import patchfeed
 import pytest
-from programs import dump, run, write_spec
+from programs import MIB, Daemon, dump, run, write_spec
 from scans import nnunet, nnunet_spec, pair, run_json, save
 
 
@@ -46,3 +50,36 @@ def test_what_does_not_fit_is_refused_as_the_daemon_would(tmp_path):
     spec = write_spec(tmp_path, nnunet_spec(batch=200))
     run("plan", spec, "--memory", "96MiB", "--world", 8, "--streams", 1)
     assert "rank " in run("plan", spec, "--memory", "96MiB", "--world", 8, status=1).stderr
+
+
+@pytest.mark.parametrize(("memory", "transport", "world"), [("1GiB", "shm", 3), ("112MiB", "grpc", 1)])
+def test_memory_against_a_real_run(tmp_path, memory, transport, world):
+    """The data fits the first budget, and not the second."""
+    label = pair(0, (100, 250, 256))[1]
+    for name in "ab":
+        save(tmp_path / f"labelsTr/{name}.nii.gz", label)
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.create_dataset("raw", data=1 + label.astype("f4"), chunks=(26, 64, 64), compression="lzf")
+    spec = nnunet_spec(sampler={"kind": "grid"}, augment=[{"rotate": {"p": 0.02}}], shard="none")
+    spec["sources"]["ct"]["path"] = "{id}.h5"
+    for field in spec["fields"].values():
+        field["size"] = [50, 128, 128]
+    path = write_spec(tmp_path, spec)
+    flags = ["--memory", memory, "--threads", 2]
+    plan = run_json("plan", path, *flags, "--transport", transport, "--world", world, "--cache-dir", tmp_path / "own")
+
+    with Daemon(tmp_path, *flags, "--cache-dir", tmp_path / "cache") as daemon, contextlib.ExitStack() as stack:
+        options = {"address": daemon.address, "transport": transport, "world": world}
+        loaders = [stack.enter_context(patchfeed.Loader(path, rank=rank, **options)) for rank in range(world)]
+        for loader in 2 * loaders:
+            assert sum(1 for _ in loader) == plan["steps"]
+        real = run_json("top", "--address", daemon.address, "--once", "--interval", 0.01)
+        peak = daemon.peak_rss()
+
+    planned = plan["daemon"]
+    assert (planned["slots"], planned["streams"]) == (real["memory"]["slots"], real["memory"]["streams"])
+    assert plan["prefetch"] == real["streams"][0]["prefetch"]
+    assert abs(planned["base"] - real["memory"]["base"]) < 2 * MIB
+    assert 0.5 * planned["peak"] < peak <= planned["peak"]
+    on_disk = sum(file.stat().st_size for file in (tmp_path / "cache").rglob("*") if file.is_file())
+    assert on_disk == pytest.approx(plan["disk_cache_bytes"], rel=0.001)

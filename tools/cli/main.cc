@@ -185,6 +185,16 @@ void add_bench(CLI::App& app) {
   command->add_option("--device", flags->device, "cuda:N, to copy the batches to a GPU");
 }
 
+void add_top(CLI::App& app) {
+  const auto [command, flags] = add_command(app, "top", "Watch a daemon's streams, and see what holds each up",
+                                            "patchfeed top --address unix:/tmp/feed.sock", top);
+  command->add_option("--address", flags->address, "The daemon; by default PATCHFEED_ADDRESS");
+  command->add_option("--interval", flags->interval, "Seconds between readings")
+      ->check(CLI::Range(0.01, 3600.0))
+      ->capture_default_str();
+  command->add_flag("--once", flags->once, "Print one reading, and end");
+}
+
 void add_cache(CLI::App& app) {
   CLI::App* cache = app.add_subcommand("cache", "List, warm or clear the disk cache")->require_subcommand(1);
   cache->footer("Example: patchfeed cache list");
@@ -237,21 +247,30 @@ void add_completion(CLI::App& app) {
   });
 }
 
+std::string usage_message(const CLI::App* app, const CLI::Error& error) {
+  std::string message = error.what();
+  if (const std::vector<std::string> words = app->remaining(); app->get_subcommands().empty() && !words.empty()) {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app->get_subcommands({})) names.push_back(command->get_name());
+    message = fmt::format("'{}' is not a command; the nearest is '{}'", words.front(), nearest(words.front(), names));
+  }
+  // The words may be file names, from a glob.
+  return printable(message) + "\nRun with --help for more information.\n";
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Inspect volumes, and stream training patches from them.", "patchfeed");
   app.set_version_flag("--version", std::string("patchfeed ") + release_version());
   app.require_subcommand(1);
   app.footer("Example: patchfeed init scans --out job.yaml && patchfeed check job.yaml");
-  // The words may be file names, from a glob.
-  app.failure_message([](const CLI::App*, const CLI::Error& error) {
-    return printable(error.what()) + "\nRun with --help for more information.\n";
-  });
+  app.failure_message(usage_message);
   add_inspect(app);
   add_init(app);
   add_check(app);
   add_preview(app);
   add_plan(app);
   add_bench(app);
+  add_top(app);
   add_dump(app);
   add_stats(app);
   add_convert(app);

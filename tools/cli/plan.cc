@@ -1,5 +1,7 @@
 #include <set>
 
+#include "client/connection.h"
+#include "client/private_daemon.h"
 #include "core/error.h"
 #include "inspection/class_shares.h"
 #include "json_output.h"
@@ -48,13 +50,18 @@ class WatchingReporter final : public Reporter {
     const std::lock_guard lock(mutex_);
     least_ = std::min(least_, budget_.unreserved());
   }
-  void warn(const std::string& message) override { terminal_.warn(message); }
+  // Once, though several streams say it.
+  void warn(const std::string& message) override {
+    const std::lock_guard lock(mutex_);
+    if (warnings_.insert(message).second) terminal_.warn(message);
+  }
   [[nodiscard]] int64_t least_unreserved() const { return least_; }
 
  private:
   const Budget& budget_;
   TerminalReporter terminal_;
   std::mutex mutex_;
+  std::set<std::string> warnings_;
   int64_t least_ = budget_.unreserved();
 };
 
@@ -87,6 +94,13 @@ void add_caches(const Job& job, Memory& memory) {
   memory.cache = std::min(held, memory.budget - memory.reserved());
 }
 
+// Its resident set at start, which depends on this machine's libraries; so one is started and asked.
+int64_t size_of_a_daemon() {
+  PrivateDaemon daemon({.cache_size = "0"});
+  const v1::Status status = Connection(daemon.take_connection()).status();
+  return status.memory().base() - base_bytes(0, status.threads());
+}
+
 // Reserves what the daemon would, in its order, so that what does not fit is refused in the daemon's way.
 Plan make_plan(const PlanFlags& flags) {
   const JobSpec spec = read_job(flags.spec, flags.world);
@@ -95,8 +109,7 @@ Plan make_plan(const PlanFlags& flags) {
   Plan plan{.threads = flags.threads > 0 ? flags.threads : default_worker_count(budget.total())};
   Memory& memory = plan.memory;
   memory.budget = budget.total();
-  // This program stands in for the daemon, whose libraries it has too.
-  memory.base = base_bytes(resident_set().now, plan.threads);
+  memory.base = base_bytes(size_of_a_daemon(), plan.threads);
   const Budget::Share base =
       budget.reserve(memory.base, fmt::format("the daemon itself, with {} threads,", plan.threads));
   const Budget::Share overhead = budget.reserve(kStreamOverhead, "a stream");
@@ -116,16 +129,22 @@ Plan make_plan(const PlanFlags& flags) {
   };
   plan.slots = reserve_slots(0);
   job.prepare(std::nullopt, reporter);
-  const int64_t per_stream = memory.budget - budget.unreserved() - memory.base - memory.slots;
   memory.opening = std::max<int64_t>(0, budget.unreserved() - reporter.least_unreserved());
   plan.classes = class_shares(job, spec, flags.samples, budget, reporter);
 
   const int64_t streams = flags.streams > 0 ? flags.streams : flags.world;
+  // Some of the first stream's share serves all, so a second is opened to learn what each further one takes.
+  std::optional<Job> second;
+  int64_t per_stream = 0;
   for (int64_t rank = 1; rank < streams; ++rank) {
-    shares.push_back(budget.reserve(per_stream, fmt::format("the stream of rank {}", rank)));
-    reserve_slots(rank);
+    const int64_t before = budget.unreserved();
+    shares.push_back(budget.reserve(second ? per_stream : kStreamOverhead, fmt::format("the stream of rank {}", rank)));
+    if (rank == 1) second.emplace(storage, spec, plan.threads, reporter);
+    const int64_t slots = reserve_slots(rank).bytes();
+    if (rank == 1) second->prepare(std::nullopt, reporter);
+    per_stream = before - budget.unreserved() - slots;
   }
-  memory.streams = streams * per_stream;
+  memory.streams = memory.budget - budget.unreserved() - memory.base - memory.slots;
   memory.device = (plan.slots.prefetch + kHeldSlots) * plan.slots.slot_bytes;
   add_caches(job, memory);
   if (const int64_t quota = storage.disk_cache.quota(); quota > 0 && memory.disk_cache > quota) {
