@@ -36,3 +36,7 @@ if(PATCHFEED_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Packaging.cmake)
+endif()

@@ -1,0 +1,59 @@
+# sidecar: a training Job with the daemon beside the trainer. pool: replicas that trainers reach over TCP.
+shape: sidecar
+
+# Built from deploy/Dockerfile.
+image:
+  repository: ""  # required
+  tag: ""         # by default the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Required: volumes by name. Each is mounted read-only, and specs reach it as root://NAME/...
+#   data: {persistentVolumeClaim: {claimName: scans, readOnly: true}}
+roots: {}
+# Groups that may read them, if not everyone may.
+supplementalGroups: []
+
+# The daemon's budget.
+memory: 2Gi
+# A container is charged for the page cache too, so its limit lies above the budget. It is also the request.
+resources:
+  requests: {cpu: 2}
+  limits: {memory: 4Gi}
+cache:
+  size: 20Gi
+  volume: {}  # by default an emptyDir
+# More flags for patchfeedd, such as --io=pread.
+extraArgs: []
+# Serves /metrics on port 9464, and annotates the pods for Prometheus.
+metrics: true
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+# The sidecar shape.
+trainer:
+  image: ""    # required
+  command: []  # by default the image's
+  env: []
+  resources: {}
+  runAsUser: 1000
+  runAsGroup: 1000
+  volumes: []
+  volumeMounts: []
+  backoffLimit: 3
+
+# The pool shape. It needs tlsSecret with tokenSecret or clientCaSecret, or else insecure.
+pool:
+  tlsSecret: ""       # a Secret with tls.crt and tls.key
+  tokenSecret: ""     # a Secret with token
+  clientCaSecret: ""  # a Secret with ca.crt
+  insecure: false
+  replicas: 2         # with autoscaling, the fewest
+  autoscaling:
+    enabled: true
+    maxReplicas: 8
+    cpuPercent: 70    # of resources.requests.cpu
