@@ -1,0 +1,111 @@
+"""The Helm chart before a real API server that enforces the Pod Security level "restricted"."""
+
+import json
+
+import pytest
+from deploy.cluster import CHART, COMMON, SHAPES, pod_of
+from deploy.support import POOL_NAME, call
+from programs import PATCHFEEDD
+
+SIDECAR = SHAPES["sidecar"]
+POOL = SHAPES["pool-token"]
+SAME_ZONE = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"team": "vision"}}}
+EVERY_OPTION = {
+    "image": {"repository": "registry.example/patchfeed", "tag": "1.0", "pullPolicy": "Always"},
+    "imagePullSecrets": [{"name": "registry"}],
+    "roots": {**COMMON["roots"], "labels": {"persistentVolumeClaim": {"claimName": "labels"}}},
+    "supplementalGroups": [2000000],
+    "memory": "1.5Gi",
+    "resources": {"limits": {"memory": 2000000000}},
+    "cache": {"size": 0, "volume": {"persistentVolumeClaim": {"claimName": "cache"}}},
+    "extraArgs": ["--io=pread"],
+    "metrics": False,
+    "podAnnotations": {"note": "1"},
+    "podLabels": {"team": "vision"},
+    "nodeSelector": {"pool": "gpu"},
+    "tolerations": [{"key": "gpu", "operator": "Exists"}],
+    "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [SAME_ZONE]}},
+    "trainer": {
+        "image": "registry.example/trainer:1",
+        "command": ["python", "train.py"],
+        "env": [{"name": "PATCHFEED_CONNECT_TIMEOUT", "value": "5"}],
+        "resources": {"limits": {"nvidia.com/gpu": 1}},
+        "runAsUser": 2000000,
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "root-data", "mountPath": "/data"}],
+    },
+}
+CASES = {**SHAPES, "sidecar-every-option": EVERY_OPTION, "pool-every-option": {**POOL, **EVERY_OPTION}}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_server_accepts_the_objects_and_their_pod(cluster, case):
+    cluster.helm("lint", "--strict", CHART, values=CASES[case])
+    cluster.submit(cluster.helm("template", "feed", CHART, values=CASES[case]))
+    with cluster.release(CASES[case]) as (_, objects):
+        # The level is enforced on pods alone.
+        cluster.submit(json.dumps(pod_of(objects)))
+
+
+def test_the_sidecar_is_native(cluster):
+    with cluster.release(SIDECAR) as (_, objects):
+        assert list(objects) == ["Job"]
+        pod = pod_of(objects)["spec"]
+    assert [(each["name"], each["restartPolicy"]) for each in pod["initContainers"]] == [("patchfeed", "Always")]
+    assert [each["name"] for each in pod["containers"]] == ["trainer"]
+
+
+def test_the_pools_objects_name_each_other(cluster):
+    with cluster.release(POOL) as (notes, objects):
+        deployment, service = objects["Deployment"], objects["Service"]["spec"]
+    labels = deployment["spec"]["template"]["metadata"]["labels"]
+    assert service["clusterIP"] == "None"
+    assert service["selector"] == labels == objects["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"]
+    assert objects["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
+    assert f"{objects['Service']['metadata']['name']}.training.svc" == POOL_NAME
+    assert f"PATCHFEED_ADDRESS={POOL_NAME}:7070" in notes
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "refusal"),
+    [
+        ("startupProbe:", "startProbe:", "unknown field"),
+        ("- {name: patchfeed-tmp, emptyDir: {}}", "", 'Not found: "patchfeed-tmp"'),
+        ("runAsNonRoot: true", "runAsNonRoot: false", "would violate PodSecurity"),
+    ],
+)
+def test_the_server_refuses_a_broken_manifest(cluster, right, wrong, refusal):
+    manifest = cluster.helm("template", "feed", CHART, values=SIDECAR)
+    assert refusal in cluster.submit(manifest.replace(right, wrong), status=1)
+
+
+def test_the_server_refuses_a_pod_that_runs_as_root(cluster):
+    with cluster.release(SIDECAR) as (_, objects):
+        pod = pod_of(objects)
+    pod["spec"]["initContainers"][0]["securityContext"]["runAsUser"] = 0
+    assert 'forbidden: violates PodSecurity "restricted' in cluster.submit(json.dumps(pod), status=1)
+
+
+@pytest.mark.parametrize(
+    ("values", "refusal"),
+    [
+        ({**SIDECAR, "roots": {}}, "roots: there is nothing to serve"),
+        ({**SIDECAR, "roots": {"a,b": {"emptyDir": {}}}}, "a,b"),
+        ({**SIDECAR, "image": {}}, "image.repository"),
+        (COMMON, "trainer.image"),
+        ({**SIDECAR, "memory": "4096Mi"}, "leaves no room above the budget"),
+        ({**SIDECAR, "memory": "4Gi", "resources": {"limits": {"memory": "4.2G"}}}, "leaves no room"),
+        ({**SIDECAR, "memory": "2G"}, "memory"),  # Kubernetes and the daemon read G differently
+        ({**SIDECAR, "memroy": "1Gi"}, "memroy"),
+        ({**POOL, "pool": {}}, "any pod could read the data"),
+        ({**POOL, "pool": {"tlsSecret": "a"}}, "any pod could read the data"),
+        ({**POOL, "pool": {"insecure": True, "tokenSecret": "a"}}, "needs TLS"),
+    ],
+)
+def test_the_chart_refuses_bad_values(cluster, values, refusal):
+    assert refusal in cluster.helm("template", "feed", CHART, values=values, status=1)
+
+
+def test_the_chart_is_of_this_release():
+    version = call(PATCHFEEDD, "--version").split()[-1]
+    assert f"appVersion: {version}\n" in (CHART / "Chart.yaml").read_text()
