@@ -1,9 +1,13 @@
 #include "pipeline/gather.h"
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace patchfeed {
 namespace {
+
+// The batches in flight of such rows outgrow the processor's cache.
+constexpr int64_t kUncachedRowBytes = 512 * kKiB;
 
 // Cuts the first spatial axis that is long enough, which keeps a part's reads and writes together.
 Box part_of(Box window, RowPart part) {
@@ -58,8 +62,8 @@ void Gather::copy(const Sample& sample, std::span<std::byte* const> rows, RowPar
       served_.clear();
       for (const Output& output : outputs_) {
         if (output.leader != i) continue;
-        served_.emplace_back(&output,
-                             Converter(array.volume().info().encoding, output.field->dtype, output.field->is_label));
+        served_.emplace_back(&output, Converter(array.volume().info().encoding, output.field->dtype,
+                                                output.field->is_label, output.field->row_bytes >= kUncachedRowBytes));
       }
       array.read(leader.placement.needed(), reader, [&](const View& piece) {
         for (const auto& [output, converter] : served_) {

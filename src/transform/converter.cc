@@ -75,8 +75,11 @@ bool convert_one(const void* value, DType from, void* result, DType to, bool mus
 
 }  // namespace
 
-Converter::Converter(const Encoding& from, DType to, bool must_be_exact)
-    : source_size_(size_of(from.dtype)), target_size_(size_of(to)), scale_(from.scale.value_or(Scale{})) {
+Converter::Converter(const Encoding& from, DType to, bool must_be_exact, bool bypass_cache)
+    : source_size_(size_of(from.dtype)),
+      target_size_(size_of(to)),
+      scale_(from.scale.value_or(Scale{})),
+      bypass_cache_(bypass_cache) {
   if (from.swapped && source_size_ > 1) stages_[stage_count_++] = {simd_swap_kernel(source_size_), source_size_};
   if (from.scale) {
     const Kernel simd = simd_scale_kernel(from.dtype);
@@ -96,7 +99,7 @@ bool Converter::copy(const View& source, const MutableView& target) const {
   const CopyAxes axes(source, target, source_size_, target_size_);
   return for_each_plane(axes, axes.count() - 1, source.data, target.data, [&](const std::byte* from, std::byte* to) {
     return copy_rows({from, axes[1].source_stride, to, axes[1].target_stride, axes[1].length, axes[0].length,
-                      axes[0].source_stride, axes[0].target_stride, scale_});
+                      axes[0].source_stride, axes[0].target_stride, scale_, axes[2].source_stride, bypass_cache_});
   });
 }
 
@@ -111,6 +114,8 @@ bool Converter::copy_rows(const Rows& rows) const {
   for (int64_t row = 0; row < rows.count; row += count) {
     for (int64_t i = 0; i < rows.length; i += length) {
       Rows block = rows;
+      block.bypass_cache = false;
+      block.next_source = rows.length == length ? count * rows.source_pitch : 0;
       block.source += row * rows.source_pitch + i * rows.source_step;
       block.target += row * rows.target_pitch + i * rows.target_step;
       block.count = std::min(count, rows.count - row);
@@ -137,6 +142,7 @@ bool Converter::copy_through_buffers(const Rows& rows) const {
     hop.target_step = last ? rows.target_step : chain[i].output_size;
     hop.target_pitch = last ? rows.target_pitch : rows.length * chain[i].output_size;
     exact &= chain[i].kernel(hop);
+    hop.next_source = 0;
     hop.source = hop.target;
     hop.source_step = hop.target_step;
     hop.source_pitch = hop.target_pitch;

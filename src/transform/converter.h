@@ -11,8 +11,9 @@ namespace patchfeed {
 // Copies stored values to an output dtype: byte swap, scaling and conversion in one pass over memory. Cheap to make.
 class Converter {
  public:
-  // With `must_be_exact`, as for labels, copy() reports values that `to` cannot hold.
-  Converter(const Encoding& from, DType to, bool must_be_exact);
+  // With `must_be_exact`, as for labels, copy() reports values that `to` cannot hold. `bypass_cache` is for
+  // targets that will have left the processor's cache before they are read.
+  Converter(const Encoding& from, DType to, bool must_be_exact, bool bypass_cache = false);
 
   // The views have the same size, and any strides. False if a value that had to stay exact did not.
   [[nodiscard]] bool copy(const View& source, const MutableView& target) const;
@@ -30,6 +31,7 @@ class Converter {
   int64_t source_size_;
   int64_t target_size_;
   Scale scale_;
+  bool bypass_cache_;
 };
 
 // Whether `value` survives conversion to `dtype`, allowing for a float's rounding but not its overflow.

@@ -7,6 +7,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "transform/simd_kernels.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -31,20 +32,42 @@ template <typename Op, typename D>
 HWY_INLINE void run_vectors(D d, const Rows& original) {
   const Rows rows = original;  // stores of bytes could alias the original, and force it to be reloaded
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  // A patch's rows are short and far apart, which the hardware's prefetcher does not follow.
-  const int64_t ahead = 6 * rows.source_pitch;
   for (int64_t row = 0; row < rows.count; ++row) {
     const std::byte* source = rows.source + row * rows.source_pitch;
     std::byte* target = rows.target + row * rows.target_pitch;
-    const int64_t prefetch = row + 6 < rows.count ? ahead : 0;
+    prefetch_ahead(rows, row, sizeof(typename Op::From));
     // The last vector overlaps the one before, so no row has a tail.
     for (int64_t i = 0;; i += lanes) {
       const int64_t at = HWY_MIN(i, rows.length - lanes);
-      __builtin_prefetch(source + prefetch + at * sizeof(typename Op::From));
       Op::vector(d, source + at * sizeof(typename Op::From), target + at * sizeof(typename Op::To), rows.scale);
       if (i + lanes >= rows.length) break;
     }
   }
+}
+
+// Stores that spare reading the target first. False, with nothing done, unless it is one aligned run of whole vectors.
+template <typename Op, typename D>
+HWY_INLINE bool stream_vectors(D d, const Rows& original) {
+  using To = typename Op::To;
+  const Rows rows = original;
+  const hn::Repartition<uint8_t, D> bytes;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  if (rows.length % lanes != 0 || reinterpret_cast<uintptr_t>(rows.target) % hn::Lanes(bytes) != 0 ||
+      (rows.count > 1 && rows.target_pitch != rows.length * static_cast<int64_t>(sizeof(To)))) {
+    return false;
+  }
+  auto* target = reinterpret_cast<uint8_t*>(rows.target);
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const std::byte* source = rows.source + row * rows.source_pitch;
+    prefetch_ahead(rows, row, sizeof(typename Op::From));
+    for (int64_t i = 0; i < rows.length; i += lanes, target += lanes * sizeof(To)) {
+      HWY_ALIGN std::array<std::byte, HWY_MAX_BYTES> result;
+      Op::vector(d, source + i * sizeof(typename Op::From), result.data(), rows.scale);
+      hn::Stream(load_vector(bytes, result.data()), bytes, target);
+    }
+  }
+  hwy::FlushStream();
+  return true;
 }
 
 template <typename Op>
@@ -53,6 +76,9 @@ bool run(const Rows& rows) {
   if constexpr (HWY_TARGET != HWY_SCALAR) {
     const hn::ScalableTag<Lane> full;
     const hn::CappedTag<Lane, 16 / sizeof(Lane)> narrow;
+    if constexpr (sizeof(typename Op::To) == sizeof(Lane)) {
+      if (rows.bypass_cache && stream_vectors<Op>(full, rows)) return true;
+    }
     if (rows.length >= static_cast<int64_t>(hn::Lanes(full))) {
       run_vectors<Op>(full, rows);
       return true;
@@ -158,6 +184,8 @@ struct Convert {
       store_vector(hn::Rebind<uint16_t, D>(), half_bits<To>(d, load_as_float<From>(d, source)), target);
     } else if constexpr (std::is_same_v<To, float>) {
       store_vector(hn::Rebind<float, D>(), load_as_float<From>(d, source), target);
+    } else if constexpr (std::is_same_v<To, int16_t>) {
+      store_vector(hn::Rebind<To, D>(), hn::DemoteTo(hn::Rebind<To, D>(), load_as_int32<From>(d, source)), target);
     } else if constexpr (std::is_same_v<To, int32_t>) {
       store_vector(d, load_as_int32<From>(d, source), target);
     } else {
@@ -206,6 +234,9 @@ Kernel convert_from(DType to) {
   if constexpr (!std::is_same_v<From, int32_t>) {
     if (to == DType::kFloat16) return run<Convert<From, Float16>>;
     if (to == DType::kBFloat16) return run<Convert<From, BFloat16>>;
+  }
+  if constexpr (sizeof(From) == 1) {
+    if (to == DType::kInt16) return run<Convert<From, int16_t>>;
   }
   if constexpr (std::is_integral_v<From>) {
     if (to == DType::kFloat32) return run<Convert<From, float>>;

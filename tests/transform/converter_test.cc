@@ -50,6 +50,32 @@ TEST_P(Conversion, EveryPairOfDtypesRoundsAndSaturatesLikeTheOracle) {
   }
 }
 
+TEST_P(Conversion, BypassingTheCacheChangesNoByteAtAnyAlignment) {
+  constexpr int64_t kRows = 3;
+  for (const DType from : {DType::kUInt8, DType::kInt16, DType::kFloat32, DType::kFloat64}) {
+    for (const DType to : {from, DType::kFloat32, DType::kInt64}) {
+      for (const auto [length, pitch, start] :
+           {std::array{64, 64, 0}, {64, 64, 8}, {64, 128, 0}, {67, 67, 0}, {128, 128, 64}}) {
+        const Array array = Array::random({kRows, 2 * length}, from, 4);
+        const std::string source = array.raw();
+        const std::string converted = Array{array.shape, to, array.values}.raw();
+        const int64_t size = size_of(to);
+        alignas(64) std::array<char, 4096> result{};
+        std::array<char, 4096> expected{};
+        for (int64_t row = 0; row < kRows; ++row) {
+          converted.copy(&expected[start + row * pitch * size], length * size, row * 2 * length * size);
+        }
+        const Box box = Box::whole({kRows, length});
+        EXPECT_TRUE(Converter({from}, to, false, true)
+                        .copy({reinterpret_cast<const std::byte*>(source.data()), box,
+                               c_strides({kRows, 2 * length}, size_of(from))},
+                              {reinterpret_cast<std::byte*>(&result[start]), box, {pitch * size, size}}));
+        EXPECT_TRUE(result == expected) << name_of(from) << " to " << name_of(to) << ", " << length << " at " << start;
+      }
+    }
+  }
+}
+
 TEST_P(Conversion, ScalesThroughFloat64) {
   for (const Scale scale : {Scale{0.1, -1024.3}, Scale{3e36, 0}, Scale{1e308, 0}}) {
     for (const DType from : all_dtypes()) {
