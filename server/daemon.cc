@@ -26,8 +26,10 @@ constexpr std::chrono::milliseconds kExitWithin(4500);
 
 // Keeps the resident set close to what the budget counts.
 void keep_memory_tight() {
-  prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);  // else one touched byte of a stack or heap may take 2 MiB
-  mallopt(M_MMAP_THRESHOLD, kMiB);        // fixed; glibc would raise it, and keep what is freed
+  // Else one touched byte of a stack or heap may take 2 MiB. Since Linux 6.18 files can keep their huge pages.
+  constexpr int kExceptWhereAdvised = 2;
+  if (prctl(PR_SET_THP_DISABLE, 1, kExceptWhereAdvised, 0, 0) != 0) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+  mallopt(M_MMAP_THRESHOLD, kMiB);  // fixed; glibc would raise it, and keep what is freed
   mallopt(M_TRIM_THRESHOLD, kMiB);
   mallopt(M_ARENA_MAX, 8);
 }

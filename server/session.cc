@@ -117,7 +117,7 @@ void announce(const Job& job, const JobSpec& spec, const Slots& slots, Activity:
           "opened a stream, number {}: rank {} of {}, {} subjects, {} samples, {} slots of {} over {}, read by {}",
           stream.id(), spec.rank, spec.world, status.subjects(), job.schedule().samples, slots.count(),
           bytes_text(slots.slot_bytes()), slots.ring() ? "shared memory" : "gRPC",
-          job.io() == IoMode::kPread ? "pread" : "mmap"),
+          keeps_mappings(job.io()) ? "mmap" : "pread"),
       {{"stream", stream.id()},
        {"rank", spec.rank},
        {"world", spec.world},

@@ -67,7 +67,8 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
   }
   // Windows overlap, so mapping takes a sixteenth more than the data.
   const int64_t mappable = catalog_.mappable_bytes() + sampler_->index_bytes();
-  io_ = io.value_or(mappable + mappable / 16 <= storage_.budget.unreserved() ? IoMode::kMapIfRoom : IoMode::kPread);
+  io_ = io.value_or(mappable + mappable / 16 <= storage_.budget.unreserved() ? IoMode::kMapIfRoom
+                                                                             : IoMode::kMapInPassing);
 }
 
 const Box& Job::owned(int64_t subject) const {

@@ -19,7 +19,7 @@ class Job {
   Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter);
 
   // Unpacks, indexes and measures. With no `io`, maps the data if it all fits what is left of the budget, and else
-  // uses pread.
+  // only in passing.
   void prepare(std::optional<IoMode> io, Reporter& reporter);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }

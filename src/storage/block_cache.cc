@@ -45,6 +45,11 @@ std::shared_ptr<const Block> BlockCache::decoded(const BlockKey& key, int64_t si
   return own;
 }
 
+std::shared_ptr<Block> BlockCache::unlisted(int64_t size) {
+  const std::lock_guard lock(mutex_);
+  return make_room(size, Evict::kIdle, false);
+}
+
 bool BlockCache::contains(const BlockKey& key) const {
   const std::lock_guard lock(mutex_);
   return by_key_.contains(key);

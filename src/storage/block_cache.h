@@ -47,6 +47,9 @@ class BlockCache {
   std::shared_ptr<const Block> decoded(const BlockKey& key, int64_t size,
                                        FunctionRef<void(std::span<std::byte>)> decode);
 
+  // Room for `size` bytes that the caller maps and nobody else sees. Null if only blocks in recent use could make it.
+  std::shared_ptr<Block> unlisted(int64_t size);
+
   [[nodiscard]] bool contains(const BlockKey& key) const;
   void erase(const BlockKey& key);
 

@@ -117,6 +117,10 @@ std::shared_ptr<const Block> File::window(int64_t index, BlockCache::Evict evict
   });
 }
 
+std::shared_ptr<const Block> File::huge_pages(int64_t offset, int64_t length) const {
+  return offset + length <= size() ? table_.huge_pages_.map(*descriptor(), offset, length) : nullptr;
+}
+
 void File::check_unchanged() const {
   if (origin_.reopen) return;
   const int64_t now = coarse_milliseconds();

@@ -14,6 +14,7 @@
 #include "core/digest.h"
 #include "core/system.h"
 #include "storage/block_cache.h"
+#include "storage/huge_pages.h"
 #include "storage/roots.h"
 
 namespace patchfeed {
@@ -55,6 +56,8 @@ class File : public std::enable_shared_from_this<File> {
   static constexpr int64_t kMaxSpan = int64_t{256} << 10;
   // Null if the cache has no room or the file cannot be mapped.
   [[nodiscard]] std::shared_ptr<const Block> window(int64_t index, BlockCache::Evict evict) const;
+  // A mapping for one read, as HugePageMapper::map gives it.
+  [[nodiscard]] std::shared_ptr<const Block> huge_pages(int64_t offset, int64_t length) const;
 
   // Throws if the file changed. Looks at the disk a few times a second at most, so it suits every read.
   void check_unchanged() const;
@@ -100,6 +103,7 @@ class FileTable {
 
   const Roots& roots_;
   BlockCache& blocks_;
+  HugePageMapper huge_pages_{blocks_};
   size_t max_descriptors_;
   bool drops_pages_ = false;
   std::mutex mutex_;

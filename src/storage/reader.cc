@@ -1,10 +1,9 @@
 #include "storage/reader.h"
 
-#include <sys/mman.h>
-
-#include <csignal>
 #include <cstring>
 #include <numeric>
+
+#include "storage/bus_errors.h"
 
 namespace patchfeed {
 namespace {
@@ -12,38 +11,12 @@ namespace {
 // Reading through a gap of up to a page is cheaper than another system call, and touches no further page.
 constexpr int64_t kMaxGap = 4096;
 
-// A file that shrinks under its mapping raises SIGBUS. The handler puts zeros in the window's place so that the
-// copy can finish, and marks the window so that every reader of it throws instead of using the result.
-__attribute__((tls_model("initial-exec"))) thread_local const Block* block_in_use = nullptr;
-struct sigaction previous_bus_action {};
-
-void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
-  const Block* block = block_in_use;
-  const auto* address = static_cast<const std::byte*>(info->si_addr);
-  if (block != nullptr && address >= block->memory.data() && address < block->memory.data() + block->memory.size()) {
-    block->faulted = true;
-    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
-    if (mmap(block->memory.data(), block->memory.size(), PROT_READ, flags, -1, 0) != MAP_FAILED) return;
-  }
-  sigaction(signal, &previous_bus_action, nullptr);
-  raise(signal);
-}
-
-class BusErrorScope {
- public:
-  explicit BusErrorScope(const Block& block) {
-    [[maybe_unused]] static const int installed = [] {
-      struct sigaction action {};
-      action.sa_sigaction = on_bus_error;
-      action.sa_flags = SA_SIGINFO;
-      return sigaction(SIGBUS, &action, &previous_bus_action);
-    }();
-    block_in_use = &block;
-  }
-  BusErrorScope(const BusErrorScope&) = delete;
-  BusErrorScope& operator=(const BusErrorScope&) = delete;
-  ~BusErrorScope() { block_in_use = nullptr; }
-};
+// A mapping is rounded to huge pages at both ends.
+constexpr int64_t kMaxPassingSpan = Reader::kMaxPassingBytes - 2 * HugePageMapper::kPageBytes;
+// Costs, in the bytes that pread copies in the same time.
+constexpr int64_t kPreadCallCost = int64_t{4} << 10;
+constexpr int64_t kMappingCost = int64_t{512} << 10;
+constexpr int64_t kHugePageCost = int64_t{32} << 10;
 
 std::byte* thread_scratch() {
   thread_local const Mapping scratch = Mapping::anonymous(File::kMaxSpan);
@@ -68,37 +41,70 @@ int64_t offset_of(const StridedLayout& layout, const Coords& position) {
   return std::inner_product(position.begin(), position.end(), layout.strides.begin(), layout.offset);
 }
 
-// The largest tile of `size` that lies within File::kMaxSpan bytes.
-Coords span_tile(const StridedLayout& layout, const Coords& order, const Coords& size) {
+// The largest tile of `size` that lies within `max_span` bytes.
+Coords span_tile(const StridedLayout& layout, const Coords& order, const Coords& size, int64_t max_span) {
   Coords tile = size;
   int64_t span = layout.element_size;
   for (const int64_t entry : order) {
     const int axis = static_cast<int>(entry);
     const int64_t stride = layout.strides[axis];
-    if (span + (size[axis] - 1) * stride > File::kMaxSpan) tile[axis] = 1 + (File::kMaxSpan - span) / stride;
+    if (span + (size[axis] - 1) * stride > max_span) tile[axis] = 1 + (max_span - span) / stride;
     span += (tile[axis] - 1) * stride;
   }
   return tile;
 }
 
-// Visits the (offset, length) ranges that hold `box`, joined across small gaps.
-void for_each_range(const StridedLayout& layout, const Coords& order, const Box& box,
-                    FunctionRef<void(int64_t, int64_t)> visit) {
-  Coords joined = Coords::filled(box.rank(), 1);
-  int64_t length = layout.element_size;
+// What one pread covers of a box: its rows, joined across small gaps.
+struct Range {
+  Coords shape;
+  int64_t length = 0;
+};
+
+Range range_of(const StridedLayout& layout, const Coords& order, const Box& box) {
+  Range range{Coords::filled(box.rank(), 1), layout.element_size};
   for (const int64_t entry : order) {
     const int axis = static_cast<int>(entry);
-    if (box.size[axis] > 1 && layout.strides[axis] - length > kMaxGap) break;
-    joined[axis] = box.size[axis];
-    length += (box.size[axis] - 1) * layout.strides[axis];
+    if (box.size[axis] > 1 && layout.strides[axis] - range.length > kMaxGap) break;
+    range.shape[axis] = box.size[axis];
+    range.length += (box.size[axis] - 1) * layout.strides[axis];
   }
-  for_each_tile(box, joined, [&](const Box& range) { visit(offset_of(layout, range.start), length); });
+  return range;
+}
+
+// Visits the (offset, length) ranges that hold `box`.
+void for_each_range(const StridedLayout& layout, const Coords& order, const Box& box,
+                    FunctionRef<void(int64_t, int64_t)> visit) {
+  const Range range = range_of(layout, order, box);
+  for_each_tile(box, range.shape, [&](const Box& part) { visit(offset_of(layout, part.start), range.length); });
+}
+
+void use_mapped(const File& file, const Block& block, FunctionRef<void()> use) {
+  if (!guard_against_bus_errors(block, use)) file.fail_changed();
+}
+
+// Hands on `box` as one piece. False if pread is cheaper, or the only way.
+bool read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
+                     PieceSink sink) {
+  constexpr int64_t kPage = HugePageMapper::kPageBytes;
+  const int64_t first = offset_of(layout, box.start);
+  int64_t end = first + layout.element_size;
+  for (int axis = 0; axis < box.rank(); ++axis) end += (box.size[axis] - 1) * layout.strides[axis];
+  const int64_t start = first - first % kPage;
+  const int64_t pages = ceil_div(end - start, kPage);
+  const Range range = range_of(layout, order, box);
+  const int64_t preads = box.size.product() / range.shape.product();
+  if (preads * (kPreadCallCost + range.length) < kMappingCost + pages * kHugePageCost) return false;
+
+  const std::shared_ptr<const Block> block = file.huge_pages(start, pages * kPage);
+  if (!block) return false;
+  use_mapped(file, *block, [&] { sink({block->memory.data() + (first - start), box, layout.strides}); });
+  return true;
 }
 
 }  // namespace
 
 bool Reader::with_mapped(const File& file, int64_t offset, FunctionRef<void(const std::byte*)> use) {
-  if (mode_ == IoMode::kPread) return false;
+  if (!keeps_mappings(mode_)) return false;
   const BlockKey key{file.version(), offset / File::kWindowStep};
   auto* window = std::ranges::find(windows_, key, &Window::key);
   if (window == windows_.end()) {
@@ -107,17 +113,26 @@ bool Reader::with_mapped(const File& file, int64_t offset, FunctionRef<void(cons
     *window = {key, file.window(key.index, mode_ == IoMode::kMap ? BlockCache::Evict::kAny : BlockCache::Evict::kIdle)};
   }
   if (!window->block) return false;
-  const Block& block = *window->block;
-  const BusErrorScope scope(block);
-  use(block.memory.data() + offset % File::kWindowStep);
-  if (block.faulted) file.fail_changed();
+  use_mapped(file, *window->block, [&] { use(window->block->memory.data() + offset % File::kWindowStep); });
   return true;
 }
 
 void Reader::read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink) {
   if (box.empty()) return;
   const Coords order = storage_order(layout.strides);
-  for_each_tile(box, span_tile(layout, order, box.size), [&](const Box& tile) {
+  if (mode_ == IoMode::kMapInPassing) {
+    for_each_tile(box, span_tile(layout, order, box.size, kMaxPassingSpan), [&](const Box& tile) {
+      if (!read_in_passing(file, layout, order, tile, sink)) read_by_spans(file, layout, order, tile, sink);
+    });
+  } else {
+    read_by_spans(file, layout, order, box, sink);
+  }
+  file.check_unchanged();
+}
+
+void Reader::read_by_spans(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
+                           PieceSink sink) {
+  for_each_tile(box, span_tile(layout, order, box.size, File::kMaxSpan), [&](const Box& tile) {
     const int64_t first = offset_of(layout, tile.start);
     if (with_mapped(file, first, [&](const std::byte* data) { sink({data, tile, layout.strides}); })) return;
     std::byte* scratch = thread_scratch();
@@ -126,7 +141,6 @@ void Reader::read(const File& file, const StridedLayout& layout, const Box& box,
     });
     sink({scratch, tile, layout.strides});
   });
-  file.check_unchanged();
 }
 
 void Reader::copy(const File& file, int64_t offset, std::span<std::byte> out) {

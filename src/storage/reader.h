@@ -10,9 +10,13 @@ namespace patchfeed {
 
 enum class IoMode {
   kPread,
-  kMapIfRoom,  // map while the budget has room, else pread
-  kMap,        // evict other blocks to map
+  kMapIfRoom,     // map while the budget has room, else pread
+  kMap,           // evict other blocks to map
+  kMapInPassing,  // map a large box for its read alone if it is cached in huge pages, else pread
 };
+
+// Whether what a read maps stays so for later reads.
+inline bool keeps_mappings(IoMode mode) { return mode == IoMode::kMapIfRoom || mode == IoMode::kMap; }
 
 // A dense array in a file. Strides are positive bytes, in any order.
 struct StridedLayout {
@@ -30,6 +34,9 @@ class Reader {
  public:
   explicit Reader(IoMode mode) : mode_(mode) {}
 
+  // The most that a read borrows under kMapInPassing.
+  static constexpr int64_t kMaxPassingBytes = int64_t{20} << 20;
+
   // Hands `box` to `sink` in disjoint pieces.
   void read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink);
   // For small reads of an index.
@@ -40,6 +47,8 @@ class Reader {
     BlockKey key;
     std::shared_ptr<const Block> block;
   };
+  void read_by_spans(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
+                     PieceSink sink);
   // Calls `use` with the mapped address of `offset`, valid for File::kMaxSpan bytes. False if it is not mapped.
   bool with_mapped(const File& file, int64_t offset, FunctionRef<void(const std::byte*)> use);
 

@@ -1,7 +1,10 @@
 #include "storage/storage.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <filesystem>
@@ -20,10 +23,10 @@ namespace fs = std::filesystem;
 class Words : public testing::Test {
  protected:
   static constexpr int64_t kWords = 9 * kMiB / 4;
-  static std::string write(const Scratch& folder) {
-    std::vector<uint32_t> words(kWords);
+  static std::string write(const Scratch& folder, int64_t count = kWords) {
+    std::vector<uint32_t> words(count);
     std::iota(words.begin(), words.end(), 0);
-    return folder.write("words", {reinterpret_cast<const char*>(words.data()), kWords * 4});
+    return folder.write("words", {reinterpret_cast<const char*>(words.data()), words.size() * 4});
   }
   static uint32_t word_at(const std::byte* address) {
     uint32_t word = 0;
@@ -51,7 +54,7 @@ RC_GTEST_FIXTURE_PROP(Words, ReaderDeliversEachElementOfABoxOnce, ()) {
   const auto file = storage.files.open(path);
   std::vector<int> deliveries(box.size.product());
   int64_t wrong = 0;
-  Reader reader(*rc::gen::element(IoMode::kPread, IoMode::kMapIfRoom, IoMode::kMap));
+  Reader reader(*rc::gen::element(IoMode::kPread, IoMode::kMapIfRoom, IoMode::kMap, IoMode::kMapInPassing));
   reader.read(*file, layout, box, [&](const View& piece) {
     for (int64_t z = piece.box.start[0]; z < piece.box.end(0); ++z) {
       for (int64_t y = piece.box.start[1]; y < piece.box.end(1); ++y) {
@@ -84,6 +87,74 @@ TEST_F(Words, TruncationUnderAMappingIsAnErrorNotACrash) {
     EXPECT_TRUE(fails(ErrorCode::kData, {"words", "truncated"}, read_word));
     EXPECT_TRUE(fails(ErrorCode::kData, {"words", "truncated"}, read_word));
   }
+}
+
+// 41 planes of 1 MiB after a header, so that a box takes several mappings and the last plane no whole huge page.
+class InPassing : public Words {
+ protected:
+  static constexpr int64_t kHeaderWords = 3;
+  static constexpr int64_t kSide = 512;
+
+  void SetUp() override {
+    constexpr int kCollapse = 25;
+    fsync(descriptor_.get());
+    const Mapping first(2 * kMiB, PROT_READ, MAP_SHARED, descriptor_.get(), 0);
+    if (madvise(first.data(), first.size(), kCollapse) != 0) {
+      GTEST_SKIP() << "this kernel does not merge a file's cached pages into huge ones";
+    }
+  }
+
+  // Checks every word. Returns the most that was borrowed while a piece was in use.
+  int64_t read(
+      Storage& storage, const Box& box, const std::function<void()>& before_piece = [] {}) {
+    int64_t borrowed = 0;
+    int64_t right = 0;
+    const StridedLayout layout{4 * kHeaderWords, c_strides({41, kSide, kSide}, 4), 4};
+    Reader(IoMode::kMapInPassing).read(*storage.files.open(path_), layout, box, [&](const View& piece) {
+      before_piece();
+      borrowed = std::max(borrowed, storage.budget.borrowed());
+      for_each_tile(piece.box, {1, 1, piece.box.size[2]}, [&](const Box& row) {
+        const int64_t first = kHeaderWords + (row.start[0] * kSide + row.start[1]) * kSide + row.start[2];
+        for (int64_t x = 0; x < row.size[2]; ++x) right += word_at(piece.at(row.start) + 4 * x) == first + x ? 1 : 0;
+      });
+    });
+    EXPECT_EQ(right, box.size.product());
+    EXPECT_EQ(storage.budget.borrowed(), 0);
+    return borrowed;
+  }
+
+  const Scratch scratch_;
+  const std::string path_ = write(scratch_, kHeaderWords + 41 * kSide * kSide);
+  const Descriptor descriptor_{open(path_.c_str(), O_RDONLY)};
+  const Box large_{{1, 7, 411}, {40, 505, 101}};
+};
+
+TEST_F(InPassing, ALargeBoxIsMappedWithinTheBudgetAndASmallOneIsNot) {
+  Storage roomy({});
+  const int64_t borrowed = read(roomy, large_);
+  EXPECT_GT(borrowed, 8 * kMiB);
+  EXPECT_LE(borrowed, 21 * kMiB);
+  EXPECT_EQ(read(roomy, {{5, 5, 5}, {1, 75, 75}}), 0);
+  Storage tight({.memory = 4 * kMiB});
+  EXPECT_EQ(read(tight, large_), 0);
+}
+
+TEST_F(InPassing, WhatIsNotCachedIsNotMapped) {
+  posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_DONTNEED);
+  unsigned char cached = 0;
+  mincore(Mapping(1, PROT_READ, MAP_SHARED, descriptor_.get(), 8 * kMiB).data(), 1, &cached);
+  if (cached != 0) GTEST_SKIP() << "this file system keeps its files in memory";
+  Storage storage({});
+  EXPECT_EQ(read(storage, {{1, 7, 411}, {40, 100, 101}}), 0);
+}
+
+TEST_F(InPassing, TruncationUnderTheMappingIsAnErrorNotACrash) {
+  Storage storage({});
+  const auto truncate = [&] {
+    EXPECT_GT(storage.budget.borrowed(), 0);
+    fs::resize_file(path_, 100);
+  };
+  EXPECT_TRUE(fails(ErrorCode::kData, {"words", "truncated"}, [&] { read(storage, large_, truncate); }));
 }
 
 TEST(FileTable, BoundsDescriptorsAndNoticesAChangeOnReopening) {

@@ -73,7 +73,7 @@ int64_t bytes_in_chunks(const ArrayInfo& info) {
   return bytes < 0 ? kMaxCount : bytes;
 }
 
-void add_caches(const Job& job, Memory& memory) {
+void add_caches(const Job& job, int threads, Memory& memory) {
   std::set<const Volume*> volumes;
   for (const Subject& subject : job.catalog().subjects()) {
     for (const Source& source : subject.sources) {
@@ -81,9 +81,10 @@ void add_caches(const Job& job, Memory& memory) {
     }
   }
   const auto add = [](int64_t& sum, int64_t bytes) { sum = std::min(kMaxCount, sum + bytes); };
-  const bool mapped = job.io() != IoMode::kPread;
+  const bool mapped = keeps_mappings(job.io());
   memory.disk_cache = job.sampler().index_bytes();
   int64_t held = mapped ? memory.disk_cache : 0;
+  if (job.io() == IoMode::kMapInPassing) add(held, threads * Reader::kMaxPassingBytes);
   for (const Volume* volume : volumes) {
     const ArrayInfo& info = volume->info();
     if (info.access != Access::kInPlace) add(memory.disk_cache, bytes_in_chunks(info));
@@ -146,7 +147,7 @@ Plan make_plan(const PlanFlags& flags) {
   }
   memory.streams = memory.budget - budget.unreserved() - memory.base - memory.slots;
   memory.device = (plan.slots.prefetch + kHeldSlots) * plan.slots.slot_bytes;
-  add_caches(job, memory);
+  add_caches(job, plan.threads, memory);
   if (const int64_t quota = storage.disk_cache.quota(); quota > 0 && memory.disk_cache > quota) {
     reporter.warn(fmt::format("the data takes {} in the disk cache, beyond its quota of {}; raise --cache-size",
                               bytes_text(memory.disk_cache), bytes_text(quota)));
@@ -190,7 +191,7 @@ Json json_of(const Plan& plan) {
           {"threads", plan.threads},
           {"slots", plan.slots.count},
           {"prefetch", plan.slots.prefetch},
-          {"io", plan.io == IoMode::kPread ? "pread" : "mmap"},
+          {"io", keeps_mappings(plan.io) ? "mmap" : "pread"},
           {"daemon",
            {{"budget", memory.budget},
             {"base", memory.base},
