@@ -29,6 +29,7 @@ add_subdirectory(client/cuda)
 add_subdirectory(client/cpp)
 add_subdirectory(client/io)
 add_subdirectory(tools/cli)
+add_subdirectory(tools/bench EXCLUDE_FROM_ALL)
 add_subdirectory(client/python)
 add_subdirectory(examples/trainer)
 

@@ -1,102 +1,153 @@
-"""Measures patchfeed and a peer in turn on each workload, and prints a Markdown table."""
+"""Measures patchfeed and its peers in turn on each workload, prints Markdown tables, and plots their memory."""
 
 import argparse
-import contextlib
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
 import volumes
-from workloads import WORKLOADS
+from memory_plot import plot_memory
+from runs import BUILD, OURS, PROGRAMS, Request, Result, run
+from workloads import CPUS, NPY, PEERS, WORKLOADS
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parents[1] / "build"
-PEER_NAMES = {
-    "memmap": "DataLoader over np.memmap",
-    "h5py": "DataLoader over h5py",
-    "tensorstore": "TensorStore, 128 MiB cache",
-    "monai": "MONAI RandAffined",
-    "socket": "a bare socket",
-}
+ON_ONE_CORE = ["slices", "cubes", "affine"]
+ONLY_COPIED = ["slices", "cubes"]
 
 
-class Run(NamedTuple):
-    samples_per_second: float
-    peak_pss: int
+class Side(NamedTuple):
+    """One loader's runs of one workload."""
+
+    request: Request
+    results: list[Result]
+
+    def median(self, figure: str) -> float:
+        return float(statistics.median(getattr(result, figure) for result in self.results))
+
+    def peak_mebibytes(self) -> float:
+        return max(max(result.pss) for result in self.results) / 2**20
 
 
-def tree_pss(root: psutil.Process) -> int:
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for process in [root, *root.children(recursive=True)]:
-            total += process.memory_full_info().pss
-    return total
+def fill_disk_cache(request: Request) -> float:
+    """From empty. Returns the seconds it took."""
+    folder = Path(request.folder)
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+    workload = WORKLOADS[request.workload]
+    volumes.warm(folder, workload.files)
+    (folder / "warm.json").write_text(json.dumps(workload.spec(folder, 0)))
+    start = time.perf_counter()
+    # The second makes the sampler's index and the statistics.
+    for command in [["cache", "warm"], ["dump", "--batches", "1", "--out", f"{folder}/dump"]]:
+        words = [f"{PROGRAMS}/patchfeed", *command, f"{folder}/warm.json", "--cache-dir", f"{folder}/cache"]
+        subprocess.run(words, check=True, stdout=sys.stderr)
+    seconds = time.perf_counter() - start
+    shutil.rmtree(folder / "dump")
+    os.sync()
+    return seconds
 
 
-def run_once(name: str, folder: Path, setting: str, seed: int, seconds: float) -> Run:
-    workload = WORKLOADS[name]
-    (volumes.evict if workload.cold else volumes.warm)(folder, workload.files)
-    if workload.disk_cache:
-        volumes.warm(folder, "cache")
-    words = [sys.executable, HERE / "contenders.py", name, folder, setting, seed, seconds]
-    peak = 0
-    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE) as child:
-        # Seldom, since reading PSS walks the page tables of what is being measured.
-        while child.poll() is None:
-            peak = max(peak, tree_pss(psutil.Process(child.pid)))
-            time.sleep(0.1 if workload.cold else 1)
-        output = child.communicate()[0]
-    if child.returncode != 0:
-        sys.exit(f"{name} failed with {setting}; see above")
-    return Run(float(output), peak)
+def best_setting(request: Request) -> Side:
+    trials = [request._replace(setting=setting) for setting in PEERS[request.loader].settings]
+    return max((Side(trial, [run(trial)]) for trial in trials), key=lambda side: side.median("rate"))
 
 
-def compare(name: str, folder: Path, runs: int, seconds: float) -> str:
-    workload = WORKLOADS[name]
-    if workload.disk_cache:
-        (folder / "warm.json").write_text(json.dumps(workload.spec(folder, 0)))
-        words = [BUILD / "bin" / "patchfeed", "cache", "warm", folder / "warm.json", "--cache-dir", folder / "cache"]
-        subprocess.run(list(map(str, words)), check=True, stdout=sys.stderr)
-    cpus = len(os.sched_getaffinity(0))
-    settings = ["0"] if workload.peer == "socket" else ["0", str(cpus), str(2 * cpus)]
-    trials = {setting: run_once(name, folder, setting, 0, seconds) for setting in settings}
-    best = max(trials, key=trials.__getitem__)
-    theirs = [trials[best]]
-    ours = [run_once(name, folder, "ours", 0, seconds)]
+def compare(request: Request, runs: int) -> list[Side]:
+    """patchfeed and then the peers. They take turns, so that a change in the machine's load meets them all."""
+    if settle := WORKLOADS[request.workload].settle:
+        run(request._replace(seconds=settle / 1.5))
+    peers = [best_setting(request._replace(loader=peer)) for peer in WORKLOADS[request.workload].peers]
+    sides = [Side(request, [run(request)]), *peers]
     for seed in range(1, runs):
-        theirs.append(run_once(name, folder, best, seed, seconds))
-        ours.append(run_once(name, folder, "ours", seed, seconds))
+        for side in reversed(sides):
+            side.results.append(run(side.request._replace(seed=seed)))
+    return sides
 
-    rates = [statistics.median(run.samples_per_second for run in side) for side in [ours, theirs]]
-    mebibytes = [max(run.peak_pss for run in side) / 2**20 for side in [ours, theirs]]
-    detail = {"socket": "", "tensorstore": f", {best} batches ahead"}.get(workload.peer, f", {best} workers")
-    return (
-        f"| {workload.title} | {PEER_NAMES[workload.peer]}{detail} | {rates[0]:,.0f} | {rates[1]:,.0f} "
-        f"| {rates[0] / rates[1]:.2f} | {mebibytes[0]:,.0f} | {mebibytes[1]:,.0f} |"
-    )
+
+def copy_limit(request: Request) -> float:
+    workload = WORKLOADS[request.workload]
+    volumes.warm(Path(request.folder), workload.files)
+    words = [f"{PROGRAMS}/copy_limit", str(request.seconds), str(workload.batch), str(volumes.SIDE)]
+    for field in workload.fields.values():
+        words += [*map(str, field["size"]), f"{request.folder}/{NPY[field['source']].format(id='*')}"]
+    return float(subprocess.check_output(words))
+
+
+def print_table(names: list[str], numbers: list[str], rows: Iterable[list[str]]) -> None:
+    if lines := [f"| {' | '.join(row)} |" for row in rows]:
+        rule = "|---" * len(names) + "|--:" * len(numbers) + "|"
+        print(f"| {' | '.join(names + numbers)} |", rule, *lines, "", sep="\n", flush=True)
+
+
+def figure(value: float) -> str:
+    """Three digits, or all those before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def print_comparisons(comparisons: list[list[Side]]) -> None:
+    pairs = [(ours, theirs) for ours, *peers in comparisons for theirs in peers]
+
+    def names(peer: Side) -> list[str]:
+        return [WORKLOADS[peer.request.workload].title, PEERS[peer.request.loader].title.format(peer.request.setting)]
+
+    def speed(ours: Side, peer: Side) -> list[float]:
+        rates = [ours.median("rate"), peer.median("rate")]
+        return [*rates, rates[0] / rates[1], ours.peak_mebibytes(), peer.peak_mebibytes()]
+
+    def waits(ours: Side, peer: Side) -> list[float]:
+        return [1000 * side.median(name) for name in ["first_batch", "trainer_cpu"] for side in [ours, peer]]
+
+    for headings, numbers in [
+        (["samples/s", "the peer's", "ratio", "PSS, MiB", "the peer's"], speed),
+        (["first batch, ms", "the peer's", "trainer's CPU a batch, ms", "the peer's"], waits),
+    ]:
+        print_table(["workload", "peer"], headings, ([*names(p[1]), *map(figure, numbers(*p))] for p in pairs))
+
+
+def scaling_row(ours: Side, runs: int) -> list[str]:
+    request, rate = ours.request, ours.median("rate")
+    one = statistics.median(run(request._replace(seed=seed), one_core=True).rate for seed in range(runs))
+    row = [WORKLOADS[request.workload].title, figure(one), figure(rate), f"{rate / one:.2f}"]
+    if request.workload not in ONLY_COPIED:
+        return [*row, "", ""]
+    limit = statistics.median(copy_limit(request) for _ in range(runs))
+    return [*row, figure(limit), f"{rate / limit:.0%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/bench/run", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"by default all of: {', '.join(WORKLOADS)}")
     parser.add_argument("--data", type=Path, default=BUILD / "bench", help="where the volumes are made and kept")
+    parser.add_argument("--plot", type=Path, default=BUILD / "memory.png", help="of the workloads cubes and nifti")
     parser.add_argument("--runs", type=int, default=3, help="the median of this many is reported")
     parser.add_argument("--seconds", type=float, default=4, help="of each run")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workloads: {', '.join(unknown)}")
+    if arguments.runs < 1 or arguments.seconds <= 0:
+        parser.error("--runs and --seconds must be above 0")
 
     folder = arguments.data.resolve()
     volumes.make(folder)
-    print("| workload | peer | samples/s | the peer's | ratio | PSS, MiB | the peer's |\n|---|---|--:|--:|--:|--:|--:|")
+    comparisons, scaling, filling = [], [], []
     for name in arguments.workloads or WORKLOADS:
-        print(compare(name, folder, arguments.runs, arguments.seconds), flush=True)
+        request = Request(name, str(folder), arguments.seconds)
+        if WORKLOADS[name].disk_cache:
+            filling.append([name, figure(fill_disk_cache(request))])
+        comparisons.append(compare(request, arguments.runs))
+        if name in ON_ONE_CORE:
+            scaling.append(scaling_row(comparisons[-1][0], arguments.runs))
+
+    print_comparisons(comparisons)
+    print_table(["workload"], ["1 core", f"{CPUS} cores", "gain", "the limit", "our share"], scaling)
+    print_table(["workload"], ["filling the disk cache, s"], filling)
+    requests = [side.request for sides in comparisons for side in sides if side.request.loader != OURS]
+    plot_memory(folder, {(each.workload, each.loader): each.setting for each in requests}, arguments.plot)
 
 
 if __name__ == "__main__":

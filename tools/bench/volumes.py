@@ -1,6 +1,9 @@
 """The benchmark's data: the demo's MRI and atlas, upsampled to 320^3, with noise of its own for each subject."""
 
+import json
 import os
+import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,11 +14,23 @@ SUBJECTS = 32
 CHUNKED_SUBJECTS = 8
 CHUNK = (64, 64, 64)
 TEMPLATES = Path("/usr/share/mricron/templates")
+NNUNET_DATASET = "Dataset001_Bench"
+NNUNET_PATCH = [128, 128, 128]
+NIFTI = f"nnUNet_raw/{NNUNET_DATASET}"
 
 
 def make(folder: Path) -> None:
-    if (folder / "complete").exists():
-        return
+    """Makes whatever an earlier call did not finish."""
+    for marker, step in [("complete", make_arrays), ("nifti-complete", make_nifti), ("nnunet-complete", preprocess)]:
+        if not (folder / marker).exists():
+            print(f"{folder}: {step.__doc__}", file=sys.stderr)
+            step(folder)
+            os.sync()
+            (folder / marker).touch()
+
+
+def make_arrays(folder: Path) -> None:
+    """Writing NPY, HDF5 and Zarr"""
     import h5py
     import nibabel
     import zarr
@@ -38,8 +53,48 @@ def make(folder: Path) -> None:
             for name, values in [("image", whole), ("label", label)]:
                 file.create_dataset(name, data=values, chunks=CHUNK, compression="gzip", shuffle=True)
         zarr.create_array(folder / f"{subject:02}.zarr", data=whole, chunks=CHUNK, overwrite=True)
-    (folder / "complete").touch()
-    os.sync()
+
+
+def make_nifti(folder: Path) -> None:
+    """Writing .nii.gz pairs, in nnU-Net's layout"""
+    import nibabel
+
+    def save(values: np.ndarray, name: str) -> None:
+        (folder / NIFTI / name).parent.mkdir(parents=True, exist_ok=True)
+        nibabel.Nifti1Image(values.T, np.eye(4)).to_filename(folder / NIFTI / name)  # type: ignore[no-untyped-call]
+
+    for subject in range(CHUNKED_SUBJECTS):
+        label = np.load(folder / f"{subject:02}.label.npy")
+        save(np.rint(np.load(folder / f"{subject:02}.image.npy")).astype("i2"), f"imagesTr/{subject:02}_0000.nii.gz")
+        save(label, f"labelsTr/{subject:02}.nii.gz")
+    description = {
+        "channel_names": {"0": "T1"},
+        "labels": {"background": 0, **{f"region{value}": value for value in range(1, int(label.max()) + 1)}},
+        "numTraining": CHUNKED_SUBJECTS,
+        "file_ending": ".nii.gz",
+    }
+    (folder / NIFTI / "dataset.json").write_text(json.dumps(description))
+
+
+def nnunet_environment(folder: Path) -> dict[str, str]:
+    return {name: str(folder / name) for name in ["nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results"]}
+
+
+def preprocess(folder: Path) -> None:
+    """Running nnU-Net's planning and preprocessing"""
+
+    def run(program: str, *flags: str) -> None:
+        words = [f"{Path(sys.executable).parent}/nnUNetv2_{program}", "-d", "1", *flags]
+        subprocess.run(words, env=os.environ | nnunet_environment(folder), stdout=sys.stderr, check=True)
+
+    processes = str(min(4, len(os.sched_getaffinity(0))))
+    run("plan_and_preprocess", "--no_pp", "-npfp", processes)
+    # Before preprocessing, which fits its chunks to the patch.
+    path = folder / "nnUNet_preprocessed" / NNUNET_DATASET / "nnUNetPlans.json"
+    plans = json.loads(path.read_text())
+    plans["configurations"]["3d_fullres"].update(patch_size=NNUNET_PATCH, batch_size=2)
+    path.write_text(json.dumps(plans))
+    run("preprocess", "-c", "3d_fullres", "-np", processes)
 
 
 def files_of(folder: Path, pattern: str) -> Iterable[Path]:

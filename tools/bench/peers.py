@@ -1,16 +1,12 @@
-"""One run of one loader, in a process of its own. Prints its samples a second."""
+"""The other loaders, each as its documentation recommends. Each returns an iterable of batches."""
 
 import collections
 import contextlib
 import itertools
+import json
 import math
 import os
-import re
 import socket
-import subprocess
-import sys
-import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,11 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
-from volumes import CHUNKED_SUBJECTS, SIDE, SUBJECTS
-from workloads import CUBE, ROTATION_DEGREES, SCALES, WORKLOADS, Workload
+from volumes import CHUNKED_SUBJECTS, NIFTI, NNUNET_DATASET, SIDE, SUBJECTS, nnunet_environment
+from workloads import CPUS, CUBE, ROTATION_DEGREES, SCALES, TORCHIO_PATCHES_A_SUBJECT, Workload
 
-PROGRAMS = Path(__file__).resolve().parents[2] / "build" / "bin"
-BUDGET = "256MiB"
+# MONAI 1.6 decorates a class with this as it is imported, and torch 2.16 no longer has it.
+vars(torch.jit).setdefault("interface", lambda decorated: decorated)
+
 Arrays = dict[str, Any]
 
 
@@ -94,8 +91,6 @@ def tensorstore(workload: Workload, folder: Path, seed: int, batches_ahead: int)
 
 
 def monai(workload: Workload, folder: Path, seed: int, workers: int) -> Iterable[object]:
-    # MONAI 1.6 decorates a class with this as it is imported, and torch 2.16 no longer has it.
-    vars(torch.jit).setdefault("interface", lambda decorated: decorated)
     from monai.transforms.spatial.dictionary import RandAffined
 
     transform = RandAffined(
@@ -135,51 +130,107 @@ def bare_socket(workload: Workload, folder: Path, seed: int, unused: int) -> Ite
                 yield batch
 
 
-def ours(workload: Workload, folder: Path, seed: int, stack: contextlib.ExitStack) -> Iterable[object]:
-    from patchfeed.torch import Loader
+def dali(workload: Workload, folder: Path, seed: int, threads: int) -> Iterator[object]:
+    from nvidia.dali import fn, pipeline_def, types
 
-    spec = workload.spec(folder, seed)
-    if not workload.over_tcp:
-        cache_size = "20GiB" if workload.disk_cache else 0
-        return stack.enter_context(Loader(spec, memory=BUDGET, cache_dir=folder / "cache", cache_size=cache_size))
-    words = [f"{PROGRAMS}/patchfeedd", "--root", str(folder), "--listen", "127.0.0.1:0", "--memory", BUDGET]
-    daemon = stack.enter_context(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))
-    stack.callback(daemon.terminate)
-    assert daemon.stderr
-    address = re.findall(r"listening on (\S+)", daemon.stderr.readline())[0]
-    return stack.enter_context(Loader(spec, address=address, transport="grpc"))
+    def graph() -> tuple[object, ...]:
+        start = fn.random.uniform(range=[0, SIDE - CUBE[0]], shape=[3], dtype=types.INT32)
+        # Both readers go through the subjects in the same order.
+        return tuple(
+            fn.readers.numpy(
+                file_root=str(folder),
+                files=[f"{n:02}.{name}.npy" for n in range(SUBJECTS)],
+                roi_start=start,
+                roi_shape=CUBE,
+                cache_header_information=True,
+            )
+            for name in workload.fields
+        )
+
+    pipeline = pipeline_def(graph)(batch_size=workload.batch, num_threads=threads, device_id=None, seed=seed)
+    while True:
+        yield [torch.from_numpy(np.asarray(output.as_tensor()))[:, None] for output in pipeline.run()]
 
 
-PEERS: dict[str, Callable[[Workload, Path, int, int], Iterable[object]]] = {
+def nnunet(workload: Workload, folder: Path, seed: int, workers: int) -> Iterator[object]:
+    """Its trainer's own loader. Without deep supervision, whose further targets patchfeed would not be making."""
+    os.environ.update(nnunet_environment(folder), nnUNet_n_proc_DA=str(workers))
+    from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
+
+    plans, dataset = (
+        json.loads((folder / "nnUNet_preprocessed" / NNUNET_DATASET / f"{name}.json").read_text())
+        for name in ["nnUNetPlans", "dataset"]
+    )
+    trainer = nnUNetTrainer(plans | {"continue_training": False}, "3d_fullres", "all", dataset, torch.device("cpu"))
+    trainer.enable_deep_supervision = False
+    trainer.batch_size = workload.batch
+    training, validation = trainer.get_dataloaders()
+    if workers:
+        validation._finish()
+    try:
+        yield from training
+    finally:
+        if workers:
+            training._finish()
+
+
+def nifti_pairs(folder: Path) -> list[dict[str, Path]]:
+    return [
+        {"image": folder / NIFTI / f"imagesTr/{n:02}_0000.nii.gz", "label": folder / NIFTI / f"labelsTr/{n:02}.nii.gz"}
+        for n in range(CHUNKED_SUBJECTS)
+    ]
+
+
+def torchio(workload: Workload, folder: Path, seed: int, workers: int) -> Iterator[object]:
+    import torchio as tio
+
+    subjects = tio.SubjectsDataset(
+        [tio.Subject(image=tio.ScalarImage(p["image"]), label=tio.LabelMap(p["label"])) for p in nifti_pairs(folder)]
+    )
+    sampler = tio.LabelSampler(CUBE[0], "label")
+    queue = tio.Queue(subjects, 300, TORCHIO_PATCHES_A_SUBJECT, sampler, num_workers=workers)
+    loader: Any = tio.SubjectsLoader(queue, batch_size=workload.batch)
+    while True:
+        for batch in loader:
+            yield batch["image"][tio.DATA].float(), batch["label"][tio.DATA]
+
+
+def monai_cache(workload: Workload, folder: Path, seed: int, workers: int) -> Iterable[object]:
+    """With the steps of MONAI's guide to fast training that need no GPU."""
+    from monai import data, transforms
+
+    keys = ["image", "label"]
+    steps = [
+        transforms.LoadImaged(keys, ensure_channel_first=True),
+        transforms.EnsureTyped(keys, dtype=[torch.float32, torch.uint8], track_meta=False),
+        transforms.FgBgToIndicesd("label"),
+        transforms.RandCropByPosNegLabeld(
+            keys,
+            "label",
+            CUBE,
+            pos=1,
+            neg=0,
+            num_samples=workload.batch,
+            fg_indices_key="label_fg_indices",
+            bg_indices_key="label_bg_indices",
+        ),
+        transforms.SelectItemsd(keys),
+    ]
+    cached = data.CacheDataset(nifti_pairs(folder), transforms.Compose(steps), num_workers=CPUS, copy_cache=False)
+    data.set_track_meta(False)
+    endless = (index % len(cached) for index in itertools.count())
+    loader: Iterable[object] = data.DataLoader(cached, sampler=endless, num_workers=workers)
+    return loader
+
+
+LOADERS: dict[str, Callable[[Workload, Path, int, int], Iterable[object]]] = {
     "memmap": memmap,
+    "dali": dali,
     "h5py": h5py,
     "tensorstore": tensorstore,
     "monai": monai,
+    "nnunet": nnunet,
+    "torchio": torchio,
+    "monai-cache": monai_cache,
     "socket": bare_socket,
 }
-
-
-def rate(workload: Workload, batches: Iterable[object], seconds: float) -> float:
-    """A cold run counts from the start; any other first runs for half as long, to fill queues and mappings."""
-    iterator = iter(batches)
-    for length in [math.inf] if workload.cold else [seconds / 2, seconds]:
-        start, count = time.perf_counter(), 0
-        while time.perf_counter() - start < length and next(iterator, None) is not None:
-            count += workload.batch
-    return count / (time.perf_counter() - start)
-
-
-def main(name: str, folder: str, setting: str, seed: str, seconds: str) -> None:
-    """`setting` is "ours", or the peer's number of workers."""
-    workload = WORKLOADS[name]
-    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores are tried on purpose
-    with contextlib.ExitStack() as stack:
-        if setting == "ours":
-            batches = ours(workload, Path(folder), int(seed), stack)
-        else:
-            batches = PEERS[workload.peer](workload, Path(folder), int(seed), int(setting))
-        print(rate(workload, batches, float(seconds)))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
