@@ -63,12 +63,16 @@ def test_a_killed_clients_memory_comes_back(tmp_path):
 
 
 def test_ten_times_the_data_or_the_positions_leaves_the_peak_alone(tmp_path):
-    def peak(name, subjects, sampler):
-        return bench(job(tmp_path / name, subjects, sampler), *BUDGET, "--seconds", 1)["daemon_peak_rss"]
+    def peak(name, subjects, sampler, io="pread"):
+        spec = job(tmp_path / name, subjects, sampler)
+        with Daemon(spec.parent, *BUDGET, "--io", io, "--threads", 2) as daemon:
+            return bench(spec, "--address", daemon.address, "--seconds", 1)["daemon_peak_rss"]
 
     base = peak("base", 32, {"kind": "dense", "stride": [1, 1, 10]})
     assert peak("data", 320, {"kind": "dense", "stride": [10, 1, 10]}) == pytest.approx(base, rel=0.1)
     assert peak("positions", 32, {"kind": "dense"}) == pytest.approx(base, rel=0.1)
+    # Whether the two workers map in passing depends on the kernel and on what it has cached.
+    assert peak("passing", 4, {"kind": "dense"}, "auto") < 1.1 * base + 2 * 20 * MIB
 
 
 def test_indexing_a_large_mask_stays_within_a_small_budget(tmp_path):
