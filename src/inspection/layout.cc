@@ -136,8 +136,7 @@ std::optional<Layout> as_bids(const fs::path& root, const FolderListing& top) {
   Names images = usual_patterns(counts, std::ssize(cases));
   Names labels = take_labels(images);
   // A pipeline's name, such as "labels", says nothing of each file in it.
-  std::ranges::stable_partition(
-      labels, [](const std::string& path) { return names_a_label(fs::path(path).filename().string()); });
+  std::erase_if(labels, [](const std::string& path) { return !names_a_label(fs::path(path).filename().string()); });
   std::erase_if(images, [](const std::string& path) { return path.starts_with("derivatives/"); });
   if (images.empty()) return std::nullopt;
 
@@ -147,10 +146,10 @@ std::optional<Layout> as_bids(const fs::path& root, const FolderListing& top) {
     return std::pair(contains(path, "/anat/"), session_of(path) == session);
   };
   const std::string best = *std::ranges::max_element(images, {}, fit);
-  const auto others = std::ranges::stable_partition(
-      images, [&](const std::string& path) { return fs::path(path).parent_path() == fs::path(best).parent_path(); });
-  return layout_of_cases("a BIDS dataset", root, {images.begin(), others.begin()}, labels,
-                         {others.begin(), others.end()});
+  const auto others = std::stable_partition(images.begin(), images.end(), [&](const std::string& path) {
+    return fs::path(path).parent_path() == fs::path(best).parent_path();
+  });
+  return layout_of_cases("a BIDS dataset", root, {images.begin(), others}, labels, {others, images.end()});
 }
 
 // A file, or a Zarr group, with an image and a label in it. `pattern` stands for all that are like `example`.

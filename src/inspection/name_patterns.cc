@@ -93,8 +93,8 @@ std::vector<std::string> take_labels(std::vector<std::string>& names) {
   std::vector<std::string> labels;
   std::ranges::copy_if(names, std::back_inserter(labels), is_label);
   std::erase_if(names, is_label);
-  std::ranges::stable_partition(
-      labels, [](const std::string& name) { return lowercase(name).find("mask") == std::string::npos; });
+  std::stable_partition(labels.begin(), labels.end(),
+                        [](const std::string& name) { return lowercase(name).find("mask") == std::string::npos; });
   return labels;
 }
 

@@ -84,8 +84,9 @@ class ValueCheck {
   }
 
   void report_image() const {
-    if (tally_.finite > 1 && tally_.lowest == tally_.highest && !is_weight_ &&
-        volume_.info().encoding.dtype != DType::kBool) {
+    // A mask or a map of weights may well be the same everywhere.
+    const bool may_be_even = tally_.lowest != 0 && (is_weight_ || volume_.info().encoding.dtype == DType::kBool);
+    if (tally_.finite > 1 && tally_.lowest == tally_.highest && !may_be_even) {
       say(Severity::kWarning, "empty", "holds nothing but {:g}; if that is a mistake, fix it or exclude subject {}",
           tally_.lowest, use_.subject);
     }

@@ -55,6 +55,13 @@ def test_json_of_the_commands_that_write_files(tmp_path):
     assert run_json("stats", spec, "--out", tmp_path / "s.json") == json.loads((tmp_path / "s.json").read_text())
 
 
+def test_check_warms_the_cache_that_the_variable_names(tmp_path):
+    spec = write_spec(nnunet(tmp_path, ["a"]), nnunet_spec())
+    run("check", spec, env=os.environ | {"PATCHFEED_CACHE_DIR": str(tmp_path / "cache")})
+    kinds = [entry["kind"] for entry in run_json("cache", "list", "--cache-dir", tmp_path / "cache")["entries"]]
+    assert sorted(kinds) == ["raw", "raw", "tally"]
+
+
 @pytest.mark.parametrize(
     "saved",
     [

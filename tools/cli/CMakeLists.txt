@@ -22,5 +22,5 @@ target_link_libraries(patchfeed_cli PRIVATE
   CLI11::CLI11 nlohmann_json::nlohmann_json PNG::PNG)
 # Parsing flags and printing are slow to optimise, and quick to run.
 set_source_files_properties(array_report.cc check.cc init.cc main.cc plan.cc preview.cc schema.cc top.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+  PROPERTIES COMPILE_OPTIONS -O1)
 install(TARGETS patchfeed_cli)

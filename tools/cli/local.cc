@@ -34,10 +34,14 @@ JobSpec read_job(const std::string& path, int64_t world) {
 }
 
 StorageOptions storage_options(const CacheFlags& flags, const std::vector<std::string>& roots) {
-  StorageOptions options{.cache_dir = flags.cache_dir};
+  StorageOptions options{.cache_dir = flags.cache_dir.empty() ? environment("PATCHFEED_CACHE_DIR") : flags.cache_dir};
   options.roots.insert(options.roots.end(), roots.begin(), roots.end());
-  if (!flags.memory.empty()) options.memory = parse_bytes(flags.memory, "--memory");
-  if (!flags.cache_size.empty()) options.cache_size = parse_bytes(flags.cache_size, "--cache-size");
+  const auto settle = [](int64_t& bytes, const std::string& given, const char* flag, const char* variable) {
+    const std::string text = given.empty() ? environment(variable) : given;
+    if (!text.empty()) bytes = parse_bytes(text, given.empty() ? variable : flag);
+  };
+  settle(options.memory, flags.memory, "--memory", "PATCHFEED_MEMORY");
+  settle(options.cache_size, flags.cache_size, "--cache-size", "PATCHFEED_CACHE_SIZE");
   return options;
 }
 

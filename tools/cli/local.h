@@ -14,7 +14,7 @@ std::optional<std::string> head_of(const std::string& path);
 // Throws kSpec.
 JobSpec read_job(const std::string& path, int64_t world = 1);
 
-// `roots` are NAME=DIR.
+// The flags, else the variables that a private daemon heeds, so that both use one cache. `roots` are NAME=DIR.
 StorageOptions storage_options(const CacheFlags& flags, const std::vector<std::string>& roots = {});
 // For a command that reads an array once or twice, and so uses the disk cache only on request.
 StorageOptions one_pass_options(const CacheFlags& flags);

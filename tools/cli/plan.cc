@@ -95,11 +95,10 @@ void add_caches(const Job& job, int threads, Memory& memory) {
   memory.cache = std::min(held, memory.budget - memory.reserved());
 }
 
-// Its resident set at start, which depends on this machine's libraries; so one is started and asked.
-int64_t size_of_a_daemon() {
-  PrivateDaemon daemon({.cache_size = "0"});
-  const v1::Status status = Connection(daemon.take_connection()).status();
-  return status.memory().base() - base_bytes(0, status.threads());
+// Its size at start depends on this machine's libraries, so one is started and asked.
+v1::Status status_of_a_daemon(int64_t memory) {
+  PrivateDaemon daemon({.memory = std::to_string(memory), .cache_size = "0"});
+  return Connection(daemon.take_connection()).status();
 }
 
 // Reserves what the daemon would, in its order, so that what does not fit is refused in the daemon's way.
@@ -107,10 +106,11 @@ Plan make_plan(const PlanFlags& flags) {
   const JobSpec spec = read_job(flags.spec, flags.world);
   Storage storage(storage_options(flags.cache, flags.roots));
   Budget& budget = storage.budget;
-  Plan plan{.threads = flags.threads > 0 ? flags.threads : default_worker_count(budget.total())};
+  const v1::Status daemon = status_of_a_daemon(budget.total());
+  Plan plan{.threads = flags.threads > 0 ? flags.threads : daemon.threads()};
   Memory& memory = plan.memory;
   memory.budget = budget.total();
-  memory.base = base_bytes(size_of_a_daemon(), plan.threads);
+  memory.base = base_bytes(daemon.memory().base() - base_bytes(0, daemon.threads()), plan.threads);
   const Budget::Share base =
       budget.reserve(memory.base, fmt::format("the daemon itself, with {} threads,", plan.threads));
   const Budget::Share overhead = budget.reserve(kStreamOverhead, "a stream");

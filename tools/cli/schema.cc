@@ -92,7 +92,7 @@ class SchemaWriter {
   }
 
   Json reference(const pb::Descriptor& type) {
-    const std::string name(type.name());
+    const std::string& name = type.name();
     if (!definitions_.contains(name)) {
       Json definition = message(type);
       definitions_[name] = std::move(definition);
