@@ -30,8 +30,10 @@ std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, i
                   .by_block = spec.sampler.shard == Shard::kBlock,
                   .grid = subject.grid};
   for (const Source& source : subject.sources) {
-    for (const SourceArray& array : source.arrays)
-      plan.source_files.push_back(ArrayName::parse(array.volume().name()).file);
+    for (const SourceArray& array : source.arrays) {
+      plan.source_marks.push_back(
+          file_mark(plan.source_files.emplace_back(ArrayName::parse(array.volume().name()).file)));
+    }
   }
   if (plan.owned.empty()) return plan_to_json(plan);
   const auto [first, end] = job.sampler().places_touching(number, plan.owned);

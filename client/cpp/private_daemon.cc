@@ -104,6 +104,11 @@ PrivateDaemon::PrivateDaemon(const Options& options, const std::string& listen) 
 
 PrivateDaemon::~PrivateDaemon() { stop(); }
 
+bool PrivateDaemon::has_ended() const {
+  siginfo_t child{};
+  return waitid(P_PID, pid_, &child, WEXITED | WNOHANG | WNOWAIT) != 0 || child.si_pid != 0;
+}
+
 void PrivateDaemon::await_start() {
   std::string report(4096, '\0');
   const ssize_t length = TEMP_FAILURE_RETRY(recv(lifeline_.get(), report.data(), report.size(), 0));

@@ -16,6 +16,7 @@ class PrivateDaemon {
 
   // The one socket that leads to it.
   Descriptor take_connection() { return std::move(connection_); }
+  [[nodiscard]] bool has_ended() const;
 
  private:
   void await_start();

@@ -1,5 +1,7 @@
 #include "core/stitch_plan.h"
 
+#include <sys/stat.h>
+
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
@@ -14,7 +16,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridMap, source_shape, source_axis, scale, of
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeoTags, numbers, ascii)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, spacing, units, frame, affine, geotags)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, rows_split, by_block,
-                                   grid, geometry, source_files)
+                                   grid, geometry, source_files, source_marks)
+
+std::string file_mark(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return "";
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
 
 std::string plan_to_json(const StitchPlan& plan) {
   return nlohmann::json(plan).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
@@ -22,7 +30,9 @@ std::string plan_to_json(const StitchPlan& plan) {
 
 StitchPlan plan_from_json(const std::string& text) {
   try {
-    return nlohmann::json::parse(text).get<StitchPlan>();
+    nlohmann::json json = nlohmann::json::parse(text);
+    json.emplace("source_marks", nlohmann::json::array());
+    return json.get<StitchPlan>();
   } catch (const nlohmann::json::exception& error) {
     fail(ErrorCode::kInternal, "the daemon's plan for stitching is malformed ({}); use the same release at both ends",
          error.what());

@@ -23,11 +23,16 @@ struct StitchPlan {
   GridMap grid;
   Geometry geometry;
   std::vector<std::string> source_files;
+  std::vector<std::string> source_marks;  // their file_mark(); none from an older daemon
 
   [[nodiscard]] GridAxis axis(int number) const {
     return {region.start[number], region.size[number], window[number], overlap[number]};
   }
 };
+
+// What tells a file or folder from others under whichever path it is mounted: its inode, size and mtime. Empty if
+// there is none.
+std::string file_mark(const std::string& path);
 
 std::string plan_to_json(const StitchPlan& plan);
 StitchPlan plan_from_json(const std::string& text);

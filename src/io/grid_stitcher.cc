@@ -65,16 +65,21 @@ GridStitcher::GridStitcher(const std::vector<std::string>& plans, std::string ou
   }
   if (dtype_ == DType::kBFloat16) fail(ErrorCode::kUsage, "dtype: no file format has bfloat16; choose float32");
   std::set<fs::path> sources;
+  std::set<std::string> marks;  // for where the daemon sees the data under other paths
   for (const std::string& text : plans) {
-    for (const std::string& file : plans_.emplace_back(plan_from_json(text)).source_files)
-      sources.insert(real_path(file));
+    const StitchPlan& plan = plans_.emplace_back(plan_from_json(text));
+    for (const std::string& file : plan.source_files) sources.insert(real_path(file));
+    marks.insert(plan.source_marks.begin(), plan.source_marks.end());
   }
+  marks.erase("");
   // Refused now, before any inference is spent.
   for (const StitchPlan& plan : plans_) {
     if (plan.owned.empty()) continue;
     const fs::path path = real_path(ArrayName::parse(name_for(plan)).file);
     for (fs::path part = path; part.has_relative_path(); part = part.parent_path()) {
-      if (sources.contains(part)) fail(ErrorCode::kUsage, "{}: is source data; choose another name", part.string());
+      if (sources.contains(part) || marks.contains(file_mark(part))) {
+        fail(ErrorCode::kUsage, "{}: is source data; choose another name", part.string());
+      }
     }
     if (const auto inner = sources.upper_bound(path);
         inner != sources.end() && inner->string().starts_with((path / "").string())) {

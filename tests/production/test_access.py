@@ -230,6 +230,11 @@ def test_different_mounts_meet_in_a_named_root(scans, tmp_path):
         assert "outside" in refusal_of(daemon, scans.spec)
         with patchfeed.Loader(spec, address=daemon.address, transport="shm") as loader:
             scans.check_epoch(loader)
+        with (
+            patchfeed.Loader({**spec, "sampler": {"kind": "grid"}}, address=daemon.address) as loader,
+            pytest.raises(patchfeed.UsageError, match="is source data"),
+        ):
+            patchfeed.Stitcher(loader, scans.folder / "scan-{id}.npy", overwrite=True)
 
 
 def test_limits_are_refused_with_their_figures(scans, tmp_path):

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from programs import MIB, PATCHFEED, run, wait_until
+from programs import MIB, PATCHFEED, PATCHFEEDD, run, wait_until
 from python.jobs import daemons_of, has_ended
 
 REPORT_SIGNALS = """
@@ -101,10 +101,15 @@ def test_killed_outright_it_leaves_nothing():
         assert wait_until(lambda: has_ended(command) and has_ended(daemon))
 
 
-def test_a_killed_daemons_sockets_are_removed():
+def is_serving(socket):
+    return subprocess.run([PATCHFEEDD, "--probe", "--listen", f"unix:{socket}"], capture_output=True).returncode == 0
+
+
+def test_a_killed_daemon_is_started_again_and_its_sockets_are_removed(sockets):
     with running() as (process, _, daemon):
         os.kill(daemon, signal.SIGKILL)
         wait_until(lambda: has_ended(daemon))
+        wait_until(lambda: any(is_serving(path) for path in sockets.glob("*.sock")))
         process.terminate()
         assert process.wait(60) == 5
 

@@ -10,6 +10,7 @@
 #include "client/private_daemon.h"
 #include "commands.h"
 #include "core/error.h"
+#include "core/function_ref.h"
 #include "core/text.h"
 #include "wire/ring.h"
 
@@ -73,7 +74,7 @@ pid_t start_command(std::vector<std::string> words, const sigset_t& signal_mask)
   _exit(cause == ENOENT ? kNotFound : kCannotExecute);
 }
 
-int run_to_end(const std::vector<std::string>& words) {
+int run_to_end(const std::vector<std::string>& words, FunctionRef<void()> on_other_child) {
   std::signal(SIGCHLD, SIG_DFL);  // if ignored, the status would be lost
   sigset_t watched;
   sigset_t original;
@@ -90,6 +91,8 @@ int run_to_end(const std::vector<std::string>& words) {
       if (!from_keyboard || getpgid(command) != getpgrp()) kill(command, signal.si_signo);
     } else if (int status = 0; waitpid(command, &status, WNOHANG) == command) {
       return WIFEXITED(status) ? WEXITSTATUS(status) : kEndedBySignal + WTERMSIG(status);
+    } else {
+      on_other_child();
     }
   }
 }
@@ -99,11 +102,20 @@ int run_with_daemon(const RunFlags& flags) {
     fail(ErrorCode::kUsage, "run: no command; put it after --, as in: patchfeed run -- torchrun train.py");
   }
   const SocketAddress address;
-  const PrivateDaemon daemon(
-      {.memory = flags.cache.memory, .cache_dir = flags.cache.cache_dir, .cache_size = flags.cache.cache_size},
-      address.text());
+  const Options options{
+      .memory = flags.cache.memory, .cache_dir = flags.cache.cache_dir, .cache_size = flags.cache.cache_size};
+  std::optional<PrivateDaemon> daemon(std::in_place, options, address.text());
   setenv("PATCHFEED_ADDRESS", address.text().c_str(), 1);
-  return run_to_end(flags.command);
+  return run_to_end(flags.command, [&] {
+    if (!daemon || !daemon->has_ended()) return;
+    fmt::print(stderr, "patchfeed: warning: the daemon ended; starting it again\n");
+    try {
+      daemon.emplace(options, address.text());
+    } catch (const Error& error) {
+      // The command may yet save its state.
+      fmt::print(stderr, "patchfeed: {}\n", printable(error.what()));
+    }
+  });
 }
 
 }  // namespace
