@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(patchfeed VERSION 0.1.0 LANGUAGES C CXX)
+project(patchfeed VERSION 0.2.0 LANGUAGES C CXX)
 
 option(PATCHFEED_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(PATCHFEED_CUDA "Build the CUDA path if the toolkit is found" ON)

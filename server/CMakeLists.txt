@@ -10,8 +10,8 @@ patchfeed_layer(server
   USES pipeline wire)
 
 add_executable(patchfeedd
-  access.cc activity.cc daemon.cc log.cc main.cc metrics.cc peer_reporter.cc probe.cc resources.cc ring_exchange.cc
-  service.cc session.cc slots.cc unix_listener.cc)
+  access.cc activity.cc daemon.cc hang_up.cc log.cc main.cc metrics.cc peer_reporter.cc probe.cc resources.cc
+  ring_exchange.cc service.cc session.cc slots.cc unix_listener.cc)
 target_link_libraries(patchfeedd PRIVATE
   patchfeed_server CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::prometheus ${GRPC_REFLECTION})
 install(TARGETS patchfeedd)

@@ -76,8 +76,7 @@ void Activity::require_running() const {
   if (draining_) fail(ErrorCode::kUnavailable, "the daemon is stopping");
 }
 
-void Activity::drain(std::chrono::milliseconds patience) {
-  draining_ = true;
+void Activity::await_answers(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   answered_.wait_for(lock, patience, [&] {
     return std::ranges::all_of(records_, [](const Record& record) { return record.status.in_flight() == 0; });

@@ -51,10 +51,12 @@ class Activity {
   // Fills in what concerns streams, and the memory of their slots.
   void report(v1::Status& status, bool details);
 
+  void begin_drain() { draining_ = true; }
+  [[nodiscard]] bool draining() const { return draining_; }
   // Throws kUnavailable once a drain has begun.
   void require_running() const;
-  // Refuses further work, and waits until what was accepted has been answered, or for `patience`.
-  void drain(std::chrono::milliseconds patience);
+  // Waits until what was accepted has been answered, or for `patience`.
+  void await_answers(std::chrono::milliseconds patience);
 
  private:
   static void count_time(Record& record);

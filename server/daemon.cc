@@ -75,11 +75,16 @@ bool admit_until_end(Service& service, const UnixListener* listener, Activity& a
   return false;
 }
 
-// A thread can be stuck for good, as on a dead mount. What is written to the cache is atomic, so nothing is lost.
+// A thread can be stuck for good, as on a dead mount or in a write to a stopped client. What is written to the cache is
+// atomic, so nothing is lost.
 void limit_the_exit() {
   std::thread([] {
     std::this_thread::sleep_for(kExitWithin);
-    log_event(Severity::kWarning, "stopped", "stopped without waiting for work that is stuck");
+    // The log may be what is stuck.
+    std::thread([] {
+      log_event(Severity::kWarning, "stopped", "stopped without waiting for work that is stuck");
+    }).detach();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
     _exit(0);
   }).detach();
 }
@@ -127,11 +132,13 @@ void serve(const DaemonFlags& flags) {
 
   const bool signalled =
       admit_until_end(service, listener ? &*listener : nullptr, activity, signals, flags.is_private, parent);
-  log_event(Severity::kInfo, "stopping", "stopping");
   limit_the_exit();
+  activity.begin_drain();
   service.withdraw();
+  rings.vacate();
   listener.reset();
-  if (signalled) activity.drain(kDrainWithin);
+  log_event(Severity::kInfo, "stopping", "stopping");
+  if (signalled) activity.await_answers(kDrainWithin);
 }
 
 }  // namespace

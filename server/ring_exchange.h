@@ -24,6 +24,9 @@ class RingExchange {
   [[nodiscard]] std::string abstract_name(bool over_tcp) const { return over_tcp || !beside_ ? abstract_name_ : ""; }
   // The token. The offer lapses with `ring`.
   std::string offer(std::weak_ptr<const Descriptor> ring);
+  void vacate() const {
+    if (beside_) beside_->vacate();
+  }
 
  private:
   void serve();

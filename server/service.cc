@@ -10,8 +10,10 @@
 
 #include "core/error.h"
 #include "patchfeed/v1/feed.grpc.pb.h"
+#include "server/hang_up.h"
 #include "server/log.h"
 #include "server/session.h"
+#include "server/side_call_limit.h"
 #include "wire/address.h"
 #include "wire/messages.h"
 #include "wire/secrets.h"
@@ -23,8 +25,9 @@ namespace {
 // Responses go out as raw buffers, so that their data can point into a slot.
 using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, v1::StreamRequest>;
 
-// Anything but what gRPC calls an adopted Unix socket counts as the network.
-bool is_tcp(const grpc::ServerContext& context) { return !context.peer().starts_with("fd:"); }
+// gRPC names an adopted socket by this and its descriptor's number. Anything else counts as the network.
+constexpr std::string_view kAdopted = "fd:";
+bool is_tcp(const grpc::ServerContext& context) { return !context.peer().starts_with(kAdopted); }
 
 class GrpcPeer final : public Peer {
  public:
@@ -75,6 +78,7 @@ class FeedService final : public v1::Feed::Service {
 
   grpc::Status GetStatus(grpc::ServerContext* context, const v1::StatusRequest* request, v1::Status* status) override {
     if (grpc::Status refusal = check_token(*context); !refusal.ok()) return refusal;
+    if (resources_.activity.draining()) return {grpc::StatusCode::UNAVAILABLE, "the daemon is stopping"};
     *status = status_of(resources_, request->details());
     return grpc::Status::OK;
   }
@@ -102,6 +106,8 @@ class FeedService final : public v1::Feed::Service {
     std::optional<Activity::Stream> stream;
     try {
       GrpcPeer peer(*context, *raw);
+      std::optional<HangUpOnExit> hang_up;
+      if (!peer.over_tcp()) hang_up.emplace(std::stoi(context->peer().substr(kAdopted.size())));
       serve_stream(resources_, peer, stream.emplace(resources_.activity, peer_name));
       log_event(Severity::kInfo, "stream_closed", fmt::format("closed a stream, number {}", stream->id()),
                 {{"stream", stream->id()}});
@@ -152,6 +158,9 @@ Service::Service(Resources& resources, const std::string& tcp_address, const Adm
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.RegisterService(&state_->feed);
+  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
+  interceptors.push_back(std::make_unique<SideCallLimit>());
+  builder.experimental().SetInterceptorCreators(std::move(interceptors));
   builder.SetMaxReceiveMessageSize(2 * kMaxSpecBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);

@@ -183,8 +183,9 @@ void serve_stream(Resources& resources, Peer& peer, Activity::Stream& stream) {
   const JobSpec spec = job_from_spec(request.open());
   std::optional<PeerReporter> reporter(std::in_place, peer, resources.activity);
   Job job(resources.storage, spec, resources.workers.threads(), *reporter);
-  const auto slots = std::make_shared<Slots>(resources.storage.budget, job.largest_layout().bytes,
-                                             request.open().prefetch(), request.open().shared_memory());
+  const auto slots =
+      std::make_shared<Slots>(resources.storage.budget, job.largest_layout().bytes, request.open().prefetch(),
+                              request.open().shared_memory(), request.open().max_slots());
   job.prepare(resources.io, *reporter);
   reporter.reset();
   announce(job, spec, *slots, stream);

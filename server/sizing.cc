@@ -40,14 +40,15 @@ int64_t SlotPlan::bytes() const {
   return product < 0 ? kMaxCount : product;
 }
 
-SlotPlan plan_slots(int64_t batch_bytes, int prefetch, bool shared, int64_t unreserved) {
+SlotPlan plan_slots(int64_t batch_bytes, int prefetch, bool shared, int64_t unreserved, int max_slots) {
   if (prefetch < 0 || prefetch > kMaxPrefetch) {
     fail(ErrorCode::kUsage, "prefetch: is {}; give 1 to {}, or 0 to let the daemon choose", prefetch, kMaxPrefetch);
   }
   const int held = shared ? kHeldSlots : 0;
   const int64_t slot_bytes = round_up(batch_bytes, page_size());
-  const int count = prefetch > 0 ? prefetch + held
-                                 : static_cast<int>(automatic_count(slot_bytes, held, unreserved - kBytesToPrepare));
+  int count = static_cast<int>(automatic_count(slot_bytes, held, unreserved - kBytesToPrepare));
+  if (max_slots > 0) count = std::min(count, max_slots);
+  if (prefetch > 0) count = prefetch + held;
   return {slot_bytes, count, std::max(1, count - held)};
 }
 

@@ -24,7 +24,8 @@ struct SlotPlan {
   [[nodiscard]] int64_t bytes() const;
 };
 // The slots for `prefetch` batches in flight; with 0, for as many as are useful and leave others some of the
-// `unreserved` bytes. A shared ring has kHeldSlots more. Throws kUsage for a `prefetch` out of range.
-SlotPlan plan_slots(int64_t batch_bytes, int prefetch, bool shared, int64_t unreserved);
+// `unreserved` bytes, up to `max_slots` if that is positive. A shared ring has kHeldSlots more. Throws kUsage for a
+// `prefetch` out of range.
+SlotPlan plan_slots(int64_t batch_bytes, int prefetch, bool shared, int64_t unreserved, int max_slots = 0);
 
 }  // namespace patchfeed

@@ -8,8 +8,8 @@
 
 namespace patchfeed {
 
-Slots::Slots(Budget& budget, int64_t batch_bytes, int prefetch, bool shared)
-    : plan_(plan_slots(batch_bytes, prefetch, shared, budget.unreserved())),
+Slots::Slots(Budget& budget, int64_t batch_bytes, int prefetch, bool shared, int max_slots)
+    : plan_(plan_slots(batch_bytes, prefetch, shared, budget.unreserved(), max_slots)),
       share_(budget.reserve(
           plan_.bytes(),
           fmt::format("batch: staging {} of {}", count() == 1 ? "one batch" : fmt::format("{} batches", count()),

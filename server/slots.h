@@ -16,7 +16,7 @@ namespace patchfeed {
 class Slots : public std::enable_shared_from_this<Slots> {
  public:
   // Reserves what plan_slots says. Throws kResources.
-  Slots(Budget& budget, int64_t batch_bytes, int prefetch, bool shared);
+  Slots(Budget& budget, int64_t batch_bytes, int prefetch, bool shared, int max_slots);
 
   [[nodiscard]] int count() const { return plan_.count; }
   [[nodiscard]] int prefetch() const { return plan_.prefetch; }

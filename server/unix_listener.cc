@@ -73,7 +73,7 @@ UnixListener::UnixListener(std::string path, std::optional<gid_t> group) : path_
   }
 }
 
-UnixListener::~UnixListener() {
+void UnixListener::vacate() const {
   // If ours was removed, what is there now is another daemon's.
   struct stat status {};
   if (lstat(path_.c_str(), &status) == 0 && status.st_ino == inode_) unlink(path_.c_str());

@@ -17,8 +17,10 @@ class UnixListener {
   UnixListener(std::string path, std::optional<gid_t> group);
   UnixListener(const UnixListener&) = delete;
   UnixListener& operator=(const UnixListener&) = delete;
-  ~UnixListener();
+  ~UnixListener() { vacate(); }
 
+  // Leaves the path to a successor. Thread-safe.
+  void vacate() const;
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
   // A refusal is logged.
   [[nodiscard]] bool admits(const Descriptor& connection) const;

@@ -4,6 +4,7 @@
 
 #include "client/private_daemon.h"
 #include "core/error.h"
+#include "core/tally.h"
 #include "wire/ring.h"
 
 namespace patchfeed {
@@ -134,6 +135,7 @@ void Replica::attempt() {
     const std::lock_guard lock(common_.monitor->mutex);
     if (retired_) return;
     link_ = link;
+    if (first_slots_ == 0) first_slots_ = link->daemon_slots();
     state_ = State::kUp;
     ++common_.links;
     fault_.reset();
@@ -154,11 +156,13 @@ bool Replica::claim(const std::string& instance) {
 std::shared_ptr<Link> Replica::open_link(const Connection& connection) {
   const auto pass_on = [&](const v1::StreamResponse& notice) {
     const std::lock_guard lock(common_.monitor->mutex);
+    common_.last_progress = steady_seconds();
     if (notice.has_progress() && !common_.contents) common_.progress = notice.progress();
     if (notice.has_warning() && common_.daemon_warnings.insert(notice.warning()).second) common_.warn(notice.warning());
     common_.monitor->changed.notify_all();
   };
   v1::Open open = common_.open;
+  open.set_max_slots(first_slots_);
   for (open.set_shared_memory(common_.options.transport != "grpc");; open.set_shared_memory(false)) {
     auto link = std::make_shared<Link>(connection, common_.monitor);
     Contents contents = link->open(open, pass_on);

@@ -24,6 +24,7 @@ struct Common {
 
   // For the trainer's thread to pass on.
   std::optional<v1::Progress> progress;
+  double last_progress = 0;
   std::deque<std::string> warnings;
   std::set<std::string> daemon_warnings;  // each is passed on once
   void warn(std::string message);
@@ -52,6 +53,7 @@ class Replica {
   [[nodiscard]] State state() const { return state_; }
   // What ended the last attempt, if anything. When down, a kUnavailable gives only its cause.
   [[nodiscard]] const std::optional<Error>& fault() const { return fault_; }
+  [[nodiscard]] bool has_served() const { return first_slots_ > 0; }
   // Null unless up.
   [[nodiscard]] const std::shared_ptr<Link>& link() const { return link_; }
   // Null between attempts.
@@ -76,6 +78,7 @@ class Replica {
   std::shared_ptr<Link> link_;
   std::string instance_;   // the one that it has claimed
   bool refusing_ = false;  // the present attempt's fault is final, whatever its code
+  int first_slots_ = 0;    // what the daemon gave its first stream
   bool retired_ = false;
   std::condition_variable retiring_;
   std::jthread thread_{[this] { run(); }};

@@ -122,11 +122,25 @@ bool ReplicaSet::opened() {
   return running_ = true;
 }
 
+// A daemon that is connected may be slow rather than stuck, so it is waited for, but not without a word.
+void ReplicaSet::mind_the_silence() {
+  const double now = steady_seconds();
+  silence_began_ = std::max(silence_began_.value_or(now), common_.last_progress);
+  if (now - *silence_began_ < std::max(common_.options.connect_timeout, kSecondsUntilWarning)) return;
+  const Replica* awaited = find(State::kUp) != nullptr ? find(State::kUp) : find(State::kOpening);
+  common_.warn(
+      fmt::format("{} has been silent for {:.0f} s; still waiting, so see whether it is paused or its disk hangs",
+                  awaited->endpoint().text(), now - *silence_began_));
+  silence_began_ = std::numeric_limits<double>::infinity();
+}
+
 void ReplicaSet::require_hope() {
-  if (find(State::kUp) != nullptr || find(State::kOpening) != nullptr) return;
+  if (find(State::kUp) != nullptr || find(State::kOpening) != nullptr) return mind_the_silence();
+  silence_began_.reset();
   if (!outage_began_) outage_began_ = steady_seconds();
   if (!resolved_ || find(State::kUntried) != nullptr) return;
-  if (const Replica* refused = find(State::kRefused)) throw *refused->fault();
+  const Replica* refused = find(State::kRefused);
+  if (refused != nullptr && find(State::kDown) == nullptr) throw *refused->fault();
   // Once running, the memory that a daemon lacks may be that of our own lost stream, which is about to come back.
   const Error* too_small = find_fault(ErrorCode::kResources);
   if (too_small != nullptr && !running_) throw *too_small;
@@ -141,6 +155,8 @@ void ReplicaSet::require_hope() {
     return;
   }
   outage_began_.reset();  // whoever tries again waits again
+  // One that was left out all along is not why the others are gone.
+  if (refused != nullptr && refused->has_served()) throw *refused->fault();
   if (too_small != nullptr) throw *too_small;
   if (running_) {
     fail(

@@ -18,15 +18,17 @@ class ReplicaSet {
   // Whether the loader may start: a replica is up, and the others have had a moment to disagree with it. Throws if
   // any has refused, or as require_hope() does.
   bool opened();
-  // Throws unless a replica is up or on its way, or connect_timeout has yet to pass since that was last so.
+  // For a thread that waits. Throws unless a replica is up or on its way, or one that is down may yet return within
+  // connect_timeout.
   void require_hope();
   // A batch has come, so an outage is over. A daemon that merely opens and dies again does not end one.
-  void served() { outage_began_.reset(); }
+  void served() { outage_began_ = silence_began_ = std::nullopt; }
 
  private:
   [[nodiscard]] const Replica* find(Replica::State state) const;
   [[nodiscard]] const Error* find_fault(ErrorCode code) const;
   [[nodiscard]] std::string causes() const;
+  void mind_the_silence();
   void follow_addresses();
   void update(const std::string& address, const std::vector<Endpoint>& endpoints, std::list<Replica>& dropped);
 
@@ -41,6 +43,7 @@ class ReplicaSet {
   bool warned_ = false;
   std::optional<double> first_up_;
   std::optional<double> outage_began_;
+  std::optional<double> silence_began_;
   std::jthread resolver_;
 };
 

@@ -1,9 +1,6 @@
 #include "storage/stamp.h"
 
-#include <numeric>
 #include <utility>
-
-#include "core/digest.h"
 
 namespace patchfeed {
 namespace {
@@ -15,11 +12,12 @@ thread_local StampRecorder* current = nullptr;
 StampRecorder::StampRecorder() : outer_(std::exchange(current, this)) {}
 StampRecorder::~StampRecorder() { current = outer_; }
 
-uint64_t StampRecorder::stamp() const { return std::accumulate(files_.begin(), files_.end(), uint64_t{0}); }
+bool StampRecorder::active() { return current != nullptr; }
 
 void StampRecorder::note(const struct stat& status) {
   if (current == nullptr) return;
-  current->files_.insert(Digest().add(status.st_size).add(status.st_mtim.tv_sec).add(status.st_mtim.tv_nsec).low());
+  const Digest file = Digest().add(status.st_size).add(status.st_mtim.tv_sec).add(status.st_mtim.tv_nsec);
+  if (current->files_.insert(file.low()).second) current->chain_.add(file);
 }
 
 }  // namespace patchfeed

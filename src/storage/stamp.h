@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <set>
 
+#include "core/digest.h"
+
 namespace patchfeed {
 
 // While it lives, it notes the size and mtime of every file that its thread opens through a FileTable. Unlike a file's
@@ -16,14 +18,16 @@ class StampRecorder {
   StampRecorder& operator=(const StampRecorder&) = delete;
   ~StampRecorder();
 
-  // Does not depend on the order in which files were opened, or how often.
-  [[nodiscard]] uint64_t stamp() const;
+  // Depends on the order in which files were first opened, so that two which have swapped names show.
+  [[nodiscard]] uint64_t stamp() const { return chain_.low(); }
 
+  static bool active();
   static void note(const struct stat& status);
 
  private:
   StampRecorder* outer_;
   std::set<uint64_t> files_;
+  Digest chain_;
 };
 
 }  // namespace patchfeed

@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import grpc
@@ -254,7 +255,7 @@ def test_limits_are_refused_with_their_figures(scans, tmp_path):
                 patchfeed.Loader(tmp_path / "job.yaml", address=daemon.address)
         with (
             RawStream(daemon.address, {**scans.spec, "orientation": "x" * 2**21}) as stream,
-            pytest.raises(grpc.RpcError),
+            pytest.raises(grpc.RpcError, match="larger than max"),
         ):
             stream.receive("opened")
         wait_until(lambda: status(daemon.address).streams == 0)
@@ -294,6 +295,22 @@ def test_the_daemon_trusts_nothing_in_the_ring(scans):
         stream.send(fetch={"slot": opened.ring.slots})
         with pytest.raises(grpc.RpcError, match="fetch.slot"):
             stream.receive("batch")
+
+
+def test_calls_that_need_no_token_cannot_pile_up(scans, keys):
+    release = threading.Event()
+    with (
+        Daemon(scans.folder, "--token-file", keys / "token", listen="127.0.0.1:0") as daemon,
+        grpc.insecure_channel(daemon.address) as channel,
+    ):
+        reflect = channel.stream_stream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo")
+        try:
+            calls = [reflect(iter(release.wait, True)) for _ in range(80)]
+            wait_until(lambda: sum(not call.done() for call in calls) <= 32)
+            with patchfeed.Loader(scans.path, address=daemon.address, token_file=keys / "token") as loader:
+                scans.check_epoch(loader)
+        finally:
+            release.set()
 
 
 def test_silent_connections_hold_nobody_up(scans):

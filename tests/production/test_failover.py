@@ -12,10 +12,11 @@ import grpc
 import numpy as np
 import patchfeed
 import pytest
+import zarr
 from production import chaos
 from production.scans import METRICS, Scans
 from production.wire import RawStream, as_release, status
-from programs import BUILD, PATCHFEEDD, Daemon, run, wait_until
+from programs import BUILD, MIB, PATCHFEEDD, Daemon, run, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:patchfeed. lost")
 
@@ -65,6 +66,76 @@ def test_data_that_changed_while_the_daemon_was_down(scans, change, phrase):
         with Daemon(scans.folder, listen=address), pytest.raises(patchfeed.DataError, match=phrase):
             scans.check_epoch(loader)
         assert loader.state_dict()["consumed"] == 0
+
+
+@pytest.mark.parametrize("change", ["swapped", "one of few chunks", "many chunks"])
+def test_changes_that_leave_headers_as_they_were(scans, change):
+    folder, address = scans.folder, f"unix:{scans.folder}/feed.sock"
+    array = zarr.create_array(
+        folder / "a.zarr", data=scans.volumes[0, 0], chunks=(4, 4, 7) if "many" in change else (10, 12, 14)
+    )
+    os.utime(folder / "scan-0.npy", (0, 0))
+    spec = {
+        **scans.spec,
+        "sources": {"a": {"path": [folder / name for name in ["scan-0.npy", "scan-1.npy", "a.zarr"]]}},
+    }
+    with Daemon(folder, listen=address) as first, patchfeed.Loader(spec, address=address) as loader:
+        first.process.kill()
+        if change == "swapped":
+            for old, new in [(0, 9), (1, 0), (9, 1)]:
+                os.rename(folder / f"scan-{old}.npy", folder / f"scan-{new}.npy")
+        else:
+            array[np.s_[:] if "many" in change else np.s_[-1, -1, -1]] = 2
+        with Daemon(folder, listen=address), pytest.raises(patchfeed.DataError, match="has changed"):
+            next(iter(loader))
+
+
+def test_a_stream_takes_no_more_of_a_restarted_daemon_than_it_had(scans, tmp_path):
+    large, address = Scans(tmp_path / "large", size=(50, 50, 50)).write(), f"unix:{tmp_path}/feed.sock"
+    with (
+        Daemon(tmp_path, "--memory", 64 * MIB, listen=address) as first,
+        patchfeed.Loader(large.path, address=address) as loader,
+    ):
+        slots = status(address).stream_details[0].slots
+        first.process.kill()
+        first.process.wait()
+        with Daemon(tmp_path, listen=address), patchfeed.Loader(large.path, address=address):
+            next(iter(loader))
+            smaller, larger = sorted(stream.slots for stream in status(address).stream_details)
+            assert slots == smaller < larger
+
+
+LEAVE_AN_ORPHAN = """
+import os, sys, patchfeed
+loader = patchfeed.Loader(sys.argv[1], address=sys.argv[2], transport=sys.argv[3])
+next(iter(loader))
+if os.fork() == 0:
+    sys.stdin.read()
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("transport", ["shm", "grpc"])
+def test_a_dead_trainers_slots_come_back_though_its_child_holds_the_socket(tmp_path, transport):
+    large = Scans(tmp_path / "large", size=(50, 50, 50)).write()
+    with Daemon(tmp_path) as daemon:
+        words = [sys.executable, "-c", LEAVE_AN_ORPHAN, large.path, daemon.address, transport]
+        with subprocess.Popen(words, stdin=subprocess.PIPE, env={"PYTHONPATH": BUILD / "python"}) as trainer:
+            assert trainer.wait(60) == 0
+            wait_until(lambda: (now := status(daemon.address)).streams == now.memory.slots == now.memory.streams == 0)
+
+
+def test_a_silent_daemon_is_named_and_waited_for(scans):
+    with (
+        Daemon(scans.folder) as daemon,
+        patchfeed.Loader(scans.path, address=daemon.address, connect_timeout=1) as loader,
+    ):
+        daemon.process.send_signal(signal.SIGSTOP)
+        with warnings.catch_warnings(), pytest.raises(RuntimeWarning, match="feed.sock has been silent"):
+            warnings.simplefilter("error")
+            next(iter(loader))
+        daemon.process.send_signal(signal.SIGCONT)
+        scans.check_epoch(loader)
 
 
 def replace(path):
@@ -117,6 +188,7 @@ def test_a_stopped_client_holds_up_neither_others_nor_the_exit(scans, tmp_path):
                 stopped.send_signal(signal.SIGSTOP)
                 with patchfeed.Loader(scans.path, address=daemon.address) as loader:
                     scans.check_epoch(loader)
+                # gRPC would wait for ever for its write to that client.
                 daemon.process.terminate()
                 assert daemon.process.wait(60) == 0
             finally:
@@ -181,6 +253,15 @@ def test_replicas_with_other_data_or_of_another_release_are_refused(scans, tmp_p
         ):
             wait_until(lambda: loader.set_epoch(0) or scans.check_epoch(loader) or len(caught))
             scans.check_epoch(loader, 1)
+            # The one that is left out is no reason not to wait for the other.
+            first.process.kill()
+            first.process.wait()
+            words = ["sh", "-c", 'sleep 1; exec "$@"', "sh", PATCHFEEDD, "--root", f"d={scans.folder}"]
+            with subprocess.Popen([*words, "--listen", first.address]) as successor:
+                try:
+                    scans.check_epoch(loader, 2)
+                finally:
+                    successor.terminate()
 
 
 FOLLOW_A_NAME = """

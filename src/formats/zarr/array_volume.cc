@@ -9,6 +9,7 @@
 #include "core/error.h"
 #include "formats/chunked_volume.h"
 #include "formats/zarr/metadata.h"
+#include "storage/stamp.h"
 
 namespace patchfeed::zarr {
 namespace {
@@ -68,6 +69,7 @@ class ArrayVolume final : public ChunkedVolume {
       }
       index_bytes_ = std::max(index_bytes_, bytes);
     }
+    if (StampRecorder::active()) stamp_chunks();
   }
 
   [[nodiscard]] const Digest& version() const override {
@@ -80,6 +82,24 @@ class ArrayVolume final : public ChunkedVolume {
   }
 
  private:
+  // Writing chunks leaves the metadata as it was. There may be millions, so beyond a few only a sample is looked at.
+  void stamp_chunks() const {
+    constexpr int64_t kMostFiles = 64;
+    Coords files = info().shape;
+    for (int axis = 0; axis < files.rank(); ++axis) files[axis] = ceil_div(files[axis], file_chunk_[axis]);
+    const int64_t count = files.product();
+    for (int64_t nth = 0; nth < std::min(count, kMostFiles); ++nth) {
+      // At random, since even steps could keep to one empty edge.
+      const auto index = count <= kMostFiles ? nth : static_cast<int64_t>(Digest().add(nth).low() % count);
+      Coords cell = unravel(index, files);
+      for (int axis = 0; axis < cell.rank(); ++axis) cell[axis] *= file_chunk_[axis] / info().chunk[axis];
+      try {
+        storage().files.open_if_present(folder_ + "/" + key_of(cell));
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a read of that chunk reports it
+      }
+    }
+  }
+
   [[nodiscard]] std::string key_of(const Coords& cell) const {
     std::string key = key_prefix_ ? "c" : "";
     for (const Coords position = divide(box_of(cell).start, file_chunk_); const int64_t index : position) {
