@@ -1,5 +1,7 @@
 #include "transform/converter.h"
 
+#include <hwy/cache_control.h>
+
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -97,10 +99,14 @@ Converter::Converter(const Encoding& from, DType to, bool must_be_exact, bool by
 bool Converter::copy(const View& source, const MutableView& target) const {
   if (source.box.empty()) return true;
   const CopyAxes axes(source, target, source_size_, target_size_);
-  return for_each_plane(axes, axes.count() - 1, source.data, target.data, [&](const std::byte* from, std::byte* to) {
+  const auto copy_plane = [&](const std::byte* from, std::byte* to) {
     return copy_rows({from, axes[1].source_stride, to, axes[1].target_stride, axes[1].length, axes[0].length,
                       axes[0].source_stride, axes[0].target_stride, scale_, axes[2].source_stride, bypass_cache_});
-  });
+  };
+  const bool exact = for_each_plane(axes, axes.count() - 1, source.data, target.data, copy_plane);
+  // Such stores are not ordered before whatever tells another thread that they are done.
+  if (bypass_cache_) hwy::FlushStream();
+  return exact;
 }
 
 bool Converter::copy_rows(const Rows& rows) const {

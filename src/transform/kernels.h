@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -24,21 +23,6 @@ struct Rows {
   int64_t next_source = 0;    // from `source` to that of the call that follows, or 0
   bool bypass_cache = false;  // the target will have left the processor's cache before it is read
 };
-
-// A patch's rows are short and far apart, which the hardware's prefetcher does not follow. Call it for each row.
-inline void prefetch_ahead(const Rows& rows, int64_t row, int64_t element_size) {
-  constexpr int64_t kRowsAhead = 16;
-  constexpr int64_t kLongRow = 2048;
-  const int64_t bytes = rows.length * element_size;
-  const int64_t ahead = row + std::min(kRowsAhead, rows.count);
-  if (bytes > kLongRow || (ahead >= rows.count && rows.next_source == 0)) return;
-  // As a number, since it may lie outside the source.
-  const uintptr_t first = reinterpret_cast<uintptr_t>(rows.source) + ahead * rows.source_pitch +
-                          (ahead < rows.count ? 0 : rows.next_source - rows.count * rows.source_pitch);
-  for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line));  // NOLINT(performance-no-int-to-ptr)
-  }
-}
 
 // False if a value changed that had to stay exact.
 using Kernel = bool (*)(const Rows&);

@@ -1,4 +1,5 @@
 // Highway compiles this file once for each instruction set, and picks one at run time.
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -7,7 +8,6 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "transform/simd_kernels.cc"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -25,6 +25,22 @@ template <typename D, typename V>
 HWY_INLINE void store_vector(D /*d*/, V vector, std::byte* address) {
   const hn::Repartition<uint8_t, D> bytes;
   hn::StoreU(hn::BitCast(bytes, vector), bytes, reinterpret_cast<uint8_t*>(address));
+}
+
+// A patch's rows are short and far apart, which the hardware's prefetcher does not follow. Call it for each row.
+// It must be inlined: GCC drops calls to a function that only prefetches.
+HWY_INLINE void prefetch_ahead(const Rows& rows, int64_t row, int64_t element_size) {
+  constexpr int64_t kRowsAhead = 16;
+  constexpr int64_t kLongRow = 2048;
+  const int64_t bytes = rows.length * element_size;
+  const int64_t ahead = row + std::min(kRowsAhead, rows.count);
+  if (bytes > kLongRow || (ahead >= rows.count && rows.next_source == 0)) return;
+  // As a number, since it may lie outside the source.
+  const uintptr_t first = reinterpret_cast<uintptr_t>(rows.source) + ahead * rows.source_pitch +
+                          (ahead < rows.count ? 0 : rows.next_source - rows.count * rows.source_pitch);
+  for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+  }
 }
 
 // An Op names its element types, the Lane type that sets its width, and how to do one vector and one element.
@@ -46,6 +62,7 @@ HWY_INLINE void run_vectors(D d, const Rows& original) {
 }
 
 // Stores that spare reading the target first. False, with nothing done, unless it is one aligned run of whole vectors.
+// Converter::copy fences them.
 template <typename Op, typename D>
 HWY_INLINE bool stream_vectors(D d, const Rows& original) {
   using To = typename Op::To;
@@ -66,7 +83,6 @@ HWY_INLINE bool stream_vectors(D d, const Rows& original) {
       hn::Stream(load_vector(bytes, result.data()), bytes, target);
     }
   }
-  hwy::FlushStream();
   return true;
 }
 

@@ -80,8 +80,8 @@ std::byte* copy_patch(const Field& field, const std::byte* corner, int64_t side,
       const bool in_plane = y + kRowsAhead < field.size[1];
       if (kRowsAhead > 0 && (in_plane || z + 1 < field.size[0])) {
         const std::byte* ahead = from + (kRowsAhead + (in_plane ? 0 : side - field.size[1])) * pitch;
-        for (int64_t i = 0; i < row_bytes; i += 64) __builtin_prefetch(ahead + i);
-        __builtin_prefetch(ahead + row_bytes - 1);
+        for (int64_t i = 0; i < row_bytes; i += 64) __builtin_prefetch(ahead + i, 0, 2);
+        __builtin_prefetch(ahead + row_bytes - 1, 0, 2);
       }
       kCopy(to, from, row_bytes);
     }
