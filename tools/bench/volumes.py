@@ -16,6 +16,8 @@ CHUNK = (64, 64, 64)
 TEMPLATES = Path("/usr/share/mricron/templates")
 NNUNET_DATASET = "Dataset001_Bench"
 NNUNET_PATCH = [128, 128, 128]
+# nnU-Net resamples a label once for each class, so the atlas's 116 would slow it far more than a usual task does.
+NIFTI_CLASSES = 3
 NIFTI = f"nnUNet_raw/{NNUNET_DATASET}"
 
 
@@ -64,12 +66,13 @@ def make_nifti(folder: Path) -> None:
         nibabel.Nifti1Image(values.T, np.eye(4)).to_filename(folder / NIFTI / name)  # type: ignore[no-untyped-call]
 
     for subject in range(CHUNKED_SUBJECTS):
-        label = np.load(folder / f"{subject:02}.label.npy")
+        regions = np.load(folder / f"{subject:02}.label.npy")
+        label = np.where(regions > 0, 1 + regions % NIFTI_CLASSES, 0).astype("u1")
         save(np.rint(np.load(folder / f"{subject:02}.image.npy")).astype("i2"), f"imagesTr/{subject:02}_0000.nii.gz")
         save(label, f"labelsTr/{subject:02}.nii.gz")
     description = {
         "channel_names": {"0": "T1"},
-        "labels": {"background": 0, **{f"region{value}": value for value in range(1, int(label.max()) + 1)}},
+        "labels": {"background": 0, **{f"class{value}": value for value in range(1, NIFTI_CLASSES + 1)}},
         "numTraining": CHUNKED_SUBJECTS,
         "file_ending": ".nii.gz",
     }
