@@ -88,8 +88,9 @@ class Workload:
 
 
 WORKLOADS = {
-    "slices": Workload("25², 51² and 75² slices and a label, batch 128", ["memmap"], NPY, SLICES, batch=128),
+    # First, so that the next few find the page cache settled. Huge pages spare np.memmap its faults too.
     "cubes": Workload("96³ image and label, batch 4", ["memmap", "dali"], NPY, PAIR, settle=30),
+    "slices": Workload("25², 51² and 75² slices and a label, batch 128", ["memmap"], NPY, SLICES, batch=128),
     "affine": Workload(
         "96³ pair, always rotated and scaled, batch 2",
         ["monai"],
