@@ -32,31 +32,31 @@ def tree_pss() -> int:
     return total
 
 
-def ours(workload: Workload, request: Request, samples: int) -> Iterable[object]:
+def ours(workload: Workload, request: Request, samples: int, stack: contextlib.ExitStack) -> Iterable[object]:
     from patchfeed.torch import Loader
 
     folder = Path(request.folder)
     spec = workload.spec(folder, request.seed, samples)
-    with contextlib.ExitStack() as stack:
-        if workload.over_tcp:
-            words = [f"{PROGRAMS}/patchfeedd", "--root", str(folder), "--listen", "127.0.0.1:0", "--memory", BUDGET]
-            daemon = stack.enter_context(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))
-            stack.callback(daemon.terminate)
-            assert daemon.stderr
-            address = re.findall(r"listening on (\S+)", daemon.stderr.readline())[0]
-            loader = Loader(spec, address=address, transport="grpc")
-        else:
-            cache_size = "20GiB" if workload.disk_cache else 0
-            loader = Loader(spec, memory=BUDGET, cache_dir=folder / "cache", cache_size=cache_size)
-        yield from stack.enter_context(loader)
+    if not workload.over_tcp:
+        cache_size = "20GiB" if workload.disk_cache else 0
+        return stack.enter_context(Loader(spec, memory=BUDGET, cache_dir=folder / "cache", cache_size=cache_size))
+    words = [f"{PROGRAMS}/patchfeedd", "--root", str(folder), "--listen", "127.0.0.1:0", "--memory", BUDGET]
+    daemon = stack.enter_context(subprocess.Popen(words, stderr=subprocess.PIPE, text=True))
+    stack.callback(daemon.terminate)
+    assert daemon.stderr
+    address = re.findall(r"listening on (\S+)", daemon.stderr.readline())[0]
+    return stack.enter_context(Loader(spec, address=address, transport="grpc"))
 
 
 def batches_of(workload: Workload, request: Request, samples: int) -> Generator[object, None, None]:
-    """Nothing is opened before the first is asked for."""
-    if request.loader == OURS:
-        yield from ours(workload, request, samples)
-    else:
-        yield from LOADERS[request.loader](workload, Path(request.folder), request.seed, request.setting)
+    """Yields None once the loader is made, and then its batches."""
+    with contextlib.ExitStack() as stack:
+        if request.loader == OURS:
+            loader = ours(workload, request, samples, stack)
+        else:
+            loader = LOADERS[request.loader](workload, Path(request.folder), request.seed, request.setting)
+        yield None
+        yield from loader
 
 
 def take(batches: Generator[object, None, None], count: float = math.inf, seconds: float = math.inf) -> Result:
@@ -76,8 +76,10 @@ def measure(request: Request) -> Result:
     # Where a run is one burst, warming up would leave nothing to measure.
     burst = SUBJECTS if workload.cold else peer.burst if peer else 0
     with contextlib.closing(batches_of(workload, request, request.epoch or burst or 10**9)) as batches:
+        before, start = tree_pss(), time.perf_counter()
+        next(batches)
+        making = time.perf_counter() - start
         if request.epoch:
-            before = tree_pss()
             parts = [
                 take(batches, request.epoch / workload.batch / POINTS_IN_A_TRACE) for _ in range(POINTS_IN_A_TRACE)
             ]
@@ -87,9 +89,8 @@ def measure(request: Request) -> Result:
         else:
             seconds = request.seconds * workload.stretch
             parts = [take(batches, 1), take(batches, seconds=seconds / 2), take(batches, seconds=seconds)]
-    return Result(
-        parts[-1].rate * workload.batch, parts[0].first_batch, parts[-1].trainer_cpu, [part.pss[0] for part in parts]
-    )
+    pss = [part.pss[0] for part in parts]
+    return Result(parts[-1].rate * workload.batch, making + parts[0].first_batch, parts[-1].trainer_cpu, pss)
 
 
 def main() -> None:
