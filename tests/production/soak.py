@@ -26,8 +26,8 @@ from programs import MIB, Daemon, descriptors, status_bytes
 BUDGET = 192 * MIB
 SHAPE = (128, 160, 160)
 # What flat allows between the run's second quarter and its last.
-MEMORY_SLACK = 3 * MIB
-DESCRIPTOR_SLACK = 8
+SLACK_MIB = 3
+SLACK_DESCRIPTORS = 8
 
 
 def write_data(folder):
@@ -102,18 +102,22 @@ def run(folder, minutes):
             time.sleep(1)
             for name, process in processes.items():
                 assert process.poll() is None, f"{name} ended"
-                readings[name].append((status_bytes(process.pid, "VmRSS"), len(descriptors(process.pid))))
+                # The kernel's eviction of idle library pages could hide a leak from VmRSS alone.
+                own = status_bytes(process.pid, "RssAnon") + status_bytes(process.pid, "RssShmem")
+                readings[name].append(
+                    (status_bytes(process.pid, "VmRSS") / MIB, own / MIB, len(descriptors(process.pid)))
+                )
             daemon.metrics()
         metrics, streams = daemon.metrics(), daemon.log.read_text().count("opened a stream")
 
     peak = metrics["peak_resident_bytes"]
     print(f"{metrics['batches_total']:.0f} batches, {streams} streams, the daemon's peak {peak / MIB:.1f} MiB")
-    print("medians of each quarter: RSS in MiB, then descriptors")
+    print("medians of each quarter: RSS in MiB | the same without files' pages | descriptors")
     grown = []
     for name, rows in readings.items():
         quarters = np.array([np.median(part, axis=0) for part in np.array_split(rows, 4)])
-        print(f"{name:10}", *(f"{rss / MIB:6.1f}" for rss in quarters[:, 0]), *(f"{n:4.0f}" for n in quarters[:, 1]))
-        if np.any(quarters[3] - quarters[1] > [MEMORY_SLACK, DESCRIPTOR_SLACK]):
+        print(f"{name:10}", " |".join("".join(f"{value:7.1f}" for value in column) for column in quarters.T))
+        if np.any(quarters[3] - quarters[1] > [SLACK_MIB, SLACK_MIB, SLACK_DESCRIPTORS]):
             grown.append(name)
     assert grown == []
     assert peak <= BUDGET
