@@ -18,3 +18,7 @@ target_include_directories(patchfeed_proto SYSTEM PUBLIC ${out})
 target_compile_options(patchfeed_proto PRIVATE -w)
 target_link_libraries(patchfeed_proto PUBLIC PkgConfig::grpc PkgConfig::protobuf)
 install(DIRECTORY patchfeed DESTINATION ${CMAKE_INSTALL_DATADIR}/patchfeed/proto)
+if(PATCHFEED_SANITIZE MATCHES thread)
+  # Protobuf's maps gain a member where they see the sanitizer, which the system's library lacks. libstdc++ must see it.
+  target_compile_options(patchfeed_proto PUBLIC -U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+endif()
