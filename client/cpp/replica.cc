@@ -29,8 +29,8 @@ v1::Status greet(const Connection& connection, const Endpoint& endpoint, double 
   } catch (const Error& error) {
     if (mentions(error, "certificate verify failed") || mentions(error, "is not in peer certificate")) {
       fail(ErrorCode::kAccess,
-           "{}: its certificate is not trusted ({}); give tls_ca the CA that signed it, and use a "
-           "name that it is valid for",
+           "{}: its certificate is not trusted ({}); give tls_ca the CA that signed it, and use a name that it is "
+           "valid for",
            endpoint.text(), error.what());
     }
     if (mentions(error, "wrong version number")) {
@@ -101,10 +101,10 @@ void Replica::record(const std::optional<Error>& fault) {
   if (state_ == State::kUp) --common_.links;
   // With no other link, a refusal is thrown instead.
   if (fault && !retired_) {
-    const bool news = !fault_ || std::string_view(fault_->what()) != fault->what();
     if (state_ == State::kUp) {
       common_.warn(fmt::format("lost {} ({}); no batch is lost or repeated", endpoint_.text(), fault->what()));
-    } else if (news && common_.links > 0 && (refused || fault->code() == ErrorCode::kResources)) {
+    } else if (common_.links > 0 && (refused || fault->code() == ErrorCode::kResources) &&
+               std::exchange(warned_of_, fault->what()) != fault->what()) {
       const std::string who = mentions(*fault, endpoint_.text()) ? "" : endpoint_.text() + ": ";
       common_.warn(fmt::format("left out for now: {}{}", who, fault->what()));
     }
@@ -139,6 +139,7 @@ void Replica::attempt() {
     state_ = State::kUp;
     ++common_.links;
     fault_.reset();
+    warned_of_.clear();
   }
   common_.monitor->changed.notify_all();
   link->receive(device_ring.get());

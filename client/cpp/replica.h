@@ -74,6 +74,7 @@ class Replica {
   const Endpoint endpoint_;
   State state_ = State::kUntried;
   std::optional<Error> fault_;
+  std::string warned_of_;  // the last refusal, so that each retry does not repeat it
   std::shared_ptr<Connection> connection_;
   std::shared_ptr<Link> link_;
   std::string instance_;   // the one that it has claimed

@@ -167,8 +167,7 @@ void ReplicaSet::require_hope() {
   }
   fail(ErrorCode::kUnavailable,
        "{}: no daemon answers within {:g} s ({}); start patchfeedd there, raise connect_timeout, or give no address "
-       "for a "
-       "private one",
+       "for a private one",
        who, timeout, causes());
 }
 
