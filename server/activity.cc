@@ -31,11 +31,6 @@ std::string kind_name(ErrorCode code) {
   return found == kKinds.end() ? "internal" : found->second;
 }
 
-ErrorCode code_of(const std::exception& exception) {
-  const auto* error = dynamic_cast<const Error*>(&exception);
-  return error != nullptr ? error->code() : ErrorCode::kInternal;
-}
-
 Activity::Activity(int max_streams) : max_streams_(max_streams), began_(steady_seconds()) {
   for (const auto& [code, name] : kKinds) errors_[name] = 0;
 }

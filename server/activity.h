@@ -74,7 +74,5 @@ class Activity {
 
 // "spec", "data" and so on, as Status.errors and the log have them.
 std::string kind_name(ErrorCode code);
-// kInternal for what is no Error.
-ErrorCode code_of(const std::exception& exception);
 
 }  // namespace patchfeed

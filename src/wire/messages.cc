@@ -62,13 +62,16 @@ LastBatch last_batch_named(std::string_view name) {
   return static_cast<LastBatch>(found - kLastBatchNames.begin());
 }
 
+ErrorCode code_of(const std::exception& exception) {
+  const auto* error = dynamic_cast<const Error*>(&exception);
+  return error != nullptr ? error->code() : ErrorCode::kInternal;
+}
+
 v1::Failure failure_of(const std::exception& exception) {
   v1::Failure failure;
   failure.set_code(GRPC_STATUS_INTERNAL);
-  if (const auto* error = dynamic_cast<const Error*>(&exception)) {
-    for (const auto& [code, status] : kStatusCodes) {
-      if (code == error->code()) failure.set_code(status);
-    }
+  for (const auto& [code, status] : kStatusCodes) {
+    if (code == code_of(exception)) failure.set_code(status);
   }
   std::string message = printable(exception.what());
   // The remedy is at the end.

@@ -21,6 +21,8 @@ BatchLayout read_layout(const v1::Batch& message, int64_t max_bytes);
 std::string_view name_of(LastBatch last_batch);
 LastBatch last_batch_named(std::string_view name);
 
+// kInternal for what is no Error.
+ErrorCode code_of(const std::exception& exception);
 // The one translation between errors and gRPC status codes.
 v1::Failure failure_of(const std::exception& exception);
 Error error_of(int status_code, const std::string& message);
