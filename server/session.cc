@@ -192,7 +192,7 @@ void serve_stream(Resources& resources, Peer& peer, Activity::Stream& stream) {
   send_subjects(job, spec, resources.storage, peer);
   send_opened(job, slots, resources.rings, peer);
 
-  Feeder feeder(job, resources.workers);
+  Feeder feeder(job, resources.workers, resources.storage.blocks);
   Sender sender(peer, feeder, *slots, resources.activity, stream);
   while (peer.read(request)) {
     resources.activity.require_running();

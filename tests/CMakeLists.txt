@@ -26,8 +26,8 @@ add_subdirectory(python)
 
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 patchfeed_test(layers
-  SOURCES core/core_test.cc dataset/mask_index_test.cc storage/storage_test.cc transform/converter_test.cc
-          recipe/float_kernels_test.cc transform/placement_test.cc wire/spec_yaml_test.cc
+  SOURCES core/core_test.cc dataset/mask_index_test.cc storage/block_cache_test.cc storage/storage_test.cc
+          transform/converter_test.cc recipe/float_kernels_test.cc transform/placement_test.cc wire/spec_yaml_test.cc
   LINKS patchfeed_dataset patchfeed_wire PkgConfig::hwy)
 
 add_library(patchfeed_test_daemon STATIC client/daemon_process.cc)

@@ -12,12 +12,6 @@ constexpr std::chrono::milliseconds kOnWaitEvery(50);
 constexpr double kLeastPatience = 2;
 constexpr double kPatienceFactor = 4;
 
-Position after(const Position& position, const Schedule& schedule) {
-  if (position.step + 1 < schedule.steps(position.restored))
-    return {position.epoch, position.restored, position.step + 1};
-  return {position.epoch + 1, 0, 0};
-}
-
 v1::Open open_message(const v1::StreamSpec& spec, const Options& options) {
   v1::Open open;
   *open.mutable_spec() = spec;
@@ -133,7 +127,7 @@ void Feed::fetch_ahead(Lock& lock) {
   while (std::shared_ptr<Link> link = least_busy()) {
     const Asked& asked =
         window_.emplace_back(Asked{std::make_shared<Request>(Request{next_to_fetch_}), std::move(link)});
-    next_to_fetch_ = after(next_to_fetch_, contents().schedule);
+    next_to_fetch_ = contents().schedule.after(next_to_fetch_);
     asked.link->fetch(asked.request, std::exchange(unreported_wait_, 0), lock);
   }
 }
@@ -157,7 +151,7 @@ std::shared_ptr<BatchData> Feed::take(const Position& position) {
   replicas_.served();
   taken = std::move(window_.front());
   window_.pop_front();
-  next_to_take_ = after(position, contents().schedule);
+  next_to_take_ = contents().schedule.after(position);
   if (taken.request->failure) std::rethrow_exception(taken.request->failure);
 
   // If the trainer holds so many slots that prefetching would starve, this batch leaves the ring.

@@ -21,4 +21,10 @@ int64_t Schedule::consumed(const Position& position) const {
   return std::min(samples, position.restored + position.step * world * batch);
 }
 
+Position Schedule::after(const Position& position) const {
+  if (position.step + 1 < steps(position.restored)) return {position.epoch, position.restored, position.step + 1};
+  // A client may name any epoch.
+  return {position.epoch == INT64_MAX ? 0 : position.epoch + 1, 0, 0};
+}
+
 }  // namespace patchfeed

@@ -29,6 +29,8 @@ struct Schedule {
   [[nodiscard]] int64_t rows(const Position& position) const;
   // Samples that all ranks have consumed before `position`.
   [[nodiscard]] int64_t consumed(const Position& position) const;
+  // The batch that follows, which may be the next epoch's first.
+  [[nodiscard]] Position after(const Position& position) const;
 };
 
 }  // namespace patchfeed

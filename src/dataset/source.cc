@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <numeric>
 
 #include "core/error.h"
@@ -177,9 +178,11 @@ void SourceArray::read(const Box& box, Reader& reader, PieceSink sink) const {
   });
 }
 
-void SourceArray::read_ahead(const Box& box) const {
+void SourceArray::read_ahead(const Box& box) const { foresee(box, std::mem_fn(&Volume::read_ahead)); }
+
+void SourceArray::foresee(const Box& box, ReadVisitor visit) const {
   const Box own = intersect(box, extent_);
-  if (!own.empty()) volume_->read_ahead(in_volume(own));
+  if (!own.empty()) visit(*volume_, in_volume(own));
 }
 
 Box SourceArray::stored_box(const Box& box) const {

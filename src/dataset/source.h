@@ -16,6 +16,9 @@ struct Viewpoint {
   Coords shape;  // after resampling
 };
 
+// Learns of a read that is to come.
+using ReadVisitor = FunctionRef<void(const Volume&, const Box&)>;
+
 // A volume as its subject sees it: the channel axis first, then the spatial axes in the stream's order and direction.
 class SourceArray {
  public:
@@ -49,6 +52,7 @@ class SourceArray {
   // As Volume's, for whatever part of `box` lies in the extent. `box` is in stored voxels.
   void read(const Box& box, Reader& reader, PieceSink sink) const;
   void read_ahead(const Box& box) const;
+  void foresee(const Box& box, ReadVisitor visit) const;
   // The same for a box of the stream's voxels, each of which is the nearest stored one.
   void read_nearest(const Box& box, Reader& reader, PieceSink sink) const;
   // The stored voxels that overlap such a box.

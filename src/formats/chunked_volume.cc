@@ -52,7 +52,8 @@ class ChunkedVolume::Chunk {
 
  private:
   [[nodiscard]] bool in_place() const { return volume_.info().access == Access::kInPlace; }
-  [[nodiscard]] bool in_memory() const { return volume_.storage_.blocks.contains({source_, index_}); }
+  [[nodiscard]] BlockKey key() const { return {volume_.shelf_.key, index_}; }
+  [[nodiscard]] bool in_memory() const { return volume_.storage_.blocks.contains(key(), source_); }
 
   // Gives the faults of `work` the file and the chunk.
   void naming_faults(FunctionRef<void()> work) const {
@@ -82,7 +83,7 @@ class ChunkedVolume::Chunk {
   }
 
   std::shared_ptr<const Block> decoded() {
-    return volume_.storage_.blocks.decoded({source_, index_}, volume_.chunk_bytes(), [&](std::span<std::byte> out) {
+    const auto decode = [&](std::span<std::byte> out) {
       const std::optional<StoredChunk>& chunk = stored();
       naming_faults([&] {
         if (!chunk) throw ChunkFault("it vanished while it was read");
@@ -94,7 +95,8 @@ class ChunkedVolume::Chunk {
         if (chunk->bytes.file) chunk->bytes.file->check_unchanged();
       });
       put_on_disk(out);
-    });
+    };
+    return volume_.storage_.blocks.decoded(key(), volume_.chunk_bytes(), decode, source_);
   }
 
   [[nodiscard]] std::optional<Extent> find_on_disk(ChunkStore::Look look) const {
@@ -191,6 +193,11 @@ void ChunkedVolume::read_ahead(const Box& box) const {
   } catch (const Error&) {
     return;  // the read itself reports it, at the sample that it belongs to
   }
+}
+
+void ChunkedVolume::give_notice(const Box& box, const BlockCache::Notice& notice) const {
+  if (info().access == Access::kInPlace) return;
+  for_each_cell(box, [&](const Coords& cell) { notice.add({shelf_.key, index_of(cell)}); });
 }
 
 bool ChunkedVolume::warm(int threads, Heartbeat heartbeat) const {

@@ -20,6 +20,7 @@ class ChunkedVolume : public Volume {
   bool prepare(Heartbeat heartbeat) final;
   void read(const Box& box, Reader& reader, PieceSink sink) const final;
   void read_ahead(const Box& box) const final;
+  void give_notice(const Box& box, const BlockCache::Notice& notice) const final;
   [[nodiscard]] bool warm(int threads, Heartbeat heartbeat) const final;
   [[nodiscard]] int64_t mappable_bytes() const final;
   [[nodiscard]] int64_t working_bytes() const final;

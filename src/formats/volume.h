@@ -76,6 +76,8 @@ class Volume {
   virtual void read(const Box& box, Reader& reader, PieceSink sink) const = 0;
   // Says that `box` will be read soon. It must not wait for the data.
   virtual void read_ahead(const Box& box) const = 0;
+  // Adds to `notice` the blocks that reading `box` would decode. It touches no file.
+  virtual void give_notice(const Box& /*box*/, const BlockCache::Notice& /*notice*/) const {}
 
   // Puts all that belongs in the disk cache there, after prepare(). Returns false if some of it did not fit.
   [[nodiscard]] virtual bool warm(int /*threads*/, Heartbeat /*heartbeat*/) const { return true; }

@@ -153,10 +153,10 @@ void Composer::finish(const MutableView& work, const FieldTarget& target) const 
   });
 }
 
-void Composer::read_ahead() const {
+void Composer::foresee(ReadVisitor visit) const {
   const auto announce = [&](const Box& voxels) {
     const Box box{prepend(0, voxels.start), prepend(field_.shape[0], voxels.size)};
-    for (const SourceArray& array : subject_.sources[field_.spec.source].arrays) array.read_ahead(box);
+    for (const SourceArray& array : subject_.sources[field_.spec.source].arrays) array.foresee(box, visit);
   };
   const Resampler resampler(footprint_, field_.capacity);
   const std::optional<MutableView> window =

@@ -19,7 +19,7 @@ class Composer {
            const Augmentation& augmentation);
 
   void write(const FieldTarget& target, const Workspace& workspace, Reader& reader) const;
-  void read_ahead() const;
+  void foresee(ReadVisitor visit) const;
 
  private:
   // One channel of an array, and what becomes of its values.

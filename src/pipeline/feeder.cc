@@ -2,13 +2,11 @@
 
 #include <sys/resource.h>
 
-#include "patchfeed/error.h"
+#include "pipeline/units.h"
 
 namespace patchfeed {
 namespace {
 
-// Enough output that a unit's overhead vanishes, and little enough that workers end a batch together.
-constexpr int64_t kUnitBytes = 512 * kKiB;
 constexpr int kQuietBatchesToStop = 16;
 
 int64_t times_blocked() {
@@ -28,6 +26,11 @@ bool Feeder::disk_is_in_use() {
   return quiet_batches_ < kQuietBatchesToStop;
 }
 
+bool Feeder::decodes_much() {
+  const std::lock_guard lock(effort_mutex_);
+  return recent_decode_seconds_ > recent_seconds_ / 8;
+}
+
 void Feeder::measure(bool disk_in_use, FunctionRef<void()> work) {
   Tally& tally = thread_tally() = {};
   const int64_t blocked_before = disk_in_use ? times_blocked() : 0;
@@ -40,6 +43,9 @@ void Feeder::measure(bool disk_in_use, FunctionRef<void()> work) {
   const double disk = blocked ? std::max(0.0, steady_seconds() - began - cpu) : 0;
 
   const std::lock_guard lock(effort_mutex_);
+  const double fading = 1 / (1 + cpu);
+  recent_seconds_ = recent_seconds_ * fading + cpu;
+  recent_decode_seconds_ = recent_decode_seconds_ * fading + tally.decode_seconds;
   effort_.disk_seconds += disk;
   (job_.composes() ? effort_.transform_seconds : effort_.copy_seconds) += std::max(0.0, cpu - tally.decode_seconds);
   effort_.tally.decode_seconds += tally.decode_seconds;
@@ -54,24 +60,26 @@ Effort Feeder::take_effort() {
 }
 
 std::future<void> Feeder::start(const Position& position, const BatchLayout& layout, std::byte* slot) {
-  const bool disk_in_use = disk_is_in_use();
-  if (disk_in_use) {
-    try {
-      job_.read_ahead(position);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the real read meets the same fault, and reports it
-    }
-  }
   const int64_t rows = job_.rows(position);
-  const int64_t row_bytes = layout.bytes / rows;
-  const int64_t rows_per_unit = std::clamp<int64_t>(kUnitBytes / row_bytes, 1, ceil_div(rows, workers_.threads()));
-  const int64_t parts = std::max<int64_t>(1, std::min(ceil_div(workers_.threads(), rows), row_bytes / kUnitBytes));
-  return workers_.submit(ceil_div(rows, rows_per_unit) * parts, [=, this](int64_t unit) {
-    const int64_t first = unit / parts * rows_per_unit;
-    if (cancelled_) return;
-    measure(disk_in_use, [&] {
-      job_.fill(position, layout, slot, {first, std::min(rows, first + rows_per_unit), {unit % parts, parts}});
-    });
-  });
+  const bool disk_in_use = disk_is_in_use();
+  if (disk_in_use) job_.foresee(position, {0, rows}, std::mem_fn(&Volume::read_ahead));
+  const Units units(rows, layout.bytes, workers_.threads());
+  Lookout::Notices notices = lookout_.arrive_at(position);
+  std::vector<Lookout::Errand> errands = decodes_much() ? lookout_.look_further() : std::vector<Lookout::Errand>();
+  const int64_t first_fill = std::ssize(errands);
+  // A unit lets go of its own notice, so that none outlives the future.
+  auto run = [=, this, notices = std::move(notices), errands = std::move(errands)](int64_t number) mutable {
+    if (number < first_fill) {
+      const Lookout::Errand errand = std::move(errands[number]);
+      if (cancelled_) return;
+      return job_.foresee(errand.position, errand.rows,
+                          [&](const Volume& volume, const Box& box) { volume.give_notice(box, *errand.notice); });
+    }
+    const int64_t unit = number - first_fill;
+    const Lookout::Notice notice = notices.empty() ? nullptr : std::move(notices[unit]);
+    if (!cancelled_) measure(disk_in_use, [&] { job_.fill(position, layout, slot, units[unit]); });
+  };
+  return workers_.submit(first_fill + units.count(), std::move(run));
 }
 
 }  // namespace patchfeed

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "core/tally.h"
-#include "pipeline/job.h"
+#include "pipeline/lookout.h"
 #include "pipeline/workers.h"
 
 namespace patchfeed {
@@ -18,10 +18,12 @@ struct Effort {
   double copy_seconds = 0;
 };
 
-// Spreads one stream's batches over the workers, reading ahead while the disk is in use.
+// Spreads one stream's batches over the workers, reading ahead while the disk is in use, and looking
+// further ahead while decoding is much of the work.
 class Feeder {
  public:
-  Feeder(const Job& job, Workers& workers) : job_(job), workers_(workers) {}
+  Feeder(const Job& job, Workers& workers, BlockCache& blocks)
+      : job_(job), workers_(workers), lookout_(job, blocks, workers.threads()) {}
 
   // Starts to fill `slot`, and may block on read-ahead; call it from one thread, and not a worker. The feeder, the
   // job and the slot must outlive the future's end.
@@ -33,15 +35,20 @@ class Feeder {
 
  private:
   bool disk_is_in_use();
+  bool decodes_much();
   void measure(bool disk_in_use, FunctionRef<void()> work);
 
   const Job& job_;
   Workers& workers_;
+  Lookout lookout_;
   std::atomic<bool> cancelled_ = false;
   int64_t disk_reads_ = -1;
   int quiet_batches_ = 0;
   std::mutex effort_mutex_;
   Effort effort_;
+  // Of the last second or so of the workers' time.
+  double recent_seconds_ = 0;
+  double recent_decode_seconds_ = 0;
 };
 
 }  // namespace patchfeed

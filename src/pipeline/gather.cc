@@ -77,13 +77,13 @@ void Gather::copy(const Sample& sample, std::span<std::byte* const> rows, RowPar
   }
 }
 
-void Gather::read_ahead(const Sample& sample) {
+void Gather::foresee(const Sample& sample, ReadVisitor visit) {
   plan(sample, {}, {});
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Output& output = outputs_[i];
     if (output.leader != i) continue;
     for (const SourceArray& array : catalog_.subjects()[sample.subject].sources[output.field->spec.source].arrays) {
-      array.read_ahead(output.placement.needed());
+      array.foresee(output.placement.needed(), visit);
     }
   }
 }

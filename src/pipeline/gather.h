@@ -22,7 +22,7 @@ class Gather {
 
   // `rows` has, for each field, the address of the sample's row.
   void copy(const Sample& sample, std::span<std::byte* const> rows, RowPart part, Reader& reader);
-  void read_ahead(const Sample& sample);
+  void foresee(const Sample& sample, ReadVisitor visit);
 
  private:
   struct Output {

@@ -163,16 +163,18 @@ void Job::fill(const Position& position, const BatchLayout& layout, std::byte* b
   }
 }
 
-void Job::read_ahead(const Position& position) const {
+void Job::foresee(const Position& position, const Rows& rows, ReadVisitor visit) const try {
   const Plan own = plan(position);
   Reader reader(io_);
   Gather gather(catalog_, fields_);
-  for (int64_t row = 0; row < own.rows; ++row) {
+  for (int64_t row = rows.first; row < rows.end; ++row) {
     const Drawn drawn = row_at(own, row, reader);
-    gather.read_ahead(drawn.sample);
+    gather.foresee(drawn.sample, visit);
     const Augmentation augmentation(spec_.augment, spec_.seed, own.epoch, drawn.index);
-    for (const size_t i : composed_) Composer(catalog_, spec_, fields_[i], drawn.sample, augmentation).read_ahead();
+    for (const size_t i : composed_) Composer(catalog_, spec_, fields_[i], drawn.sample, augmentation).foresee(visit);
   }
+} catch (const Error&) {
+  return;
 }
 
 }  // namespace patchfeed

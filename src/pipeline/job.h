@@ -51,7 +51,9 @@ class Job {
   };
   // Writes some rows of the batch at `position`, whose bytes start at `batch`.
   void fill(const Position& position, const BatchLayout& layout, std::byte* batch, const Rows& rows) const;
-  void read_ahead(const Position& position) const;
+  // Visits the reads that whole rows will make, and makes none but those of their draws. It stops quietly at a fault,
+  // which fill() meets again and reports.
+  void foresee(const Position& position, const Rows& rows, ReadVisitor visit) const;
 
  private:
   struct Plan {

@@ -1,5 +1,7 @@
 #include "storage/block_cache.h"
 
+#include <array>
+
 #include "core/box.h"
 
 namespace patchfeed {
@@ -7,21 +9,40 @@ namespace {
 
 // Each block can be a mapping of its own, and Linux allows 65,530 by default.
 constexpr size_t kMaxBlocks = 40'000;
-constexpr int64_t kBookkeepingBytes = 512;
-constexpr int64_t kIdleMilliseconds = 5000;
+// Reads further ahead than this many for each block change no choice of a victim.
+constexpr int64_t kUsefulReadsForABlock = 5;
+constexpr int64_t kMaxReadsForABlock = 6;
+constexpr int64_t kBookkeepingBytes = 512 + kMaxReadsForABlock * Forecast::kBytesForEach;
+// Indexes, work buffers and other streams' blocks come with no notice, so they keep one part in this many.
+constexpr int64_t kParts = 16;
 
 }  // namespace
+
+BlockCache::Notice::Notice(BlockCache& cache) : cache_(cache) {
+  const std::lock_guard lock(cache_.mutex_);
+  turn_ = cache_.forecast_.open(coarse_milliseconds());
+  cache_.trim_forecast();
+}
+
+BlockCache::Notice::~Notice() {
+  const std::lock_guard lock(cache_.mutex_);
+  cache_.end_turn(turn_);
+}
+
+void BlockCache::Notice::add(const BlockKey& key) const {
+  const std::lock_guard lock(cache_.mutex_);
+  if (cache_.forecast_.add(turn_, key)) cache_.enqueue_if_cached(key);
+  cache_.trim_forecast();
+}
 
 BlockCache::BlockCache(Budget& budget) : budget_(budget) {
   budget_.set_reclaimer([this] {
     const std::lock_guard lock(mutex_);
-    if (take_victim(Evict::kAny)) return true;
+    trim_forecast();
+    if (Entry* victim = find_victim(Evict::kAny, 0)) return take(*victim) != nullptr;
     // Busy readers can pass a block from hand to hand for ever. Once unlisted, it dies with its present holders.
-    const auto held = std::ranges::find(entries_, false, &Entry::loading);
-    if (held != entries_.end()) {
-      by_key_.erase(held->key);
-      entries_.erase(held);
-    }
+    const auto held = std::ranges::find_if(entries_, [](const auto& each) { return !each.second.loading; });
+    if (held != entries_.end()) take(held->second);
     return false;
   });
 }
@@ -30,16 +51,19 @@ BlockCache::~BlockCache() { budget_.set_reclaimer(nullptr); }
 
 std::shared_ptr<const Block> BlockCache::mapped(const BlockKey& key, int64_t size, Evict evict,
                                                 FunctionRef<Mapping()> map) {
-  return find_or_load(key, size, evict, false, [&](Block& block) { block.memory = map(); });
+  return find_or_load({.key = key}, size, evict, [&](Block& block) { block.memory = map(); });
 }
 
 std::shared_ptr<const Block> BlockCache::decoded(const BlockKey& key, int64_t size,
-                                                 FunctionRef<void(std::span<std::byte>)> decode) {
+                                                 FunctionRef<void(std::span<std::byte>)> decode,
+                                                 const Digest& edition) {
   const auto load = [&](Block& block) {
     if (!block.memory) block.memory = Mapping::anonymous(size);
     decode(block.memory.bytes());
   };
-  if (auto block = find_or_load(key, size, Evict::kAny, true, load)) return block;
+  if (auto block = find_or_load({.key = key, .edition = edition, .writable = true}, size, Evict::kAny, load)) {
+    return block;
+  }
   auto own = std::make_shared<Block>();
   load(*own);
   return own;
@@ -50,36 +74,44 @@ std::shared_ptr<Block> BlockCache::unlisted(int64_t size) {
   return make_room(size, Evict::kIdle, false);
 }
 
-bool BlockCache::contains(const BlockKey& key) const {
+bool BlockCache::contains(const BlockKey& key, const Digest& edition) const {
   const std::lock_guard lock(mutex_);
-  return by_key_.contains(key);
+  const auto found = entries_.find(key);
+  return found != entries_.end() && found->second.edition == edition;
 }
 
 void BlockCache::erase(const BlockKey& key) {
   const std::lock_guard lock(mutex_);
-  const auto found = by_key_.find(key);
-  if (found == by_key_.end() || found->second->loading) return;
-  entries_.erase(found->second);
-  by_key_.erase(found);
+  const auto found = entries_.find(key);
+  if (found != entries_.end() && !found->second.loading) take(found->second);
 }
 
-std::shared_ptr<const Block> BlockCache::find_or_load(const BlockKey& key, int64_t size, Evict evict, bool writable,
+bool BlockCache::wants_notices() const {
+  const std::lock_guard lock(mutex_);
+  return forecast_.size() < kUsefulReadsForABlock * std::ssize(entries_);
+}
+
+std::shared_ptr<const Block> BlockCache::find_or_load(Entry wanted, int64_t size, Evict evict,
                                                       FunctionRef<void(Block&)> load) {
+  const BlockKey key = wanted.key;
   Lock lock(mutex_);
-  for (auto found = by_key_.find(key); found != by_key_.end(); found = by_key_.find(key)) {
-    if (found->second->loading) {
+  for (auto found = entries_.find(key); found != entries_.end(); found = entries_.find(key)) {
+    Entry& entry = found->second;
+    if (entry.loading) {
       loaded_.wait(lock);
-      continue;
+    } else if (entry.edition != wanted.edition) {
+      take(entry);
+    } else {
+      enqueue(entry);
+      return entry.block;
     }
-    entries_.splice(entries_.end(), entries_, found->second);
-    found->second->last_used = coarse_milliseconds();
-    return found->second->block;
   }
 
-  std::shared_ptr<Block> block = make_room(size, evict, writable);
+  std::shared_ptr<Block> block = wanted.block = make_room(size, evict, wanted.writable);
   if (!block) return nullptr;
-  const auto entry = entries_.insert(entries_.end(), {key, block, true, writable, coarse_milliseconds()});
-  by_key_.emplace(key, entry);
+  // Nobody else removes an entry that is loading.
+  Entry& entry = entries_.emplace(key, std::move(wanted)).first->second;
+  enqueue(entry);
   lock.unlock();
   std::exception_ptr failure;
   try {
@@ -88,11 +120,10 @@ std::shared_ptr<const Block> BlockCache::find_or_load(const BlockKey& key, int64
     failure = std::current_exception();
   }
   lock.lock();
-  entry->loading = false;
+  entry.loading = false;
   loaded_.notify_all();
   if (!failure && block->memory) return block;
-  entries_.erase(entry);
-  by_key_.erase(key);
+  take(entry);
   if (failure) std::rethrow_exception(failure);
   return nullptr;
 }
@@ -106,37 +137,67 @@ std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool wri
       block->share = std::move(*share);
       return block;
     }
-    if (auto block = writable ? take_reusable(size) : nullptr) return block;
-    if (!take_victim(evict)) return nullptr;
+    trim_forecast();
+    Entry* victim = find_victim(evict, writable ? size : 0);
+    if (victim == nullptr) return nullptr;
+    const bool reusable = writable && victim->writable && victim->block->memory.size() == size;
+    if (std::shared_ptr<Block> block = take(*victim); reusable) return block;
   }
 }
 
-// Fresh pages cost about as much as decoding into them, so any old block of the right size is the best victim.
-std::shared_ptr<Block> BlockCache::take_reusable(int64_t size) {
-  constexpr int kOldest = 16;
-  auto entry = entries_.begin();
-  for (int i = 0; i < kOldest && entry != entries_.end(); ++i, ++entry) {
-    if (!entry->writable || entry->block.use_count() > 1 || entry->loading) continue;
-    if (entry->block->memory.size() == size) return take(entry).block;
+// Fresh pages cost about as much as decoding into them, so one of the first few is preferred if it can be reused.
+BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
+  constexpr int kFew = 16;
+  std::array queues{&others_, &awaited_};
+  if (evict == Evict::kAny && awaited_.bytes > (kParts - 1) * others_.bytes) std::swap(queues[0], queues[1]);
+  for (const Queue* queue : queues) {
+    Entry* first = nullptr;
+    int seen = 0;
+    for (const auto& [rank, entry] : queue->order) {
+      if (evict == Evict::kIdle && coarse_milliseconds() - entry->last_used < kIdleMilliseconds) break;
+      if (entry->block.use_count() > 1) continue;
+      // use_count() is a relaxed load; changing the count orders the last holder's work before ours.
+      std::shared_ptr<Block>(entry->block).reset();
+      if (reusable_size == 0 || (entry->writable && entry->block->memory.size() == reusable_size)) return entry;
+      if (first == nullptr) first = entry;
+      if (++seen == kFew) break;
+    }
+    if (first != nullptr) return first;
   }
   return nullptr;
 }
 
-std::optional<BlockCache::Entry> BlockCache::take_victim(Evict evict) {
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    if (evict == Evict::kIdle && coarse_milliseconds() - entry->last_used < kIdleMilliseconds) break;
-    if (entry->block.use_count() == 1) return take(entry);
-  }
-  return std::nullopt;
+std::shared_ptr<Block> BlockCache::take(Entry& entry) {
+  entry.queue->order.erase(entry.place);
+  entry.queue->bytes -= entry.block->share.bytes();
+  return std::move(entries_.extract(entry.key).mapped().block);
 }
 
-BlockCache::Entry BlockCache::take(std::list<Entry>::iterator entry) {
-  // use_count() is a relaxed load; changing the count orders the last holder's reads before our reuse.
-  std::shared_ptr<Block>(entry->block).reset();
-  Entry victim = std::move(*entry);
-  by_key_.erase(victim.key);
-  entries_.erase(entry);
-  return victim;
+// Counts as a use. Entries of one rank keep the order of their arrival.
+void BlockCache::enqueue(Entry& entry) {
+  if (entry.queue != nullptr) {
+    entry.queue->order.erase(entry.place);
+    entry.queue->bytes -= entry.block->share.bytes();
+  }
+  const std::optional<Forecast::Turn> turn = forecast_.next_read(entry.key);
+  entry.last_used = coarse_milliseconds();
+  entry.queue = turn ? &awaited_ : &others_;
+  entry.place = entry.queue->order.emplace_hint(entry.queue->order.end(), -turn.value_or(0), &entry);
+  entry.queue->bytes += entry.block->share.bytes();
+}
+
+void BlockCache::enqueue_if_cached(const BlockKey& key) {
+  if (const auto found = entries_.find(key); found != entries_.end()) enqueue(found->second);
+}
+
+void BlockCache::end_turn(Forecast::Turn turn) {
+  for (const BlockKey& key : forecast_.end(turn)) enqueue_if_cached(key);
+}
+
+// The forecast's memory is part of each block's cost.
+void BlockCache::trim_forecast() {
+  while (const auto lapsed = forecast_.opened_before(coarse_milliseconds() - kIdleMilliseconds)) end_turn(*lapsed);
+  while (forecast_.size() > kMaxReadsForABlock * std::ssize(entries_)) end_turn(forecast_.last());
 }
 
 }  // namespace patchfeed

@@ -2,15 +2,15 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
 
 #include "core/budget.h"
-#include "core/digest.h"
 #include "core/function_ref.h"
 #include "core/system.h"
+#include "storage/forecast.h"
 
 namespace patchfeed {
 
@@ -21,19 +21,31 @@ struct Block {
   mutable std::atomic<bool> faulted = false;  // a read of it raised SIGBUS
 };
 
-struct BlockKey {
-  Digest owner;  // identifies the content, so streams share blocks and a changed file gets new ones
-  int64_t index = 0;
-  bool operator==(const BlockKey&) const = default;
-};
-
 // Everything that the daemon keeps resident by choice, in memory borrowed from the budget. The least recently used
-// block goes first, and never one that is held. Thread-safe. Hold a block only for the length of a read.
+// block goes first, and never one that is held. Blocks that a Notice names come after those, the one needed last first.
+// Thread-safe. Hold a block only for the length of a read.
 class BlockCache {
  public:
   enum class Evict {
     kAny,
     kIdle,  // only blocks unused for seconds: for callers with a cheap alternative, who should not thrash
+  };
+  // A block is idle after this long, and a notice lapses, so that a stalled stream keeps nothing.
+  static constexpr int64_t kIdleMilliseconds = 5000;
+
+  // Says that some blocks will be read, after those of all earlier notices. Let it die once they have been. It is only
+  // a hint, which the cache drops where it has no room. Thread-safe. The cache must outlive it.
+  class Notice {
+   public:
+    explicit Notice(BlockCache& cache);
+    Notice(const Notice&) = delete;
+    Notice& operator=(const Notice&) = delete;
+    ~Notice();
+    void add(const BlockKey& key) const;
+
+   private:
+    BlockCache& cache_;
+    Forecast::Turn turn_;
   };
 
   explicit BlockCache(Budget& budget);
@@ -44,40 +56,52 @@ class BlockCache {
 
   // `size` bytes that `decode` must overwrite in full. Of several threads that want a key, one decodes and the
   // others wait. With no room the block is the caller's alone, and comes out of its stream's reserved memory.
+  // `edition` covers what the content depends on beyond the key; a block of another one is replaced.
   std::shared_ptr<const Block> decoded(const BlockKey& key, int64_t size,
-                                       FunctionRef<void(std::span<std::byte>)> decode);
+                                       FunctionRef<void(std::span<std::byte>)> decode, const Digest& edition = {});
 
   // Room for `size` bytes that the caller maps and nobody else sees. Null if only blocks in recent use could make it.
   std::shared_ptr<Block> unlisted(int64_t size);
 
-  [[nodiscard]] bool contains(const BlockKey& key) const;
+  [[nodiscard]] bool contains(const BlockKey& key, const Digest& edition = {}) const;
   void erase(const BlockKey& key);
+  // False while notices reach as far ahead as is of use.
+  [[nodiscard]] bool wants_notices() const;
 
  private:
+  struct Entry;
+  struct Queue {
+    std::multimap<int64_t, Entry*> order;  // the next victim first
+    int64_t bytes = 0;
+  };
   struct Entry {
     BlockKey key;
+    Digest edition;
     std::shared_ptr<Block> block;
-    bool loading = true;
     bool writable = false;
+    bool loading = true;
     int64_t last_used = 0;
-  };
-  struct KeyHash {
-    size_t operator()(const BlockKey& key) const { return key.owner.low() + key.index * 0x9e3779b97f4a7c15; }
+    Queue* queue = nullptr;
+    std::multimap<int64_t, Entry*>::iterator place;
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  std::shared_ptr<const Block> find_or_load(const BlockKey& key, int64_t size, Evict evict, bool writable,
-                                            FunctionRef<void(Block&)> load);
+  std::shared_ptr<const Block> find_or_load(Entry wanted, int64_t size, Evict evict, FunctionRef<void(Block&)> load);
   std::shared_ptr<Block> make_room(int64_t size, Evict evict, bool writable);
-  std::shared_ptr<Block> take_reusable(int64_t size);
-  std::optional<Entry> take_victim(Evict evict);
-  Entry take(std::list<Entry>::iterator entry);
+  Entry* find_victim(Evict evict, int64_t reusable_size);
+  std::shared_ptr<Block> take(Entry& entry);
+  void enqueue(Entry& entry);
+  void enqueue_if_cached(const BlockKey& key);
+  void end_turn(Forecast::Turn turn);
+  void trim_forecast();
 
   Budget& budget_;
   mutable std::mutex mutex_;
   std::condition_variable loaded_;
-  std::list<Entry> entries_;  // least recently used first
-  std::unordered_map<BlockKey, std::list<Entry>::iterator, KeyHash> by_key_;
+  std::unordered_map<BlockKey, Entry, BlockKey::Hash> entries_;
+  Forecast forecast_;
+  Queue awaited_;
+  Queue others_;
 };
 
 }  // namespace patchfeed

@@ -51,9 +51,6 @@ class ChunkStore {
 
  private:
   class Pack;
-  struct KeyHash {
-    size_t operator()(const BlockKey& key) const { return key.owner.low() + key.index; }
-  };
   using OpenPacks = std::list<std::pair<BlockKey, std::shared_ptr<Pack>>>;
 
   std::shared_ptr<Pack> open_pack(const BlockKey& key);
@@ -76,7 +73,7 @@ class ChunkStore {
   std::weak_ptr<Budget::Share> share_;
   int64_t memory_used_ = 0;
   OpenPacks packs_;  // least recently used first
-  std::unordered_map<BlockKey, OpenPacks::iterator, KeyHash> by_key_;
+  std::unordered_map<BlockKey, OpenPacks::iterator, BlockKey::Hash> by_key_;
 };
 
 }  // namespace patchfeed

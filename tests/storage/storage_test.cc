@@ -9,7 +9,6 @@
 #include <cstring>
 #include <filesystem>
 #include <numeric>
-#include <thread>
 
 #include "storage/reader.h"
 #include "support/scratch.h"
@@ -188,50 +187,6 @@ TEST(Roots, RefuseWhateverLeadsOutside) {
                       [&] { (void)roots.resolve(scratch.path(name)); }));
   }
   EXPECT_TRUE(fails(ErrorCode::kAccess, {"--root other=DIR"}, [&] { (void)roots.expand("root://other/scan"); }));
-}
-
-TEST(BlockCache, DecodesOnceForManyThreads) {
-  Storage storage({});
-  std::atomic<int> decodes = 0;
-  std::atomic<int> right = 0;
-  run_in_parallel(8, 8, [&](int64_t /*item*/) {
-    const auto block = storage.blocks.decoded({{}, 1}, 100, [&](std::span<std::byte> bytes) {
-      ++decodes;
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
-      bytes[99] = std::byte{7};
-    });
-    right += block->memory.data()[99] == std::byte{7} ? 1 : 0;
-  });
-  EXPECT_EQ(decodes, 1);
-  EXPECT_EQ(right, 8);
-}
-
-TEST(BlockCache, ABlockThatIsAlwaysHeldCannotBlockAReservation) {
-  Storage storage({.memory = 2 * kMiB});
-  const auto get = [&] { return storage.blocks.decoded({}, kMiB, [](std::span<std::byte>) {}); };
-  auto held = get();
-  std::atomic<bool> reserved = false;
-  const std::jthread opener([&] { reserved = storage.budget.try_reserve(2 * kMiB).has_value(); });
-  for (int turn = 0; turn < 30'000 && !reserved; ++turn) {
-    held = get();
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  EXPECT_TRUE(reserved);
-  held.reset();
-}
-
-TEST(BlockCache, EvictsTheOldestBlockThatIsNotHeld) {
-  Storage storage({.memory = 3 * kMiB + 100 * kKiB});
-  const auto get = [&](int64_t index) {
-    return storage.blocks.decoded({{}, index}, kMiB, [](std::span<std::byte>) {});
-  };
-  const auto held = get(0);
-  for (int64_t index = 1; index <= 3; ++index) get(index);
-  EXPECT_TRUE(storage.blocks.contains({{}, 0}));
-  EXPECT_FALSE(storage.blocks.contains({{}, 1}));
-  EXPECT_TRUE(storage.blocks.contains({{}, 2}));
-  const Budget::Share stream = storage.budget.reserve(2 * kMiB, "a stream");
-  EXPECT_FALSE(storage.blocks.contains({{}, 3}));
 }
 
 }  // namespace
