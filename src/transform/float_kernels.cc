@@ -46,8 +46,8 @@ HWY_INLINE void store_up_to(Vector vector, float* values, size_t count) {
   std::memcpy(values, padded.data(), count * sizeof(float));
 }
 
-void locate(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks, int length,
-            Taps& out) {
+void locate_anywhere(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
+                     int length, Taps& out) {
   const Floats d;
   const Ints di;
   const auto lanes = static_cast<int>(hn::Lanes(d));
@@ -79,6 +79,67 @@ void locate(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std
         hn::Add(hn::Add(hn::Load(di, &base.nearest[j]), hn::Set(di, nearest_offset)), hn::ConvertTo(di, nearest));
     hn::Store(hn::IfThenElse(hn::RebindMask(di, outside), hn::Set(di, -1), inside), di, &out.nearest[j]);
   }
+}
+
+// Rounding keeps positions in order, so the row's ends bound them all.
+HWY_INLINE bool is_straight_and_inside(const Walk& walk, int length) {
+  const float end = walk.start + static_cast<float>(length - 1) * walk.step;
+  return walk.shift == nullptr && walk.period == 0 &&
+         std::min(walk.start, end) >= std::max(walk.lowest, walk.inside_from) &&
+         std::max(walk.start, end) < std::min(walk.highest, walk.inside_to);
+}
+
+// The same bits as locate_anywhere, for the usual row, in which nothing is folded, clamped or outside.
+template <size_t kWalks, bool kBlends>
+void locate_inside(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
+                   int length, Taps& out) {
+  const Floats d;
+  const Ints di;
+  // Copies, which stores cannot alias, so that they stay in registers.
+  std::array<float, kWalks> starts;
+  std::array<float, kWalks> steps;
+  std::array<float, kWalks> strides;
+  std::array<float*, kWalks> fractions;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kWalks; ++i) {
+    starts[i] = walks[i].start;
+    steps[i] = walks[i].step;
+    strides[i] = walks[i].stride;
+    fractions[i] = out.fraction[walks[i].axis].data();
+  }
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  Vector next = hn::Iota(d, 0);
+  for (int j = 0; j < length; j += lanes, next = hn::Add(next, all(static_cast<float>(lanes)))) {
+    const Vector place = hn::Min(next, all(static_cast<float>(length - 1)));
+    Vector corner = all(static_cast<float>(corner_offset));
+    Vector nearest = all(static_cast<float>(nearest_offset));
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kWalks; ++i) {
+      const Vector x = hn::Add(all(starts[i]), hn::Mul(place, all(steps[i])));
+      nearest = hn::Add(nearest, hn::Mul(hn::Floor(hn::Add(x, all(0.5F))), all(strides[i])));
+      if constexpr (kBlends) {
+        const Vector below = hn::Floor(x);
+        hn::Store(hn::Sub(x, below), d, fractions[i] + j);
+        corner = hn::Add(corner, hn::Mul(below, all(strides[i])));
+      }
+    }
+    if constexpr (kBlends) {
+      hn::Store(hn::Add(hn::Load(di, &base.corner[j]), hn::NearestInt(corner)), di, &out.corner[j]);
+    }
+    const auto own = hn::Load(di, &base.nearest[j]);
+    hn::Store(hn::Or(hn::Add(own, hn::NearestInt(nearest)), hn::BroadcastSignBit(own)), di, &out.nearest[j]);
+  }
+}
+
+template <bool kBlends>
+void locate(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks, int length,
+            Taps& out) {
+  auto* way = walks.size() == 3 ? locate_inside<3, kBlends> : locate_anywhere;
+  if (walks.size() == 2) way = locate_inside<2, kBlends>;
+  for (const Walk& walk : walks) {
+    if (!is_straight_and_inside(walk, length)) way = locate_anywhere;
+  }
+  way(base, corner_offset, nearest_offset, walks, length, out);
 }
 
 template <int kCorners>
@@ -241,7 +302,7 @@ bool any_outside(std::span<const float> values) {
 }
 
 const FloatKernels* kernel_table() {
-  static constexpr FloatKernels kKernels{locate, blend, combine, rescale, power, sum, any_outside};
+  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, combine, rescale, power, sum, any_outside};
   return &kKernels;
 }
 

@@ -69,8 +69,11 @@ struct Sums {
 
 struct FloatKernels {
   // Writes `out`: the taps of `base`, moved by the two offsets and by each walk. The block has under 2^24 voxels.
-  void (*locate)(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
-                 int length, Taps& out);
+  using Locate = void (*)(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
+                          int length, Taps& out);
+  Locate locate;
+  // The same, but only Taps::nearest is sure to be written.
+  Locate locate_nearest;
   // Interpolates linearly, and takes the nearest voxel beside a NaN. It may read one element beyond the block.
   void (*blend)(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out);
   // out[i] is the sum of weights[k] * rows[k][i]. With `center`, center[i] stands in for a NaN, and is kept if NaN.

@@ -230,7 +230,8 @@ void Resampler::tap_rows(const Tile& tile, Taps& base, Taps& taps) const {
   }
 }
 
-void Resampler::run_tile(const Tile& tile, const MutableView& target, Displacement* displacement, RowSink sink) const {
+void Resampler::run_tile(const Tile& tile, const MutableView& target, Displacement* displacement,
+                         FloatKernels::Locate locate, RowSink sink) const {
   const int last = footprint_.rank() - 1;
   const auto length = static_cast<int>(tile.outputs.size[last]);
   const Coords strides = c_strides(tile.block.size, 1);
@@ -249,7 +250,6 @@ void Resampler::run_tile(const Tile& tile, const MutableView& target, Displaceme
   const std::span<Walk> walks(all_walks.data(), count);
   if (displacement != nullptr) displacement->start_tile(tile.outputs.start[last], length);
 
-  const FloatKernels& kernels = float_kernels();
   Coords one_row = Coords::filled(last + 1, 1);
   one_row[last] = length;
   for_each_tile(tile.outputs, one_row, [&](const Box& row) {
@@ -268,19 +268,19 @@ void Resampler::run_tile(const Tile& tile, const MutableView& target, Displaceme
           static_cast<float>(in_store(own.axis, position(own.axis, row.start)) - real(tile.block.start[own.axis]));
       if (own.shift != nullptr) displacement->along_row(row.start, own.axis, shifts[own.axis].data());
     }
-    kernels.locate(base, static_cast<int32_t>(corner), static_cast<int32_t>(nearest), walks, length, taps);
+    locate(base, static_cast<int32_t>(corner), static_cast<int32_t>(nearest), walks, length, taps);
     sink(&taps, blend, target.at(row.start), length);
   });
 }
 
 void Resampler::run(const MutableView& target, int64_t element_size, const Workspace& workspace, Load load,
-                    RowSink sink) const {
+                    FloatKernels::Locate locate, RowSink sink) const {
   std::optional<Displacement> displacement;
   if (footprint_.warp.elastic) displacement.emplace(footprint_, workspace.controls);
   split(target.box, [&](const Tile& tile) {
     if (!tile.block.empty()) {
       load({workspace.block, tile.block, c_strides(tile.block.size, element_size)});
-      return run_tile(tile, target, displacement ? &*displacement : nullptr, sink);
+      return run_tile(tile, target, displacement ? &*displacement : nullptr, locate, sink);
     }
     const int last = footprint_.rank() - 1;
     for_each_tile(tile.outputs, slab_shape(tile.outputs.size, tile.outputs.size[last]),
@@ -290,7 +290,7 @@ void Resampler::run(const MutableView& target, int64_t element_size, const Works
 
 void Resampler::interpolate(const MutableView& target, const Workspace& workspace, Load load) const {
   const FloatKernels& kernels = float_kernels();
-  run(target, sizeof(float), workspace, load,
+  run(target, sizeof(float), workspace, load, kernels.locate,
       [&](const Taps* taps, const BlendAxes& blend, std::byte* row, int length) {
         const std::span out(reinterpret_cast<float*>(row), length);
         if (taps != nullptr) return kernels.blend(reinterpret_cast<const float*>(workspace.block), *taps, blend, out);
@@ -302,9 +302,10 @@ void Resampler::pick(const MutableView& target, int64_t element_size, uint64_t f
                      Load load) const {
   constexpr std::array kBySize{pick_row<uint8_t>, pick_row<uint16_t>, pick_row<uint32_t>, pick_row<uint64_t>};
   const auto pick_one = kBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
-  run(target, element_size, workspace, load, [&](const Taps* taps, const BlendAxes&, std::byte* row, int length) {
-    pick_one(workspace.block, taps, fill, row, length);
-  });
+  run(target, element_size, workspace, load, float_kernels().locate_nearest,
+      [&](const Taps* taps, const BlendAxes&, std::byte* row, int length) {
+        pick_one(workspace.block, taps, fill, row, length);
+      });
 }
 
 }  // namespace patchfeed

@@ -69,9 +69,11 @@ class Resampler {
   [[nodiscard]] Walk walk(int axis, const Box& block) const;
   [[nodiscard]] BlendAxes blend_of(const Box& block) const;
   void tap_rows(const Tile& tile, Taps& base, Taps& taps) const;
-  void run_tile(const Tile& tile, const MutableView& target, Displacement* displacement, RowSink sink) const;
+  void run_tile(const Tile& tile, const MutableView& target, Displacement* displacement, FloatKernels::Locate locate,
+                RowSink sink) const;
   // `sink` gets no taps for a row that is all outside.
-  void run(const MutableView& target, int64_t element_size, const Workspace& workspace, Load load, RowSink sink) const;
+  void run(const MutableView& target, int64_t element_size, const Workspace& workspace, Load load,
+           FloatKernels::Locate locate, RowSink sink) const;
 
   const Footprint& footprint_;
   int64_t capacity_;

@@ -62,5 +62,47 @@ TEST(FloatKernels, GiveTheSameBitsOnEveryInstructionSet) {
   }
 }
 
+// A shift of zero moves nothing, but takes a row off the short cut for those that are straight and inside.
+void expect_the_same_taps_either_way(std::span<Walk> walks, int length) {
+  const Taps::Row<float> zeros{};
+  Taps base{};
+  base.corner[1] = base.nearest[1] = 5;
+  base.nearest[2] = -1;
+  std::array<Taps, 3> taps{};
+  float_kernels().locate(base, 7, 9, walks, length, taps[0]);
+  float_kernels().locate_nearest(base, 7, 9, walks, length, taps[1]);
+  walks[0].shift = zeros.data();
+  float_kernels().locate(base, 7, 9, walks, length, taps[2]);
+  const auto same = [&](const auto& one, const auto& other) { return std::memcmp(&one, &other, 4 * length) == 0; };
+  EXPECT_TRUE(same(taps[0].corner, taps[2].corner));
+  EXPECT_TRUE(same(taps[0].nearest, taps[2].nearest));
+  EXPECT_TRUE(same(taps[1].nearest, taps[2].nearest));
+  for (const Walk& walk : walks) EXPECT_TRUE(same(taps[0].fraction[walk.axis], taps[2].fraction[walk.axis]));
+  // A blend loads from the corners beyond the row's length too.
+  EXPECT_TRUE(std::ranges::all_of(taps[0].corner, [](int32_t corner) { return corner >= 0 && corner < 41 * 41 * 41; }));
+}
+
+TEST(FloatKernels, LocateARowAlikeWhetherOrNotItIsKnownToBeInside) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    int64_t draws = 0;
+    // Half of them are eighths, which fall on the edges and halfway between voxels.
+    const auto between = [&](double low, double high) {
+      const double value = low + (high - low) * unit(nth_word(3, ++draws));
+      return static_cast<float>(draws / 7 % 2 == 0 ? std::floor(8 * value) / 8 : value);
+    };
+    for (int row = 0; row < 2000; ++row) {
+      std::vector<Walk> walks(2 + row % 2);
+      float stride = 1;
+      for (int axis = 0; Walk & walk : walks) {
+        walk = {between(-1, 41), between(-0.5, 0.5), nullptr, -0.5F, 39.5F, 0, 0, 0, 39, 38, stride, axis++};
+        stride *= 40;
+      }
+      expect_the_same_taps_either_way(walks, static_cast<int>(between(1, 40)));
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
 }  // namespace
 }  // namespace patchfeed
