@@ -161,6 +161,12 @@ HWY_INLINE Vector blend_corners(const AllPairs& pairs, int first, const Taps& ta
   }
 }
 
+// As a number, since it may lie outside the block.
+HWY_INLINE void prefetch(const float* block, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(block) + offset * sizeof(float);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 template <int kAxes>
 void blend_on(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out) {
   constexpr int kCorners = 1 << kAxes;
@@ -169,6 +175,11 @@ void blend_on(const float* block, const Taps& taps, const BlendAxes& blend, std:
   std::array<const float*, kCorners> corners{block};
   for (int axis = 0; axis < kAxes; ++axis) {
     for (int i = 0; i < 1 << axis; ++i) corners[(1 << axis) + i] = corners[i] + blend.strides[axis];
+  }
+  // The processor foresees no slanted walk through the block. Neighbours share cache lines, so a few taps are enough.
+  for (size_t j = 0; blend.ahead != 0 && j + 2 < out.size(); j += 4) {
+    prefetch(corners.front(), int64_t{taps.corner[j]} + blend.ahead);
+    prefetch(corners.back(), int64_t{taps.corner[j + 2]} + blend.ahead);
   }
   // Neighbours in a row come with one plain load, which beats two lanes of a gather instruction.
   alignas(64) Pairs<kCorners> pairs;

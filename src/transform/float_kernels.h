@@ -46,6 +46,7 @@ struct BlendAxes {
   int count = 0;  // of the others
   std::array<int, kMaxSpatialRank> axes{};
   std::array<int32_t, kMaxSpatialRank> strides{};
+  int32_t ahead = 0;  // from a row's corners to about those of a row that comes soon; 0 if that is not worth fetching
 };
 
 // (clamp(x, low, high) - subtract) / divide * multiply + add

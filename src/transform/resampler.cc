@@ -211,7 +211,20 @@ BlendAxes Resampler::blend_of(const Box& block) const {
     blend.axes[blend.count] = axis;
     blend.strides[blend.count++] = static_cast<int32_t>(c_strides(block.size, 1)[axis]);
   }
+  blend.ahead = offset_of_coming_row(block);
   return blend;
+}
+
+int32_t Resampler::offset_of_coming_row(const Box& block) const {
+  constexpr double kRowsAhead = 3;
+  const int last = footprint_.rank() - 1;
+  if (last == 0 || axes_[last].follows == last) return 0;
+  double offset = 0;
+  for (int axis = 0; axis <= last; ++axis) {
+    const double voxels = std::round(kRowsAhead * axes_[axis].slope[last - 1] * footprint_.density(axis));
+    offset += voxels * real(c_strides(block.size, 1)[axis]);
+  }
+  return std::abs(offset) < real(block.size.product()) ? static_cast<int32_t>(offset) : 0;
 }
 
 // The simple axis that follows the rows is the same in all of a tile's.

@@ -68,6 +68,7 @@ class Resampler {
   [[nodiscard]] Tap tap(int axis, const Coords& output, const Box& block) const;
   [[nodiscard]] Walk walk(int axis, const Box& block) const;
   [[nodiscard]] BlendAxes blend_of(const Box& block) const;
+  [[nodiscard]] int32_t offset_of_coming_row(const Box& block) const;
   void tap_rows(const Tile& tile, Taps& base, Taps& taps) const;
   void run_tile(const Tile& tile, const MutableView& target, Displacement* displacement, FloatKernels::Locate locate,
                 RowSink sink) const;
