@@ -1,9 +1,11 @@
-# Built only when named, as tools/bench/run does.
+# Built only when named, as tools/bench/run does; copy_limit also with the tests.
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
-add_executable(copy_limit copy_limit.cc)
+add_executable(copy_limit copy_limit.cc copy_ways.cc)
+target_include_directories(copy_limit PRIVATE .)
 target_link_libraries(copy_limit PRIVATE patchfeed_core PkgConfig::hwy)
-# It measures the machine that builds it.
-target_compile_options(copy_limit PRIVATE -march=native)
+if(PATCHFEED_TESTS)
+  set_target_properties(copy_limit PROPERTIES EXCLUDE_FROM_ALL OFF)
+endif()
 
 find_package(benchmark QUIET)
 if(benchmark_FOUND)

@@ -8,17 +8,16 @@
 #include <fmt/core.h>
 #include <glob.h>
 #include <hwy/cache_control.h>
-#include <hwy/highway.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <chrono>
-#include <cstring>
 #include <random>
 #include <thread>
 #include <vector>
 
+#include "copy_ways.h"
 #include "core/box.h"
 #include "core/error.h"
 #include "core/program.h"
@@ -55,41 +54,6 @@ void map_volumes(const std::string& pattern, int64_t side, Field& field) {
   globfree(&found);
 }
 
-using CopyRow = void (*)(std::byte* to, const std::byte* from, int64_t bytes);
-
-void copy_plainly(std::byte* to, const std::byte* from, int64_t bytes) { std::memcpy(to, from, bytes); }
-
-void copy_past_the_cache(std::byte* to, const std::byte* from, int64_t bytes) {
-  namespace hn = hwy::HWY_NAMESPACE;
-  const hn::ScalableTag<uint8_t> d;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  if (bytes % lanes != 0 || reinterpret_cast<uintptr_t>(to) % lanes != 0) return copy_plainly(to, from, bytes);
-  for (int64_t i = 0; i < bytes; i += lanes) {
-    hn::Stream(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from + i)), d, reinterpret_cast<uint8_t*>(to + i));
-  }
-}
-
-// Returns the end of what it wrote.
-template <CopyRow kCopy, int64_t kRowsAhead>
-std::byte* copy_patch(const Field& field, const std::byte* corner, int64_t side, std::byte* to) {
-  const int64_t row_bytes = field.size[2] * field.element_size;
-  const int64_t pitch = side * field.element_size;
-  for (int64_t z = 0; z < field.size[0]; ++z) {
-    const std::byte* from = corner + z * side * pitch;
-    for (int64_t y = 0; y < field.size[1]; ++y, from += pitch, to += row_bytes) {
-      const bool in_plane = y + kRowsAhead < field.size[1];
-      if (kRowsAhead > 0 && (in_plane || z + 1 < field.size[0])) {
-        const std::byte* ahead = from + (kRowsAhead + (in_plane ? 0 : side - field.size[1])) * pitch;
-        for (int64_t i = 0; i < row_bytes; i += 64) __builtin_prefetch(ahead + i, 0, 2);
-        __builtin_prefetch(ahead + row_bytes - 1, 0, 2);
-      }
-      kCopy(to, from, row_bytes);
-    }
-  }
-  return to;
-}
-using CopyPatch = decltype(&copy_patch<copy_plainly, 0>);
-
 double samples_per_second(const Task& task, CopyPatch copy, double seconds) {
   Coords window{1, 1, 1};
   int64_t sample_bytes = 0;
@@ -117,7 +81,8 @@ double samples_per_second(const Task& task, CopyPatch copy, double seconds) {
         for (const Field& field : task.fields) {
           int64_t corner = 0;
           for (int axis = 0; axis < 3; ++axis) corner = corner * task.side + center[axis] - field.size[axis] / 2;
-          to = copy(field, field.volumes.at(subject) + corner * field.element_size, task.side, to);
+          const std::byte* from = field.volumes.at(subject) + corner * field.element_size;
+          to = copy(field.size, field.element_size, from, task.side, to);
         }
       }
       hwy::FlushStream();
@@ -138,10 +103,10 @@ double limit(const std::vector<std::string>& words) {
     field.size = {std::stol(words[i]), std::stol(words[i + 1]), std::stol(words[i + 2])};
     map_volumes(words[i + 3], task.side, field);
   }
-  constexpr std::array kWays{copy_patch<copy_plainly, 0>, copy_patch<copy_plainly, 16>,
-                             copy_patch<copy_past_the_cache, 16>};
+  const CopyWays ways = copy_ways();
+  const double seconds_each = task.seconds / static_cast<double>(ways.size());
   double best = 0;
-  for (const CopyPatch way : kWays) best = std::max(best, samples_per_second(task, way, task.seconds / kWays.size()));
+  for (const CopyPatch way : ways) best = std::max(best, samples_per_second(task, way, seconds_each));
   return best;
 }
 
