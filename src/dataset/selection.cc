@@ -18,9 +18,20 @@ void check_id(const std::string& id, const std::string& where) {
   fail(ErrorCode::kData, "{}: '{}' cannot stand for {{id}}; give that part of the path alone, in UTF-8", where, id);
 }
 
+// East Asian keyboards type ASCII as U+FF01 to U+FF5E, which are EF BC 81 to EF BD 9E in UTF-8.
+std::string without_full_width(std::string text) {
+  for (size_t at = text.find('\xef'); at != std::string::npos && at + 2 < text.size(); at = text.find('\xef', at + 1)) {
+    const int ascii = (static_cast<uint8_t>(text[at + 1]) - 0xbc) * 64 + (static_cast<uint8_t>(text[at + 2]) - 0x60);
+    if (ascii >= '!' && ascii <= '~') text.replace(at, 3, 1, static_cast<char>(ascii));
+  }
+  return text;
+}
+
 // As a careless hand may vary it.
 std::string loosely(const std::string& text) {
-  return lowercase(text.ends_with('.') ? text.substr(0, text.size() - 1) : text);
+  std::string loose = lowercase(without_full_width(text));
+  if (loose.ends_with('.')) loose.pop_back();
+  return loose;
 }
 
 ById read_manifest(Storage& storage, const SelectionSpec& spec, Heartbeat heartbeat, ProblemSink sink) {

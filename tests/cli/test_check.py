@@ -194,11 +194,12 @@ def test_what_only_the_whole_job_shows(tmp_path):
     assert (problem["kind"], "the nearest is 'batch'" in problem["message"]) == ("spec", True)
 
 
-def test_a_row_that_nearly_matches_is_not_dropped_silently(tmp_path):
+@pytest.mark.parametrize("typed", ["OSLO.", "\uff2f\uff53\uff4c\uff4f", "Oslo\uff0e"])
+def test_a_row_that_nearly_matches_is_not_dropped_silently(tmp_path, typed):
     spec = planted(tmp_path, [], subjects={"manifest": "cases.csv", "where": {"site": "Oslo"}})
-    (tmp_path / "cases.csv").write_text("id,site\n0good,Oslo\ngood1,OSLO.\ngood2,Bergen\n")
+    (tmp_path / "cases.csv").write_text(f"id,site\n0good,Oslo\ngood1,{typed}\ngood2,Bergen\n", encoding="utf-8")
     [problem] = problems(spec, 0)
-    assert "cases.csv:3: has 'OSLO.'" in problem["message"] and "(1)" in problem["message"]
+    assert f"cases.csv:3: has '{typed}'" in problem["message"] and "(1)" in problem["message"]
     assert problem["message"] in run("dump", spec, "--out", tmp_path / "out").stderr
 
 
