@@ -14,6 +14,7 @@ constexpr double kPatienceFactor = 4;
 
 v1::Open open_message(const v1::StreamSpec& spec, const Options& options) {
   v1::Open open;
+  open.set_part(options.part);
   *open.mutable_spec() = spec;
   open.set_rank(options.rank);
   open.set_world(options.world);

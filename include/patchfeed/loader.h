@@ -52,6 +52,9 @@ struct Options {
   std::string tls_cert{};
   std::string tls_key{};
   std::string token_file{};
+
+  // The part of the spec to stream, such as "val". By default "train", where the spec has `parts`.
+  std::string part{};
 };
 
 // The daemon's resident set, in bytes.
