@@ -27,12 +27,13 @@ Element element_of_bits(uint64_t bits, const Encoding& encoding) {
   return element;
 }
 
-std::optional<Element> element_of(double value, const Encoding& encoding) {
+std::optional<Element> element_of(long double value, const Encoding& encoding) {
+  const auto real = static_cast<double>(value);
   const DType dtype = encoding.dtype;
-  if (dtype == DType::kFloat16) return element_of_bits(float_bits(value, 5, 10), encoding);
-  if (dtype == DType::kBFloat16) return element_of_bits(float_bits(value, 8, 7), encoding);
-  if (dtype == DType::kFloat32) return element_of_bits(float_bits(value, 8, 23), encoding);
-  if (dtype == DType::kFloat64) return element_of_bits(std::bit_cast<uint64_t>(value), encoding);
+  if (dtype == DType::kFloat16) return element_of_bits(float_bits(real, 5, 10), encoding);
+  if (dtype == DType::kBFloat16) return element_of_bits(float_bits(real, 8, 7), encoding);
+  if (dtype == DType::kFloat32) return element_of_bits(float_bits(real, 8, 23), encoding);
+  if (dtype == DType::kFloat64) return element_of_bits(std::bit_cast<uint64_t>(real), encoding);
   const bool is_signed = kind_of(dtype) == 'i';
   const int bits = dtype == DType::kBool ? 1 : static_cast<int>(8 * size_of(dtype)) - (is_signed ? 1 : 0);
   const double end = std::ldexp(1.0, bits);

@@ -14,6 +14,6 @@ using Element = std::array<std::byte, 8>;
 // From the low bits of `bits`.
 Element element_of_bits(uint64_t bits, const Encoding& encoding);
 // Floats round to nearest even. Empty if an integer dtype does not hold the value exactly.
-std::optional<Element> element_of(double value, const Encoding& encoding);
+std::optional<Element> element_of(long double value, const Encoding& encoding);
 
 }  // namespace patchfeed

@@ -14,6 +14,8 @@ namespace {
 using nifti::Nifti1;
 using nifti::Nifti2;
 
+constexpr int kLabelIntent = 1002;
+constexpr int kNeuroNameIntent = 1003;
 constexpr int kRgbCode = 128;
 constexpr int kRgbaCode = 2304;
 
@@ -135,6 +137,8 @@ std::unique_ptr<Volume> open_version(const Probe& probe) {
   } else {
     info.affine = affine_of<Version>(header);
     if (info.affine) read_world_codes<Version>(header, info);
+    const int intent = header.get<typename Version::Code>(Version::kIntent);
+    info.is_label = intent == kLabelIntent || intent == kNeuroNameIntent;
   }
   const int code = header.get<int16_t>(Version::kDatatype);
   const bool color = code == kRgbCode || code == kRgbaCode;

@@ -17,7 +17,7 @@ struct Nifti1 {
   static constexpr std::string_view kName = "NIfTI-1";
   static constexpr std::string_view kMagic = "n+1", kPairMagic = "ni1";
   static constexpr int kSize = 348, kMagicAt = 344, kDim = 40, kDatatype = 70, kPixdim = 76, kVoxOffset = 108,
-                       kSlope = 112, kFormCodes = 252, kQuaternion = 256, kSform = 280, kUnits = 123;
+                       kSlope = 112, kFormCodes = 252, kQuaternion = 256, kSform = 280, kUnits = 123, kIntent = 68;
 };
 
 struct Nifti2 {
@@ -28,7 +28,7 @@ struct Nifti2 {
   static constexpr std::string_view kName = "NIfTI-2";
   static constexpr std::string_view kMagic = "n+2", kPairMagic = "ni2";
   static constexpr int kSize = 540, kMagicAt = 4, kDim = 16, kDatatype = 12, kPixdim = 104, kVoxOffset = 168,
-                       kSlope = 176, kFormCodes = 344, kQuaternion = 352, kSform = 400, kUnits = 500;
+                       kSlope = 176, kFormCodes = 344, kQuaternion = 352, kSform = 400, kUnits = 500, kIntent = 504;
 };
 
 inline constexpr std::array<std::pair<int, DType>, 10> kDatatypes{{{2, DType::kUInt8},

@@ -19,7 +19,11 @@ void read_fields(TextHeader& header) {
     const size_t colon = line->find(':');
     if (line->starts_with('#') || trim(*line).empty()) continue;
     if (colon == std::string::npos) header.fail_header("has a line that is no field, or no empty line before the data");
-    if (line->compare(colon, 2, ":=") == 0) continue;  // a user's own key
+    if (line->compare(colon, 2, ":=") == 0) {
+      // Of a writer's own keys, only 3D Slicer's mark of a segmentation matters.
+      if (line->starts_with("Segment0_") || line->starts_with("Segmentation_")) header.set("segmentation", "yes");
+      continue;
+    }
     header.set(line->substr(0, colon), line->substr(colon + 1));
     if (header.text({"datafile"}).starts_with("LIST ") || header.text({"datafile"}) == "LIST") return;
   }
@@ -127,6 +131,7 @@ std::unique_ptr<Volume> open_nrrd(const Probe& probe) {
     info.encoding.swapped = endian == "big";
   }
   read_geometry(header, info);
+  info.is_label = !header.text({"segmentation"}).empty();
 
   DenseArray array{.header = probe.file};
   const int64_t byte_skip = header.integer("byteskip", 0);

@@ -41,7 +41,9 @@ struct ArrayInfo {
   std::optional<Affine> affine;
   int nifti_units = 0;  // of length; this and the affine's frame are passed on to what is written from the array
   int nifti_frame = 0;
-  std::optional<double> nodata;  // the stored value that marks a missing voxel, where the file says
+  // The stored value that marks a missing voxel, where the file says. A long double holds any 64-bit integer.
+  std::optional<long double> nodata;
+  bool is_label = false;  // the file says that its values name classes or objects
   Access access = Access::kInPlace;
   Coords chunk;       // of rank 0 unless chunked
   std::string codec;  // empty unless compressed

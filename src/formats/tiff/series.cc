@@ -161,7 +161,7 @@ Contents read_contents(const std::shared_ptr<const File>& file) {
   contents.description_bytes = std::ssize(contents.description);
   contents.stk_planes = tiff.count_of_rationals(kStkPlanesTag);
   contents.pixels_per_unit = tiff.pixels_per_unit();
-  contents.nodata = parse_number<double>(tiff.text_tag(kGdalNodataTag));
+  contents.nodata = parse_number<long double>(tiff.text_tag(kGdalNodataTag));
   if (const auto scale = tiff.doubles_tag(kModelPixelScaleTag); scale.size() >= 2) {
     contents.geographic_steps = {spacing_from(scale[0]), spacing_from(scale[1])};
   } else if (const auto matrix = tiff.doubles_tag(kModelTransformationTag); matrix.size() == 16) {

@@ -21,7 +21,7 @@ struct Contents {
   std::vector<std::pair<size_t, std::string>> shapes;  // later pages whose description gives a shape
   std::array<double, 2> pixels_per_unit{};             // columns, rows
   std::array<double, 2> geographic_steps{};            // columns, rows
-  std::optional<double> nodata;
+  std::optional<long double> nodata;
   int64_t stk_planes = 0;  // of a MetaMorph stack, which has one directory
   int64_t description_bytes = 0;
 };

@@ -40,12 +40,12 @@ std::string strict_json(std::string_view text, const std::string& path) {
 }
 
 // Where attributes are kept differs between Zarr's versions, and between OME's.
-Json multiscales_in(Storage& storage, const fs::path& folder) {
+Json ome_attributes_in(Storage& storage, const fs::path& folder) {
   const Document v3 = read_document(storage, folder / "zarr.json");
   const Document v2 = v3.file ? Document() : read_document(storage, folder / ".zattrs");
   const Json& attributes = v3.file ? member(v3.json, "attributes") : v2.json;
   const Json& ome = member(attributes, "ome");
-  return member(ome.is_object() ? ome : attributes, "multiscales");
+  return ome.is_object() ? ome : attributes;
 }
 
 void apply_scales(const Json& owner, ArrayInfo& info) {
@@ -121,7 +121,10 @@ void apply_ome(Storage& storage, const std::string& folder, ArrayInfo& info) {
   for (int up = 0; up < kMaxLevelsUp; ++up) {
     group = group.parent_path();
     try {
-      if (apply_multiscales(multiscales_in(storage, group), array.lexically_relative(group), info)) return;
+      const Json ome = ome_attributes_in(storage, group);
+      if (!apply_multiscales(member(ome, "multiscales"), array.lexically_relative(group), info)) continue;
+      info.is_label = ome.contains("image-label");
+      return;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kAccess) throw;
       return;  // the array itself may be the root
@@ -138,7 +141,8 @@ Node node_in(Storage& storage, const std::string& folder) {
 }
 
 std::optional<std::string> first_level(Storage& storage, const std::string& folder) {
-  const Json images = multiscales_in(storage, folder);
+  const Json ome = ome_attributes_in(storage, folder);
+  const Json& images = member(ome, "multiscales");
   const std::string_view path = text_of(member(item(member(item(images, 0), "datasets"), 0), "path"));
   return path.empty() || path.find('\0') != std::string_view::npos ? std::nullopt : std::optional<std::string>(path);
 }

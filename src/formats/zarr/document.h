@@ -23,7 +23,7 @@ const Json& member(const Json& object, const char* key);
 const Json& item(const Json& array, size_t index);
 std::string_view text_of(const Json& value);
 
-// Sets spacing and channel axis from the multiscale image that lists the array in `folder`.
+// Sets spacing, channel axis and is_label from the multiscale image that lists the array in `folder`.
 void apply_ome(Storage& storage, const std::string& folder, ArrayInfo& info);
 
 }  // namespace patchfeed::zarr
