@@ -85,7 +85,7 @@ SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& sourc
   }
   shape_ = stored_shape();
   stated_spacing_ = source.spacing;
-  nodata_ = source.nodata || !source.heeds_file_nodata ? source.nodata : volume_->info().nodata;
+  nodata_ = source.nodata || !source.heeds_file_nodata ? source.nodata : std::optional<double>(volume_->info().nodata);
   if (!source.remap.empty()) remap_ = std::make_shared<const std::vector<Relabel>>(source.remap);
 }
 
