@@ -1,14 +1,14 @@
 #include "core/text.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <numeric>
 
 #include "core/box.h"
 #include "core/error.h"
+#include "core/number.h"
+#include "core/unicode.h"
 
 namespace patchfeed {
 namespace {
@@ -26,22 +26,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-// Bytes in the printable character that starts `text`, or 0 if none does.
-size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const auto length = static_cast<size_t>(__builtin_clz(~(unsigned{lead} << 24U)));
-  if (length < 2 || length > 4 || length > text.size()) return 0;
-  unsigned code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((text[i] & 0xc0) != 0x80) return 0;
-    code = code << 6U | (text[i] & 0x3fU);
-  }
-  constexpr std::array<unsigned, 5> kSmallest{0, 0, 0xa0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return code >= kSmallest.at(length) && code <= 0x10ffff && !surrogate ? length : 0;
-}
-
 }  // namespace
 
 std::string bytes_text(int64_t bytes) {
@@ -54,10 +38,10 @@ std::string bytes_text(int64_t bytes) {
 }
 
 int64_t parse_bytes(std::string_view text, std::string_view option) {
-  double value = -1;
-  const char* rest = std::from_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr;
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  double value = parse_number<double>(text.substr(0, digits)).value_or(-1);
   std::string unit;
-  for (const char letter : std::string_view(rest, text.end())) {
+  for (const char letter : text.substr(digits)) {
     if (letter != ' ') unit += static_cast<char>(std::tolower(letter & 0xff));
   }
   if (!unit.empty() && unit != "b") {
@@ -95,7 +79,9 @@ std::string list_text(const std::vector<std::string>& items, size_t limit) {
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const size_t length = printable_length(text);
+    const auto [code, bytes] = first_character(text);
+    const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+    const size_t length = is_control ? 0 : bytes;
     result += length > 0 ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", text[0] & 0xff);
     text.remove_prefix(std::max<size_t>(length, 1));
   }

@@ -1,231 +1,101 @@
-// The table is parsed once into the disk cache: a record of 8-byte words for each point (subject, coordinates, then
-// numbers), and a Footer.
 #include "sampling/points.h"
 
-#include <atomic>
-#include <bit>
-#include <cmath>
+#include <algorithm>
+#include <map>
 
 #include "core/error.h"
-#include "core/random.h"
 #include "dataset/csv.h"
-#include "dataset/scan.h"
-#include "sampling/sampler.h"
+#include "formats/text_fields.h"
 
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "points 1";
 constexpr int kRowsToJudgeBy = 1000;
-// Part of the digest's definition, so frozen.
-constexpr size_t kWordsInAWrite = 8192;
+constexpr char kUnnamed = ' ';
 
-struct Footer {
-  int64_t count = 0;
-  int64_t strangers = 0;  // rows of subjects that the stream does not have
-  Digest digest;
-};
+// From a column to the axis that it names.
+using Named = std::map<size_t, char>;
 
-std::shared_ptr<const File> open_table(Storage& storage, const SamplerSpec& spec) {
-  return storage.files.open(storage.roots.expand(spec.path));
+std::string_view usual_axes(size_t rank) { return std::string_view("tzyx").substr(4 - rank); }
+
+// The columns named `before` + an axis + `after`. Unless there is one for every axis, only those in `leading` count,
+// since a lone y further on is more likely a target than a coordinate.
+Named named_like(const CsvReader& table, const PointColumns& columns, const std::vector<size_t>& leading, size_t rank,
+                 const std::string& before, const std::string& after) {
+  Named named;
+  for (const char axis : usual_axes(rank)) {
+    const std::string name = fmt::format("{}{}{}", before, axis, after);
+    if (std::ranges::count(columns.header, name) > 0) named[table.column(name, "a coordinate")] = axis;
+  }
+  const auto is_further = [&](const auto& entry) { return std::ranges::count(leading, entry.first) == 0; };
+  const bool is_bare = before.empty() && after.empty();
+  // Likewise size_x, size_y and size_z after the coordinates.
+  if (named.size() < rank || (!is_bare && std::ranges::all_of(named, is_further))) std::erase_if(named, is_further);
+  return is_bare || named.size() > 1 ? named : Named();
 }
 
-// Owns all that it reads, since the disk cache keeps it.
-class PointParser {
- public:
-  explicit PointParser(const SamplerContext& context)
-      : file_(open_table(context.storage, context.spec)),
-        columns_(find_point_columns(context.storage, context.spec)),
-        allows_strangers_(context.catalog.spec().selection.narrows()) {
-    for (const Subject& subject : context.catalog.subjects()) {
-      Place& place = places_.emplace_back(Place{subject.id, subject.shape, subject.region});
-      if (context.spec.mask) place.mask = subject.sources[*context.spec.mask].arrays[0];
+// x, y and z, or else names that differ only in that letter, such as coordX or "X (px)".
+Named named_axes(const CsvReader& table, const PointColumns& columns, const std::vector<size_t>& leading, size_t rank) {
+  Named best = named_like(table, columns, leading, rank, "", "");
+  for (const size_t column : leading) {
+    const std::string& name = columns.header[column];
+    for (size_t at = name.find_first_of("xyz"); at != std::string::npos; at = name.find_first_of("xyz", at + 1)) {
+      Named named = named_like(table, columns, leading, rank, name.substr(0, at), name.substr(at + 1));
+      if (named.size() > best.size()) best = std::move(named);
     }
   }
+  return best;
+}
 
-  [[nodiscard]] const File& file() const { return *file_; }
-  [[nodiscard]] const PointColumns& columns() const { return columns_; }
-  [[nodiscard]] int64_t bytes_read() const { return bytes_read_; }
-  [[nodiscard]] int64_t record_bytes() const {
-    return 8 * (1 + std::ssize(columns_.coordinates) + std::ssize(columns_.numbers));
+void find_coordinates(const CsvReader& table, size_t rank, PointColumns& columns) {
+  std::vector<size_t> leading;
+  for (size_t column = table.id_column() + 1; column < columns.header.size() && leading.size() < rank; ++column) {
+    if (!columns.header[column].empty()) leading.push_back(column);
   }
-
-  [[nodiscard]] Digest key() const {
-    Digest digest = Digest().add(kFormatVersion).add(file_->version()).add(allows_strangers_ ? 1 : 0);
-    digest.add(std::as_bytes(std::span(columns_.coordinates)));
-    for (const Place& place : places_) {
-      digest.add(place.id).add(shape_text(place.shape)).add(shape_text(place.region.start));
-      digest.add(shape_text(place.region.size)).add(place.mask ? place.mask->version() : Digest());
-    }
-    return digest;
+  Named named = named_axes(table, columns, leading, rank);
+  if (named.contains(table.id_column())) {
+    fail(ErrorCode::kData, "{}: has no column for the subject; add one named id", table.where());
   }
-
-  void build(DiskCache::Write write, Heartbeat heartbeat) {
-    CsvReader table(file_);
-    Reader reader(IoMode::kPread);
-    Footer footer;
-    std::vector<int64_t> words;
-    int64_t written = 0;
-    const auto flush = [&] {
-      const std::span<const std::byte> bytes = std::as_bytes(std::span(words));
-      footer.digest.add(bytes);
-      write(std::exchange(written, written + std::ssize(bytes)), bytes);
-      words.clear();
-    };
-    while (table.next()) {
-      bytes_read_ = table.bytes_read();
-      heartbeat();
-      const std::string& id = table.text(table.id_column());
-      const auto place = std::ranges::lower_bound(places_, id, {}, &Place::id);
-      if (place == places_.end() || place->id != id) {
-        ++footer.strangers;
-        if (allows_strangers_) continue;
-        fail(ErrorCode::kData, "{}: there is no subject '{}'; write ids as the paths have them, such as '{}'",
-             table.where(), id, places_.front().id);
-      }
-      const Box point = read_point(table, *place);
-      if (!counts(point, *place, reader)) continue;
-      words.push_back(place - places_.begin());
-      words.insert(words.end(), point.start.begin(), point.start.end());
-      for (const size_t column : columns_.numbers) words.push_back(std::bit_cast<int64_t>(table.number(column)));
-      ++footer.count;
-      if (words.size() >= kWordsInAWrite) flush();
-    }
-    flush();
-    write(written, std::as_bytes(std::span(&footer, 1)));
+  for (const size_t column : leading) {
+    if (named.size() < rank) named.try_emplace(column, kUnnamed);
   }
-
- private:
-  struct Place {
-    std::string id;
-    Coords shape;
-    Box region;
-    std::optional<SourceArray> mask;
-  };
-
-  Box read_point(CsvReader& table, const Place& place) const {
-    Box point{place.shape, Coords::filled(place.shape.rank(), 1)};
-    for (int axis = 0; axis < point.rank(); ++axis) {
-      const size_t column = columns_.coordinates[axis];
-      const double value = table.number(column);
-      if (value != std::floor(value) || value < 0 || value >= static_cast<double>(place.shape[axis])) {
-        fail(ErrorCode::kData,
-             "{}: {} is '{}', no voxel on axis {} of subject {} ({}); give whole indices from 0, slowest axis first, "
-             "or name the columns in sampler.coordinates",
-             table.where(), table.header()[column], table.text(column), axis, place.id, shape_text(place.shape));
-      }
-      point.start[axis] = static_cast<int64_t>(value);
-    }
-    return point;
+  if (named.size() < rank) {
+    fail(ErrorCode::kData, "{}: has no {} coordinates after its id; add them, or name them in sampler.coordinates",
+         table.where(), rank);
   }
-
-  static bool counts(const Box& point, const Place& place, Reader& reader) {
-    if (!place.region.contains(point)) return false;
-    std::byte flag{1};
-    if (place.mask) read_flags(*place.mask, point, Voxels::kStream, &flag, reader);
-    return flag != std::byte{0};
+  for (const auto& [column, axis] : named) {
+    columns.coordinates.push_back(column);
+    columns.axis_names += axis;
   }
+}
 
-  std::shared_ptr<const File> file_;
-  PointColumns columns_;
-  bool allows_strangers_;
-  std::vector<Place> places_;
-  std::atomic<int64_t> bytes_read_ = 0;
-};
-
-class PointSampler final : public Sampler {
- public:
-  explicit PointSampler(const SamplerContext& context)
-      : shuffle_(context.spec.shuffle), seed_(context.seed), rank_(context.spec.window.rank()) {
-    if (context.spec.mask) context.catalog.require_one_channel(*context.spec.mask, "sampler.mask");
-    const auto parser = std::make_shared<PointParser>(context);
-    const File& table = parser->file();
-    record_bytes_ = parser->record_bytes();
-    subjects_ = std::ssize(context.catalog.subjects());
-    // A row has at least a character and a delimiter for its id and each coordinate.
-    const int64_t max_size = (table.size() / (2 * (rank_ + 1)) + 1) * record_bytes_ + kKiB;
-    const auto build = [parser](DiskCache::Write write, Heartbeat heartbeat) { parser->build(write, heartbeat); };
-    file_ = context.storage.disk_cache
-                .require({parser->key(), "points", table.name(), max_size, false, build},
-                         [&] { context.reporter.progress("reading points", parser->bytes_read(), table.size()); })
-                .extent;
-    const int64_t records = file_.size - static_cast<int64_t>(sizeof footer_);
-    if (records >= 0) file_.file->read(file_.offset + records, std::as_writable_bytes(std::span(&footer_, 1)));
-    if (records % record_bytes_ != 0 || records / record_bytes_ != footer_.count) fail_damaged();
-    if (footer_.count == 0) {
-      fail(ErrorCode::kData, "{}: has no point in the stream's subjects, region and mask; check its rows",
-           table.name());
-    }
-    report(context, *parser);
+// Before `transpose`. An `orientation` defines x as the last axis, whatever a source calls its stored ones.
+std::string axis_names_of(const CatalogSpec& catalog, size_t rank) {
+  for (const SourceSpec& source : catalog.sources) {
+    std::string names = source.axes;
+    std::erase(names, 'c');
+    if (source.is_companion || !catalog.orientation.empty() || names.size() < rank) continue;
+    names = lowercase(names.substr(names.size() - rank));
+    if (names.find_first_of("xy") != std::string::npos) return names;
   }
-
-  [[nodiscard]] int64_t size() const override { return footer_.count; }
-
-  [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
-    const int64_t point = shuffle_ ? Permutation(size(), draw(seed_, DrawStream::kRowOrder, epoch, 0))(index) : index;
-    std::array<int64_t, kMaxRank> words{};
-    const std::span<int64_t> record = std::span(words).first(1 + rank_);
-    reader.copy(*file_.file, file_.offset + point * record_bytes_, std::as_writable_bytes(record));
-    if (record[0] < 0 || record[0] >= subjects_) fail_damaged();
-    return {record[0], Coords(record.subspan(1)), point};
-  }
-
-  [[nodiscard]] size_t number_count() const override { return record_bytes_ / 8 - 1 - rank_; }
-  void read_numbers(const Sample& sample, std::span<double> numbers, Reader& reader) const override {
-    reader.copy(*file_.file, file_.offset + sample.point * record_bytes_ + 8 * (1 + rank_),
-                std::as_writable_bytes(numbers));
-  }
-
-  [[nodiscard]] Digest settings_digest() const override { return Digest().add("points").add(shuffle_ ? 1 : 0); }
-  [[nodiscard]] Digest index_digest() const override { return footer_.digest; }
-  [[nodiscard]] int64_t index_bytes() const override { return file_.size; }
-
- private:
-  [[noreturn]] void fail_damaged() const {
-    fail(ErrorCode::kData, "{}: damaged; delete the cached file and it will be built again", file_.file->name());
-  }
-
-  void report(const SamplerContext& context, const PointParser& parser) const {
-    if (footer_.strangers > 0) {
-      context.reporter.warn(fmt::format("{}: {} rows are of subjects outside this stream, and are left out",
-                                        parser.file().name(), footer_.strangers));
-    }
-    const PointColumns& columns = parser.columns();
-    if (rank_ > 1 && columns.header[columns.coordinates[0]] == "x" && context.spec.coordinates.empty() &&
-        context.catalog.spec().transpose.empty()) {
-      context.reporter.warn(parser.file().name() +
-                            ": column x is read as the first, slowest axis; state the order in sampler.coordinates");
-    }
-  }
-
-  bool shuffle_;
-  uint64_t seed_;
-  int rank_;
-  int64_t subjects_ = 0;
-  int64_t record_bytes_ = 0;
-  Extent file_;
-  Footer footer_;
-};
+  return std::string(usual_axes(rank));
+}
 
 }  // namespace
 
 PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
-  CsvReader table(open_table(storage, spec));
+  CsvReader table(storage.files.open(storage.roots.expand(spec.path)));
   PointColumns columns;
   for (const std::string& name : table.header()) columns.header.push_back(plain_name(name));
-  for (const std::string& name : spec.coordinates)
+  for (const std::string& name : spec.coordinates) {
     columns.coordinates.push_back(table.column(name, "sampler.coordinates"));
+    columns.axis_names += kUnnamed;
+  }
+  if (spec.coordinates.empty()) find_coordinates(table, spec.window.rank(), columns);
   std::vector<size_t> undecided;
   for (size_t column = 0; column < columns.header.size(); ++column) {
     if (column == table.id_column() || columns.header[column].empty()) continue;
-    if (column > table.id_column() && std::ssize(columns.coordinates) < spec.window.rank()) {
-      columns.coordinates.push_back(column);
-    }
     if (std::ranges::count(columns.coordinates, column) == 0) undecided.push_back(column);
-  }
-  if (std::ssize(columns.coordinates) < spec.window.rank()) {
-    fail(ErrorCode::kData, "{}: has no {} coordinates after its id; add them, or name them in sampler.coordinates",
-         table.where(), spec.window.rank());
   }
   // By majority, so that a slip in one cell is an error there and not a column that vanishes.
   std::vector<int> votes(columns.header.size());
@@ -239,8 +109,24 @@ PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
   return columns;
 }
 
-std::unique_ptr<Sampler> make_point_sampler(const SamplerContext& context) {
-  return std::make_unique<PointSampler>(context);
+Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog) {
+  const auto rank = static_cast<int>(columns.coordinates.size());
+  const std::string names = axis_names_of(catalog, rank);
+  Coords axes = Coords::filled(rank, -1);
+  std::vector<int> remaining;
+  for (int axis = 0; axis < rank; ++axis) {
+    const size_t place = columns.axis_names.find(names[catalog.transpose.empty() ? axis : catalog.transpose[axis]]);
+    if (place != std::string::npos && axes[static_cast<int>(place)] < 0) {
+      axes[static_cast<int>(place)] = axis;
+    } else {
+      remaining.push_back(axis);
+    }
+  }
+  auto next = remaining.begin();
+  for (int place = 0; place < rank; ++place) {
+    if (axes[place] < 0) axes[place] = *next++;
+  }
+  return axes;
 }
 
 }  // namespace patchfeed

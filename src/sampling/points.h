@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "dataset/source_spec.h"
 #include "sampling/sampler_spec.h"
 #include "storage/storage.h"
 
@@ -10,12 +11,16 @@ namespace patchfeed {
 
 // The roles of the columns in the table of a `points` sampler.
 struct PointColumns {
-  std::vector<size_t> coordinates;
+  std::vector<size_t> coordinates;  // in the order of sampler.coordinates, else of the table
+  std::string axis_names;           // for each of them, the axis that its heading names, or ' '
   std::vector<size_t> numbers;      // the further ones, that are mostly numbers
   std::vector<std::string> header;  // of every column, as plain names
 };
 
 // Reads only the table's first rows. Throws kData.
 PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec);
+
+// The stream's axis for each coordinate. Those that name none take the remaining axes in order.
+Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog);
 
 }  // namespace patchfeed

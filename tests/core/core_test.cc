@@ -4,11 +4,13 @@
 #include <numeric>
 
 #include "core/budget.h"
+#include "core/number.h"
 #include "core/parallel.h"
 #include "core/random.h"
 #include "core/schedule.h"
 #include "core/system.h"
 #include "core/text.h"
+#include "core/unicode.h"
 #include "support/scratch.h"
 
 namespace patchfeed::test {
@@ -86,6 +88,37 @@ TEST(Text, ParsesSizes) {
 
 TEST(Text, EscapesWhatCouldDriveATerminal) {
   EXPECT_EQ(printable("scan é \x1b[2J \xff \xc2\x9b"), "scan é \\x1b[2J \\xff \\xc2\\x9b");
+}
+
+TEST(Text, EscapesWhatIsNotUtf8) {
+  EXPECT_EQ(printable("語😀"), "語😀");
+  // Overlong, a surrogate, beyond Unicode, and cut short.
+  EXPECT_EQ(printable("\xc0\xaf \xed\xa0\x80 \xf4\x90\x80\x80 \xe8\xaa"),
+            R"(\xc0\xaf \xed\xa0\x80 \xf4\x90\x80\x80 \xe8\xaa)");
+}
+
+TEST(Text, DecodesUtf16WhereverThePiecesEnd) {
+  const std::u16string_view units = u"\ufeffa語😀z";
+  std::string bytes(reinterpret_cast<const char*>(units.data()), 2 * units.size());
+  for (int order = 0; order < 2; ++order) {
+    for (size_t cut = 2; cut <= bytes.size(); ++cut) {
+      TextDecoder decoder("t");
+      const std::string first = decoder.decode(bytes.substr(0, cut), false);
+      EXPECT_EQ(first + decoder.decode(bytes.substr(cut), true), "a語😀z");
+    }
+    EXPECT_TRUE(fails(ErrorCode::kData, {"t.csv", "cut short"}, [&] { decode_text(bytes.substr(0, 8), "t.csv"); }));
+    for (size_t at = 0; at < bytes.size(); at += 2) std::swap(bytes[at], bytes[at + 1]);
+  }
+  EXPECT_EQ(decode_text("\ufeffé", "t"), "é");
+}
+
+TEST(Text, ANumberIsAllOfItsText) {
+  EXPECT_EQ(parse_number<double>(" +1.5e1\r\n"), 15);
+  EXPECT_EQ(parse_number<uint64_t>("18446744073709551615"), UINT64_MAX);
+  EXPECT_EQ(parse_number<uint8_t>("fF", 16), 255);
+  for (const char* wrong : {"", " ", "+", "+-1", "1 2", "1.0", "1x", "128"}) {
+    EXPECT_FALSE(parse_number<int8_t>(wrong)) << wrong;
+  }
 }
 
 TEST(Parallel, RethrowsTheLowestFailure) {

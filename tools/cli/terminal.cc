@@ -34,8 +34,10 @@ std::string colored(Color color, std::string_view text) {
 }
 
 void print_table(const Table& rows, std::string_view sides, std::string_view indent) {
+  // fmt knows how many columns a text takes, and tells by how much it pads. None takes more than it has bytes.
   const auto width_of = [](const std::string& cell) {
-    return std::ranges::count_if(printable(cell), [](char byte) { return (byte & 0xc0) != 0x80; });
+    const std::string text = printable(cell);
+    return 2 * std::ssize(text) - static_cast<ptrdiff_t>(fmt::formatted_size("{:{}}", text, text.size()));
   };
   std::vector<ptrdiff_t> widths(sides.size());
   for (const auto& row : rows) {

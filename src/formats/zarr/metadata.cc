@@ -1,9 +1,9 @@
 #include "formats/zarr/metadata.h"
 
-#include <charconv>
 #include <limits>
 
 #include "core/error.h"
+#include "core/number.h"
 #include "formats/zarr/document.h"
 
 namespace patchfeed::zarr {
@@ -144,9 +144,8 @@ class Parser {
     if (fill.is_number_integer() && (encoding.dtype == DType::kInt64 || encoding.dtype == DType::kUInt64)) {
       element = element_of_bits(fill.get<uint64_t>(), encoding);
     }
-    uint64_t bits = 0;
-    if (text.starts_with("0x") && std::from_chars(text.begin() + 2, text.end(), bits, 16).ptr == text.end()) {
-      element = element_of_bits(bits, encoding);
+    if (const auto bits = text.starts_with("0x") ? parse_number<uint64_t>(text.substr(2), 16) : std::nullopt) {
+      element = element_of_bits(*bits, encoding);
     }
     if (!element) fail_malformed("fill_value");
     array_.fill = *element;

@@ -1,0 +1,211 @@
+// The table is parsed once into the disk cache: a record of 8-byte words for each point (subject, coordinates in the
+// order of PointColumns, then numbers), and a Footer.
+#include <atomic>
+#include <bit>
+#include <cmath>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "dataset/csv.h"
+#include "dataset/scan.h"
+#include "sampling/points.h"
+#include "sampling/sampler.h"
+
+namespace patchfeed {
+namespace {
+
+constexpr std::string_view kFormatVersion = "points 2";
+// Part of the digest's definition, so frozen.
+constexpr size_t kWordsInAWrite = 8192;
+
+struct Footer {
+  int64_t count = 0;
+  int64_t strangers = 0;  // rows of subjects that the stream does not have
+  Digest digest;
+};
+
+// Owns all that it reads, since the disk cache keeps it.
+class PointParser {
+ public:
+  explicit PointParser(const SamplerContext& context)
+      : file_(context.storage.files.open(context.storage.roots.expand(context.spec.path))),
+        columns_(find_point_columns(context.storage, context.spec)),
+        axes_(axes_of_coordinates(columns_, context.catalog.spec())),
+        allows_strangers_(context.catalog.spec().selection.narrows()) {
+    for (const Subject& subject : context.catalog.subjects()) {
+      Place& place = places_.emplace_back(Place{subject.id, subject.shape, subject.region});
+      if (context.spec.mask) place.mask = subject.sources[*context.spec.mask].arrays[0];
+    }
+  }
+
+  [[nodiscard]] const File& file() const { return *file_; }
+  [[nodiscard]] const Coords& axes() const { return axes_; }
+  [[nodiscard]] int64_t bytes_read() const { return bytes_read_; }
+  [[nodiscard]] int64_t record_bytes() const {
+    return 8 * (1 + std::ssize(columns_.coordinates) + std::ssize(columns_.numbers));
+  }
+
+  [[nodiscard]] Digest key() const {
+    Digest digest = Digest().add(kFormatVersion).add(file_->version()).add(allows_strangers_ ? 1 : 0);
+    digest.add(std::as_bytes(std::span(columns_.coordinates))).add(shape_text(axes_));
+    for (const Place& place : places_) {
+      digest.add(place.id).add(shape_text(place.shape)).add(shape_text(place.region.start));
+      digest.add(shape_text(place.region.size)).add(place.mask ? place.mask->version() : Digest());
+    }
+    return digest;
+  }
+
+  void build(DiskCache::Write write, Heartbeat heartbeat) {
+    CsvReader table(file_, heartbeat);
+    Reader reader(IoMode::kPread);
+    Footer footer;
+    std::vector<int64_t> words;
+    int64_t written = 0;
+    const auto flush = [&] {
+      const std::span<const std::byte> bytes = std::as_bytes(std::span(words));
+      footer.digest.add(bytes);
+      write(std::exchange(written, written + std::ssize(bytes)), bytes);
+      words.clear();
+    };
+    while (table.next()) {
+      bytes_read_ = table.bytes_read();
+      heartbeat();
+      const std::string& id = table.text(table.id_column());
+      const auto place = std::ranges::lower_bound(places_, id, {}, &Place::id);
+      if (place == places_.end() || place->id != id) {
+        ++footer.strangers;
+        if (allows_strangers_) continue;
+        fail(ErrorCode::kData, "{}: there is no subject '{}'; write ids as the paths have them, such as '{}'",
+             table.where(), id, places_.front().id);
+      }
+      const Box point = read_point(table, *place);
+      if (!counts(point, *place, reader)) continue;
+      words.push_back(place - places_.begin());
+      for (const int64_t axis : axes_) words.push_back(point.start[static_cast<int>(axis)]);
+      for (const size_t column : columns_.numbers) words.push_back(std::bit_cast<int64_t>(table.number(column)));
+      ++footer.count;
+      if (words.size() >= kWordsInAWrite) flush();
+    }
+    flush();
+    write(written, std::as_bytes(std::span(&footer, 1)));
+  }
+
+ private:
+  struct Place {
+    std::string id;
+    Coords shape;
+    Box region;
+    std::optional<SourceArray> mask;
+  };
+
+  Box read_point(CsvReader& table, const Place& place) const {
+    Box point{place.shape, Coords::filled(place.shape.rank(), 1)};
+    for (int i = 0; i < point.rank(); ++i) {
+      const size_t column = columns_.coordinates[i];
+      const auto axis = static_cast<int>(axes_[i]);
+      const double value = table.number(column);
+      if (value != std::floor(value) || value < 0 || value >= static_cast<double>(place.shape[axis])) {
+        fail(ErrorCode::kData,
+             "{}: {} is '{}', no voxel on axis {} of subject {} ({}); give whole indices from 0, "
+             "or list the columns in sampler.coordinates, slowest axis first",
+             table.where(), table.header()[column], table.text(column), axis, place.id, shape_text(place.shape));
+      }
+      point.start[axis] = static_cast<int64_t>(value);
+    }
+    return point;
+  }
+
+  static bool counts(const Box& point, const Place& place, Reader& reader) {
+    if (!place.region.contains(point)) return false;
+    std::byte flag{1};
+    if (place.mask) read_flags(*place.mask, point, Voxels::kStream, &flag, reader);
+    return flag != std::byte{0};
+  }
+
+  std::shared_ptr<const File> file_;
+  PointColumns columns_;
+  Coords axes_;
+  bool allows_strangers_;
+  std::vector<Place> places_;
+  std::atomic<int64_t> bytes_read_ = 0;
+};
+
+class PointSampler final : public Sampler {
+ public:
+  explicit PointSampler(const SamplerContext& context)
+      : shuffle_(context.spec.shuffle), seed_(context.seed), rank_(context.spec.window.rank()) {
+    if (context.spec.mask) context.catalog.require_one_channel(*context.spec.mask, "sampler.mask");
+    const auto parser = std::make_shared<PointParser>(context);
+    const File& table = parser->file();
+    axes_ = parser->axes();
+    record_bytes_ = parser->record_bytes();
+    subjects_ = std::ssize(context.catalog.subjects());
+    // A row has at least a character and a delimiter for its id and each coordinate.
+    const int64_t max_size = (table.size() / (2 * (rank_ + 1)) + 1) * record_bytes_ + kKiB;
+    const auto build = [parser](DiskCache::Write write, Heartbeat heartbeat) { parser->build(write, heartbeat); };
+    file_ = context.storage.disk_cache
+                .require({parser->key(), "points", table.name(), max_size, false, build},
+                         [&] { context.reporter.progress("reading points", parser->bytes_read(), table.size()); })
+                .extent;
+    const int64_t records = file_.size - static_cast<int64_t>(sizeof footer_);
+    if (records >= 0) file_.file->read(file_.offset + records, std::as_writable_bytes(std::span(&footer_, 1)));
+    if (records % record_bytes_ != 0 || records / record_bytes_ != footer_.count) fail_damaged();
+    if (footer_.count == 0) {
+      fail(ErrorCode::kData, "{}: has no point in the stream's subjects, region and mask; check its rows",
+           table.name());
+    }
+    report(context, *parser);
+  }
+
+  [[nodiscard]] int64_t size() const override { return footer_.count; }
+
+  [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
+    const int64_t point = shuffle_ ? Permutation(size(), draw(seed_, DrawStream::kRowOrder, epoch, 0))(index) : index;
+    std::array<int64_t, kMaxRank> words{};
+    const std::span<int64_t> record = std::span(words).first(1 + rank_);
+    reader.copy(*file_.file, file_.offset + point * record_bytes_, std::as_writable_bytes(record));
+    if (record[0] < 0 || record[0] >= subjects_) fail_damaged();
+    Coords center = axes_;
+    for (int i = 0; i < rank_; ++i) center[static_cast<int>(axes_[i])] = record[1 + i];
+    return {record[0], center, point};
+  }
+
+  [[nodiscard]] size_t number_count() const override { return record_bytes_ / 8 - 1 - rank_; }
+  void read_numbers(const Sample& sample, std::span<double> numbers, Reader& reader) const override {
+    reader.copy(*file_.file, file_.offset + sample.point * record_bytes_ + 8 * (1 + rank_),
+                std::as_writable_bytes(numbers));
+  }
+
+  [[nodiscard]] Digest settings_digest() const override { return Digest().add("points").add(shuffle_ ? 1 : 0); }
+  [[nodiscard]] Digest index_digest() const override { return footer_.digest; }
+  [[nodiscard]] int64_t index_bytes() const override { return file_.size; }
+
+ private:
+  [[noreturn]] void fail_damaged() const {
+    fail(ErrorCode::kData, "{}: damaged; delete the cached file and it will be built again", file_.file->name());
+  }
+
+  void report(const SamplerContext& context, const PointParser& parser) const {
+    if (footer_.strangers > 0) {
+      context.reporter.warn(fmt::format("{}: {} rows are of subjects outside this stream, and are left out",
+                                        parser.file().name(), footer_.strangers));
+    }
+  }
+
+  bool shuffle_;
+  uint64_t seed_;
+  int rank_;
+  Coords axes_;
+  int64_t subjects_ = 0;
+  int64_t record_bytes_ = 0;
+  Extent file_;
+  Footer footer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sampler> make_point_sampler(const SamplerContext& context) {
+  return std::make_unique<PointSampler>(context);
+}
+
+}  // namespace patchfeed
