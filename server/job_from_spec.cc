@@ -1,7 +1,6 @@
 #include "server/job_from_spec.h"
 
-#include <charconv>
-
+#include "core/number.h"
 #include "server/spec_parts.h"
 #include "transform/float_kernels.h"
 #include "wire/messages.h"
@@ -51,7 +50,22 @@ ColumnSpec column_from(const std::string& name, const v1::Field& field) {
   return {name, field.column(), dtype_named(field.dtype()).value_or(DType::kFloat64)};
 }
 
-FieldSpec field_from(const std::string& name, const v1::Field& field, const CatalogSpec& catalog) {
+void add_normalize(const v1::Normalize& normalize, const JobSpec& job, FieldSpec& field) {
+  const std::string key = "fields." + field.name;
+  const SourceSpec& source = job.catalog.sources[field.source];
+  const NormalizeSpec& spec = field.normalize.emplace(normalize_from(normalize, key + ".normalize"));
+  if (!spec.mask.empty() && spec.file.empty()) {
+    const bool of_training = spec.over == NormalizeSpec::Over::kDataset && job.training;
+    source_number((of_training ? *job.training : job.catalog).sources, spec.mask, key + ".normalize.mask");
+  }
+  if (source.is_companion && !spec.mask.empty()) refuse(key + ".normalize.mask", "no mask fits a companion; remove it");
+  if (field.dtype && kind_of(*field.dtype) != 'f' && spec.kind != "clip") {
+    refuse(key + ".dtype", "would round normalised values away; use a float dtype");
+  }
+}
+
+FieldSpec field_from(const std::string& name, const v1::Field& field, const JobSpec& job) {
+  const CatalogSpec& catalog = job.catalog;
   const std::string key = "fields." + name;
   FieldSpec spec{
       name, source_number(catalog.sources, field.source(), key + ".source", true), {}, dtype_named(field.dtype())};
@@ -66,22 +80,128 @@ FieldSpec field_from(const std::string& name, const v1::Field& field, const Cata
   }
   if (field.pad() == "edge") spec.pad = Pad::kEdge;
   if (field.pad() == "reflect") spec.pad = Pad::kReflect;
-  if (spec.pad != Pad::kConstant && field.fill() != 0) refuse(key + ".fill", "is for pad: constant only; remove one");
   spec.fill = field.fill();
+  if (!field.exact_fill().empty()) spec.fill = static_cast<long double>(label_from(field.exact_fill(), key + ".fill"));
+  if (spec.pad != Pad::kConstant && spec.fill != 0) refuse(key + ".fill", "is for pad: constant only; remove one");
   spec.squeeze = field.squeeze();
   spec.inside = field.inside();
   spec.scale = scale_from(field.scale(), spec.size.rank(), key + ".scale");
   spec.intensity = !field.has_intensity() || field.intensity();
   if (source.is_label && field.intensity()) refuse(key + ".intensity", "labels keep their values; remove it");
-  if (!field.has_normalize()) return spec;
-  if (source.is_label) refuse(key + ".normalize", "labels keep their values; remove it, or use remap");
-  spec.normalize = normalize_from(field.normalize(), catalog.sources, key + ".normalize");
-  if (source.is_companion && spec.normalize->mask)
-    refuse(key + ".normalize.mask", "no mask fits a companion; remove it");
-  if (spec.dtype && kind_of(*spec.dtype) != 'f' && spec.normalize->kind != "clip") {
-    refuse(key + ".dtype", "would round normalised values away; use a float dtype");
-  }
+  if (field.has_normalize()) add_normalize(field.normalize(), job, spec);
   return spec;
+}
+
+CatalogSpec catalog_of(const v1::StreamSpec& spec) {
+  if (spec.sources().empty()) refuse("sources", "has 0 entries; give 1 to 256");
+  return catalog_from(spec, rank_from(spec, sorted_names(spec.fields(), "fields")));
+}
+
+bool is_held_out(const std::string& part) {
+  return part == "val" || part == "valid" || part == "validation" || part == "test";
+}
+
+bool splits(const v1::SubjectChoice& choice) { return !dealt_parts(choice).empty() || !choice.deal().empty(); }
+
+// As far as the spec knows; a column may hold any name.
+bool deals_to(const v1::SubjectChoice& choice, const std::string& part) {
+  const std::vector<std::string> names = dealt_parts(choice);
+  return names.empty() ? !choice.deal().empty() : std::ranges::count(names, part) > 0;
+}
+
+void replace_keys(v1::StreamSpec& spec, const v1::StreamSpec& part, const std::string& name) {
+  if (!part.parts().empty()) refuse("parts." + name + ".parts", "a part has no parts; move them to the top");
+  // `shard` has two places, and the part's own wins in either.
+  if (!part.sampler().shard().empty()) spec.clear_shard();
+  if (!part.shard().empty() && spec.has_sampler()) spec.mutable_sampler()->clear_shard();
+  const auto* type = v1::StreamSpec::descriptor();
+  for (int i = 0; i < type->field_count(); ++i) {
+    if (is_set(part, *type->field(i)) || std::ranges::count(part.defaults(), type->field(i)->name()) > 0) {
+      v1::StreamSpec::GetReflection()->ClearField(&spec, type->field(i));
+    }
+  }
+  spec.MergeFrom(part);
+}
+
+// A source has one kind in all parts, though only one of them may have the sampler that shows it.
+void mark_sampled_labels(const v1::StreamSpec& whole, v1::StreamSpec& spec) {
+  const auto mark = [&](const v1::Sampler& sampler) {
+    const auto source = spec.mutable_sources()->find(sampler.source());
+    if (sampler.kind() != "label" || source == spec.mutable_sources()->end()) return;
+    if (source->second.kind().empty()) source->second.set_kind("label");
+  };
+  mark(whole.sampler());
+  for (const auto& [name, part] : whole.parts()) mark(part.sampler());
+}
+
+// The spec of one stream, with no `parts`. `name` is empty where no part is chosen.
+v1::StreamSpec spec_of_part(const v1::StreamSpec& whole, const std::string& name) {
+  v1::StreamSpec spec = whole;
+  spec.clear_parts();
+  if (is_held_out(name)) spec.clear_augment();
+  if (const auto own = whole.parts().find(name); own != whole.parts().end()) replace_keys(spec, own->second, name);
+  mark_sampled_labels(whole, spec);
+  if (name.empty()) return spec;
+  v1::SubjectChoice& choice = *spec.mutable_subjects();
+  const bool states_its_part = whole.parts().contains(name) && !whole.parts().at(name).subjects().part().empty();
+  if (!states_its_part) choice.set_part(splits(choice) ? name : "");
+  return spec;
+}
+
+void check_part(const v1::StreamSpec& whole, const v1::SubjectChoice& choice, const std::string& name) {
+  if (splits(choice) && !choice.part().empty() && !deals_to(choice, choice.part())) {
+    const std::string names = list_text(dealt_parts(choice));
+    if (!whole.parts().contains(name)) {
+      refuse("subjects.part", fmt::format("the split has no part '{}'; give one of {}", choice.part(), names));
+    }
+    refuse("parts." + name,
+           fmt::format("the split has no part '{}'; name it one of {}, or give it subjects of its own", name, names));
+  }
+  if (splits(choice) || name.empty() || name == "train" || whole.parts().contains(name)) return;
+  refuse("subjects", fmt::format("has no part '{}', since it does not split; add folds or split, as in "
+                                 "subjects: {{folds: 5, fold: 0}}",
+                                 name));
+}
+
+std::string chosen_part(const v1::Open& open) {
+  const v1::StreamSpec& spec = open.spec();
+  if (!open.part().empty() || spec.parts().empty()) return open.part();
+  return spec.subjects().part().empty() ? "train" : spec.subjects().part();
+}
+
+// Whether only the choice of subjects can keep the two streams from the same voxels.
+bool share_voxels(const v1::StreamSpec& a, const CatalogSpec& of_a, const v1::StreamSpec& b, const CatalogSpec& of_b) {
+  const auto differ = [](const std::string& x, const std::string& y) { return !x.empty() && !y.empty() && x != y; };
+  if (differ(a.sampler().mask(), b.sampler().mask()) || differ(a.sampler().path(), b.sampler().path())) return false;
+  const int rank = of_a.region.rank();
+  if (rank > 0 && rank == of_b.region.rank() && intersect(of_a.region, of_b.region).empty()) return false;
+  const std::string& path = of_a.sources[reference_source(of_a.sources)].paths.front();
+  return std::ranges::any_of(of_b.sources,
+                             [&](const SourceSpec& source) { return std::ranges::count(source.paths, path) > 0; });
+}
+
+// Says where the statistics over the dataset of `spec`, which is a part of `whole`, come from.
+void add_training(const v1::StreamSpec& whole, const v1::StreamSpec& spec, JobSpec& job) {
+  const SelectionSpec& selection = job.catalog.selection;
+  if (whole.parts().empty() && !selection.deal.splits()) {
+    if (spec.sampler().kind() == "grid") job.lacks_training = "a grid stream with no split has none";
+    return;
+  }
+  if ((job.part.empty() ? selection.part : job.part) == "train") return;
+  const v1::StreamSpec training = spec_of_part(whole, "train");
+  const bool has_train = !splits(training.subjects()) || deals_to(training.subjects(), training.subjects().part());
+  if (!has_train || training.sources().empty() || training.fields().empty()) {
+    job.lacks_training = "the spec has none";
+    return;
+  }
+  job.training = catalog_of(training);
+  const auto states_subjects = [&](const std::string& name) {
+    const auto part = whole.parts().find(name);
+    return part != whole.parts().end() &&
+           (part->second.has_subjects() || std::ranges::count(part->second.defaults(), "subjects") > 0);
+  };
+  const bool dealt_apart = selection.deal.splits() && !states_subjects(job.part) && !states_subjects("train");
+  job.may_leak = is_held_out(job.part) && !dealt_apart && share_voxels(spec, job.catalog, training, *job.training);
 }
 
 }  // namespace
@@ -107,14 +227,9 @@ double between(double value, double low, double high, const std::string& key) {
 }
 
 Label label_from(const std::string& text, const std::string& key) {
-  const bool negative = text.starts_with('-');
-  uint64_t magnitude = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data() + (negative ? 1 : 0), last, magnitude);
-  if (error != std::errc() || end != last || (negative && magnitude > uint64_t{1} << 63U)) {
-    refuse(key, fmt::format("'{}' is no label; give a whole number of at most 64 bits", text));
-  }
-  return negative ? -static_cast<Label>(magnitude) : magnitude;
+  if (const std::optional<int64_t> label = parse_number<int64_t>(text)) return *label;
+  if (const std::optional<uint64_t> label = parse_number<uint64_t>(text)) return *label;
+  refuse(key, fmt::format("'{}' is no label; give a whole number of at most 64 bits", text));
 }
 
 const std::string& checked_path(const std::string& path, const std::string& key) {
@@ -140,20 +255,32 @@ size_t source_number(const std::vector<SourceSpec>& sources, const std::string& 
 
 JobSpec job_from_spec(const v1::Open& open) {
   check_known(open);
-  const v1::StreamSpec& spec = open.spec();
-  JobSpec job{.seed = spec.seed(), .rank = open.rank(), .world = open.world() == 0 ? 1 : open.world()};
+  const v1::StreamSpec& whole = open.spec();
+  // A misspelt name under `parts` would otherwise apply to nothing.
+  if (!whole.parts().empty()) {
+    for (const std::string& name : sorted_names(whole.parts(), "parts")) {
+      check_part(whole, spec_of_part(whole, name).subjects(), name);
+    }
+  }
+  const std::string part = chosen_part(open);
+  const v1::StreamSpec spec = spec_of_part(whole, part);
+  check_part(whole, spec.subjects(), part);
+  JobSpec job{.seed = spec.seed(),
+              .rank = open.rank(),
+              .world = open.world() == 0 ? 1 : open.world(),
+              .part = part,
+              .repeats_epoch = is_held_out(part)};
   if (job.rank < 0 || job.rank >= job.world || job.world > kMaxWorld) {
     fail(ErrorCode::kUsage, "rank {} of world {}: give a rank from 0 to world - 1", job.rank, job.world);
   }
 
-  if (spec.sources().empty()) refuse("sources", "has 0 entries; give 1 to 256");
-  const std::vector<std::string> fields = sorted_names(spec.fields(), "fields");
-  job.catalog = catalog_from(spec, rank_from(spec, fields));
-  for (const std::string& name : fields) {
+  job.catalog = catalog_of(spec);
+  add_training(whole, spec, job);
+  for (const std::string& name : sorted_names(spec.fields(), "fields")) {
     check_field_name(name);
     const v1::Field& field = spec.fields().at(name);
     if (field.column().empty()) {
-      job.fields.push_back(field_from(name, field, job.catalog));
+      job.fields.push_back(field_from(name, field, job));
     } else {
       job.columns.push_back(column_from(name, field));
     }
@@ -161,6 +288,7 @@ JobSpec job_from_spec(const v1::Open& open) {
   if (spec.has_batch()) job.batch = in_range(spec.batch(), kMaxBatch, "batch");
   job.sampler = sampler_from(spec, job);
   job.augment = augment_from(spec);
+  add_views(job.augment, job.sampler);
 
   const bool in_step = job.world > 1 && job.sampler.shard == Shard::kRows;
   job.last_batch = in_step ? LastBatch::kPad : LastBatch::kShort;
@@ -169,6 +297,16 @@ JobSpec job_from_spec(const v1::Open& open) {
     refuse("last_batch", "short would give the ranks unequal steps; use pad or drop");
   }
   return job;
+}
+
+std::vector<std::string> part_names(const v1::StreamSpec& spec) {
+  std::vector<std::string> names = dealt_parts(spec.subjects());
+  if (spec.parts().empty() && (names.empty() || !spec.subjects().part().empty())) return {""};
+  if (names.empty()) names.emplace_back("train");
+  for (const auto& [name, part] : spec.parts()) names.push_back(name);
+  std::ranges::sort(names, {}, [](const std::string& name) { return std::pair(name != "train", name); });
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  return names;
 }
 
 }  // namespace patchfeed

@@ -1,5 +1,4 @@
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <numeric>
 
@@ -19,14 +18,14 @@ RawLayout raw_from(const v1::Raw& raw, const std::string& key) {
   return {lengths(raw.shape(), raw.shape_size(), key + ".shape"), {*dtype, raw.byte_order() == "big"}, raw.offset()};
 }
 
-std::optional<double> nodata_from(const std::string& given, const std::string& key) {
+std::optional<long double> nodata_from(const std::string& given, const std::string& key) {
   const std::string text = lowercase(given);
   if (text.empty() || text == "none") return std::nullopt;
   if (text == "nan" || text == ".nan") return std::numeric_limits<double>::quiet_NaN();
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) refuse(key, "give a number, nan or none");
-  return value;
+  const std::optional<double> real = parse_number<double>(text);
+  if (!real) refuse(key, "give a number, nan or none");
+  // Only 64-bit integers need more than a double.
+  return std::abs(*real) >= 0x1p53 && std::abs(*real) <= 0x1p64 ? *parse_number<long double>(text) : *real;
 }
 
 std::vector<double> spacing_from(const Reals& spacing, int rank, bool may_be_zero, const std::string& key) {
@@ -53,7 +52,7 @@ SourceSpec source_from(const std::string& name, const v1::Source& source, int ra
   if (std::ranges::any_of(spec.channels, [](int64_t channel) { return channel < 0; })) {
     refuse(key + ".channels", "has a negative number; count channels from 0");
   }
-  if (!source.remap().empty() && !spec.is_label) refuse(key + ".remap", "is for labels; add kind: label");
+  spec.states_kind = !source.kind().empty();
   std::map<Label, Label> remap;
   for (const auto& [from, to] : source.remap()) {
     if (remap.emplace(label_from(from, key + ".remap"), label_from(to, key + ".remap")).second) continue;
@@ -68,43 +67,45 @@ SourceSpec source_from(const std::string& name, const v1::Source& source, int ra
   return spec;
 }
 
-void add_part(const v1::SubjectChoice& choice, SelectionSpec& spec) {
-  spec.part = choice.part();
-  spec.seed = choice.seed();
-  spec.split = {choice.split().begin(), choice.split().end()};
-  if (choice.has_folds() == !spec.split.empty()) {
-    if (choice.has_folds()) refuse("subjects.split", "does not go with folds; remove one");
-    if (spec.part.empty() && !choice.has_fold() && spec.group.empty() && spec.seed == 0) return;
+DealSpec deal_from(const v1::SubjectChoice& choice) {
+  DealSpec deal{.folds = choice.folds(),
+                .split = {choice.split().begin(), choice.split().end()},
+                .seed = choice.seed(),
+                .column = choice.deal()};
+  for (const auto& [name, share] : deal.split) between(share, 1e-12, 1e12, "subjects.split." + name);
+  if (choice.has_folds() && !deal.split.empty()) refuse("subjects.split", "does not go with folds; remove one");
+  if (choice.has_fold() && !deal.split.empty()) refuse("subjects.fold", "is for folds only; remove it");
+  if (choice.has_folds()) {
+    if (deal.folds < 2) refuse("subjects.folds", "give 2 or more");
+    if (!choice.has_fold() || choice.fold() < 0 || choice.fold() >= deal.folds) {
+      refuse("subjects.fold", fmt::format("give the one that is held out, from 0 to {}", deal.folds - 1));
+    }
+  }
+  if (choice.has_fold() && (choice.has_folds() || !deal.column.empty())) deal.fold = choice.fold();
+  if (!deal.splits() && (!choice.part().empty() || choice.has_fold() || !choice.group().empty() || deal.seed != 0)) {
     refuse("subjects", "part, fold, group and seed need folds or split; add one");
   }
-  if (choice.has_folds()) {
-    spec.folds = choice.folds();
-    spec.fold = choice.fold();
-    if (spec.folds < 2) refuse("subjects.folds", "give 2 or more");
-    if (!choice.has_fold() || spec.fold < 0 || spec.fold >= spec.folds) {
-      refuse("subjects.fold", fmt::format("give the one that is held out, from 0 to {}", spec.folds - 1));
-    }
-    if (spec.part != "train" && spec.part != "val") refuse("subjects.part", "with folds, give train or val");
-    return;
-  }
-  if (choice.has_fold()) refuse("subjects.fold", "is for folds only; remove it");
-  for (const auto& [name, share] : spec.split) between(share, 1e-12, 1e12, "subjects.split." + name);
-  if (spec.part.empty() || !spec.split.contains(spec.part)) {
-    refuse("subjects.part", "give one of " + list_text(sorted_names(choice.split(), "subjects.split")));
-  }
+  return deal;
 }
 
 SelectionSpec selection_from(const v1::SubjectChoice& choice) {
-  SelectionSpec spec{{choice.ids().begin(), choice.ids().end()},
-                     {choice.exclude().begin(), choice.exclude().end()},
-                     choice.manifest(),
-                     {choice.where().begin(), choice.where().end()},
-                     choice.group()};
+  SelectionSpec spec{.ids = {choice.ids().begin(), choice.ids().end()},
+                     .exclude = {choice.exclude().begin(), choice.exclude().end()},
+                     .manifest = choice.manifest(),
+                     .where = {choice.where().begin(), choice.where().end()},
+                     .group = choice.group(),
+                     .deal = deal_from(choice),
+                     .part = choice.part()};
   if (!spec.manifest.empty()) checked_path(spec.manifest, "subjects.manifest");
-  if (spec.manifest.empty() && (!spec.where.empty() || !spec.group.empty())) {
-    refuse("subjects.manifest", "missing, though where or group names its columns; add it");
+  if (spec.manifest.empty() && (!spec.where.empty() || !spec.group.empty() || !spec.deal.column.empty())) {
+    refuse("subjects.manifest", "missing, though where, group or deal names its columns; add it");
   }
-  add_part(choice, spec);
+  if (spec.deal.splits() && spec.part.empty()) {
+    const std::vector<std::string> names = dealt_parts(choice);
+    refuse("subjects.part",
+           fmt::format("missing; give {}, here or as the loader's part",
+                       names.empty() ? "a value of the column " + choice.deal() : "one of " + list_text(names)));
+  }
   return spec;
 }
 
@@ -145,6 +146,12 @@ Box region_from(const v1::Sampler& sampler, int rank) {
 
 }  // namespace
 
+std::vector<std::string> dealt_parts(const v1::SubjectChoice& choice) {
+  if (!choice.split().empty()) return sorted_names(choice.split(), "subjects.split");
+  if (choice.has_folds() || choice.has_fold()) return {"train", "val"};
+  return {};
+}
+
 CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank) {
   // Where the data decides the rank, the catalog checks it.
   const auto or_own = [&](int axes) { return rank > 0 ? rank : std::min(axes, kMaxSpatialRank); };
@@ -158,13 +165,8 @@ CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank) {
   for (const std::string& name : sorted_names(spec.sources(), "sources")) {
     catalog.sources.push_back(source_from(name, spec.sources().at(name), rank));
   }
-  const SourceSpec& reference = catalog.sources[reference_source(catalog.sources)];
-  if (reference.is_companion) refuse("sources", "all are companions; remove companion from the main one");
-  for (const SourceSpec& source : catalog.sources) {
-    if (!source.spacing.empty() && source.spacing != reference.spacing) {
-      refuse("sources." + source.name + ".spacing",
-             "a subject has the spacing of sources." + reference.name + "; state it there");
-    }
+  if (std::ranges::all_of(catalog.sources, &SourceSpec::is_companion)) {
+    refuse("sources", "all are companions; remove companion from the main one");
   }
   return catalog;
 }

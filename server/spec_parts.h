@@ -8,7 +8,7 @@
 #include "patchfeed/v1/spec.pb.h"
 #include "pipeline/job_spec.h"
 
-// The parts of job_from_spec, and the checks that they share. All throw kSpec, naming the key.
+// The steps of job_from_spec, and the checks that they share. All throw kSpec, naming the key.
 namespace patchfeed {
 
 inline constexpr int64_t kMaxBatch = int64_t{1} << 24;
@@ -30,12 +30,15 @@ const std::string& checked_path(const std::string& path, const std::string& key)
 size_t source_number(const std::vector<SourceSpec>& sources, const std::string& name, const std::string& key,
                      bool any = false);
 
+// The names that `folds` or `split` gives; none without those.
+std::vector<std::string> dealt_parts(const v1::SubjectChoice& choice);
 // `rank` is 0 for `whole`.
 CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank);
 SamplerSpec sampler_from(const v1::StreamSpec& stream, const JobSpec& job);
-NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::vector<SourceSpec>& sources,
-                             const std::string& key);
+NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::string& key);
 AugmentSpec augment_from(const v1::StreamSpec& spec);
+// Tells a grid sampler what the steps ask of it.
+void add_views(const AugmentSpec& steps, SamplerSpec& sampler);
 
 template <typename Map>
 std::vector<std::string> sorted_names(const Map& map, const std::string& key) {

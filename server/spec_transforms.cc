@@ -1,3 +1,4 @@
+#include "pipeline/augment.h"
 #include "server/spec_parts.h"
 #include "transform/float_kernels.h"
 #include "transform/intensity.h"
@@ -76,12 +77,19 @@ AugmentStep elastic_from(const v1::Augment::Warp& elastic) {
   return step;
 }
 
+AugmentStep flip_or_turn_from(Kind kind, const char* name, const v1::Augment::OnAxes& given) {
+  AugmentStep step = StepReader(kind, name, given).step();
+  step.all = given.all();
+  if (step.all && given.has_p()) refuse(fmt::format("augment.{}.p", name), "with all, nothing is drawn; remove one");
+  return step;
+}
+
 AugmentStep step_from(const v1::Augment& entry) {
   const auto by_factor = [](Kind kind, const char* name, const auto& message, double least, double most) {
     return StepReader(kind, name, message).with_range("factor", message.factor(), least, most);
   };
-  if (entry.has_flip()) return StepReader(Kind::kFlip, "flip", entry.flip()).step();
-  if (entry.has_rot90()) return StepReader(Kind::kQuarterTurn, "rot90", entry.rot90()).step();
+  if (entry.has_flip()) return flip_or_turn_from(Kind::kFlip, "flip", entry.flip());
+  if (entry.has_rot90()) return flip_or_turn_from(Kind::kQuarterTurn, "rot90", entry.rot90());
   if (entry.has_rotate()) {
     return StepReader(Kind::kRotate, "rotate", entry.rotate())
         .with_range("degrees", entry.rotate().degrees(), -360, 360);
@@ -126,9 +134,9 @@ void check_fixed(const v1::Normalize& normalize, const std::string& key) {
 
 }  // namespace
 
-NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::vector<SourceSpec>& sources,
-                             const std::string& key) {
+NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::string& key) {
   NormalizeSpec spec{.kind = normalize.kind(),
+                     .mask = normalize.mask(),
                      .low = fixed_from(normalize.low(), -1e38, key + ".low"),
                      .high = fixed_from(normalize.high(), -1e38, key + ".high"),
                      .mean = fixed_from(normalize.mean(), -1e38, key + ".mean"),
@@ -136,7 +144,6 @@ NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::vector<S
                      .file = normalize.from()};
   if (spec.kind.empty() && spec.file.empty())
     refuse(key + ".kind", "missing; give clip, window, zscore, percentiles or ct");
-  if (!normalize.mask().empty()) spec.mask = source_number(sources, normalize.mask(), key + ".mask");
   if (const Reals& given = normalize.percentiles(); !given.empty()) {
     if (spec.kind == "zscore")
       refuse(key + ".percentiles", "zscore has none; remove them, or use kind ct to clip first");
@@ -152,13 +159,15 @@ NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::vector<S
   }
   if (spec.kind == "window") refuse(key, "window needs low and high; give them, or use kind percentiles");
   if (!spec.file.empty()) {
-    if (!normalize.over().empty()) refuse(key + ".over", "the file's statistics are of a dataset; remove over or from");
+    if (!normalize.over().empty() && normalize.over() != "dataset") {
+      refuse(key + ".over", "the file's numbers are of a dataset; remove over or from");
+    }
     checked_path(spec.file, key + ".from");
-    spec.over = Over::kFile;
+    spec.over = normalize.over().empty() ? Over::kFile : Over::kDataset;
     return spec;
   }
   if (spec.kind == "clip" && !spec.percentiles) refuse(key, "clip needs low, high or percentiles; give one");
-  if (spec.kind == "ct" && !spec.mask) {
+  if (spec.kind == "ct" && spec.mask.empty()) {
     refuse(key + ".mask", "missing; name the labels, whose foreground ct measures, or give from: a statistics file");
   }
   if (normalize.over() == "patch") spec.over = Over::kPatch;
@@ -187,6 +196,18 @@ AugmentSpec augment_from(const v1::StreamSpec& spec) {
     refuse("augment.rot90", "would change the shapes of whole subjects; remove it");
   }
   return steps;
+}
+
+void add_views(const AugmentSpec& steps, SamplerSpec& sampler) {
+  if (sampler.kind != "grid") {
+    if (std::ranges::none_of(steps, &AugmentStep::all)) return;
+    refuse("augment", "all serves each window of a grid several times; remove it, or use sampler: {kind: grid}");
+  }
+  sampler.views = count_views(steps, sampler.window);
+  if (sampler.views > kMaxViews)
+    refuse("augment", "all would serve each window over 4,096 times; give it to fewer steps");
+  const auto happens = [](const AugmentStep& step) { return step.interpolates() && step.probability > 0; };
+  sampler.tells_axes = std::ranges::any_of(steps, &AugmentStep::is_spatial) && std::ranges::none_of(steps, happens);
 }
 
 }  // namespace patchfeed

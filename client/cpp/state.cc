@@ -1,5 +1,6 @@
 #include "client/state.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/box.h"
@@ -31,8 +32,11 @@ LoaderState parse(const std::string& text) {
 }  // namespace
 
 std::string state_to_json(const LoaderState& state) {
+  std::map<std::string, std::string> digests = state.digests;
+  // Measured numbers tell replicas apart, but their last bits may change between releases.
+  digests.erase("statistics");
   return nlohmann::json{
-      {"version", kVersion}, {"epoch", state.epoch}, {"consumed", state.consumed}, {"digests", state.digests}}
+      {"version", kVersion}, {"epoch", state.epoch}, {"consumed", state.consumed}, {"digests", digests}}
       .dump();
 }
 
@@ -41,7 +45,14 @@ LoaderState state_from_json(const std::string& text, const std::map<std::string,
   LoaderState state = parse(text);
   std::vector<std::string> differing;
   for (const auto& [name, digest] : digests) {
-    if (state.digests[name] != digest) differing.push_back(name);
+    if (name != "statistics" && name != "deal" && state.digests[name] != digest) differing.push_back(name);
+  }
+  // Only streams that deal their subjects by id have this digest.
+  if (digests.contains("deal") && !state.digests.contains("deal") && std::ranges::count(differing, "subjects") > 0) {
+    fail(ErrorCode::kState,
+         "the state was saved with other subjects: its folds or split came from an earlier release or a manifest, and "
+         "this spec deals them anew; pin the earlier deal with patchfeed split SPEC --out cases.csv, and name it in "
+         "subjects.manifest and subjects.deal");
   }
   if (!differing.empty()) {
     fail(ErrorCode::kState,

@@ -23,6 +23,7 @@ Catalog::Catalog(Storage& storage, CatalogSpec spec, int threads, Reporter& repo
   std::vector<Selected> selected = select_subjects(
       storage, spec_, [&] { reporter.progress("listing files", 0, 0); }, refuse_errors);
   share_ = reserve_subjects(storage.budget, spec_, selected);
+  settle_sources(storage, spec_, selected);
   subjects_.reserve(selected.size());
   for (Selected& one : selected) subjects_.push_back({.id = std::move(one.id), .numbers = std::move(one.numbers)});
 

@@ -28,10 +28,10 @@ class Catalog {
   // Unpacks whatever cannot be read in place.
   void prepare(int threads, Reporter& reporter);
 
-  // With the spatial rank filled in.
+  // With the spatial rank and the sources' kinds filled in.
   [[nodiscard]] const CatalogSpec& spec() const { return spec_; }
   [[nodiscard]] const std::vector<Subject>& subjects() const { return subjects_; }
-  // The first image source's first array, whose geometry stands for the subject's.
+  // The first array of reference_source, whose geometry stands for the subject's.
   [[nodiscard]] const SourceArray& reference(const Subject& subject) const;
   // What counts of a source: the subject's region, or all of a companion.
   [[nodiscard]] Box region(const Subject& subject, size_t source) const;

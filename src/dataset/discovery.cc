@@ -112,7 +112,8 @@ std::vector<Unpaired> find_unpaired(const std::vector<Pattern>& patterns, const 
 }
 
 std::string lone_subject_name(const std::vector<SourceSpec>& sources) {
-  fs::path file = ArrayName::parse(sources[reference_source(sources)].paths.front()).file;
+  const auto precedence = [](const SourceSpec& source) { return std::pair(source.is_companion, source.is_label); };
+  fs::path file = ArrayName::parse(std::ranges::min_element(sources, {}, precedence)->paths.front()).file;
   if (!file.has_filename()) file = file.parent_path();
   return (file.extension() == ".gz" ? file.stem() : file).stem();
 }
@@ -172,6 +173,26 @@ std::vector<std::string> discover_subjects(Storage& storage, const std::vector<S
     fail(ErrorCode::kData, "{} (unpaired subjects: {})", found.front().message(), list_text(names, 8));
   }
   return {ids.begin(), ids.end()};
+}
+
+std::vector<std::string> unmatched_ids(Storage& storage, const std::vector<SourceSpec>& sources,
+                                       std::vector<std::string> ids, Heartbeat heartbeat) {
+  if (!is_named_by_id(sources)) std::erase(ids, lone_subject_name(sources));
+  for (const SourceSpec& source : sources) {
+    for (const std::string& path : source.paths) {
+      if (ids.empty() || !has_id(path)) continue;
+      const ArrayName pattern = expanded(storage.roots, path);
+      const bool by_file = has_id(pattern.file);
+      const std::set<std::string> inner = by_file ? std::set<std::string>() : ids_in_container(storage, pattern);
+      std::erase_if(ids, [&](const std::string& id) {
+        heartbeat();
+        if (!by_file) return inner.contains(id);
+        std::error_code error;
+        return fs::status(storage.roots.resolve(with_id(pattern.file, id)), error).type() != fs::file_type::not_found;
+      });
+    }
+  }
+  return ids;
 }
 
 }  // namespace patchfeed

@@ -30,4 +30,8 @@ std::vector<std::string> discover_subjects(Storage& storage, const std::vector<S
                                            Heartbeat heartbeat, const std::vector<std::string>& excluded = {},
                                            std::vector<Unpaired>* unpaired = nullptr);
 
+// Those of `ids` that no path has an array for. It lists no folder.
+std::vector<std::string> unmatched_ids(Storage& storage, const std::vector<SourceSpec>& sources,
+                                       std::vector<std::string> ids, Heartbeat heartbeat);
+
 }  // namespace patchfeed

@@ -1,82 +1,143 @@
 #include "dataset/selection.h"
 
-#include <cmath>
 #include <set>
 
 #include "core/error.h"
-#include "core/random.h"
 #include "dataset/csv.h"
+#include "dataset/deal.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {
 namespace {
 
-using ById = std::map<std::string, Selected>;
+struct Row {
+  Selected subject;
+  std::string place;  // where the deal is pinned, its fold or part; empty if the cell is blank
+};
+using ById = std::map<std::string, Row>;
+
+bool can_be_id(const std::string& id) {
+  return id.find('/') == std::string::npos && id != "." && id != ".." && printable(id) == id;
+}
 
 void check_id(const std::string& id, const std::string& where) {
-  if (id.find('/') == std::string::npos && id != "." && id != ".." && printable(id) == id) return;
+  if (can_be_id(id)) return;
   fail(ErrorCode::kData, "{}: '{}' cannot stand for {{id}}; give that part of the path alone, in UTF-8", where, id);
 }
 
-// East Asian keyboards type ASCII as U+FF01 to U+FF5E, which are EF BC 81 to EF BD 9E in UTF-8.
-std::string without_full_width(std::string text) {
-  for (size_t at = text.find('\xef'); at != std::string::npos && at + 2 < text.size(); at = text.find('\xef', at + 1)) {
-    const int ascii = (static_cast<uint8_t>(text[at + 1]) - 0xbc) * 64 + (static_cast<uint8_t>(text[at + 2]) - 0x60);
-    if (ascii >= '!' && ascii <= '~') text.replace(at, 3, 1, static_cast<char>(ascii));
+GroupKey key_of(const SelectionSpec& spec, const Selected& subject) {
+  return spec.group.empty() ? key_of_id(subject.id) : key_of_group(subject.group);
+}
+
+// Applies `where`, and notes the rows that a careless hand may have kept out.
+class RowFilter {
+ public:
+  RowFilter(const CsvReader& table, const SelectionSpec& spec) : table_(table) {
+    for (const auto& [name, text] : spec.where) conditions_.emplace_back(table.column(name, "subjects.where"), text);
   }
-  return text;
-}
 
-// As a careless hand may vary it.
-std::string loosely(const std::string& text) {
-  std::string loose = lowercase(without_full_width(text));
-  if (loose.ends_with('.')) loose.pop_back();
-  return loose;
-}
+  // Of the table's present row.
+  bool keeps() {
+    const auto holds = [&](const auto& condition) { return table_.text(condition.first) == condition.second; };
+    const auto nearly_holds = [&](const auto& condition) {
+      return loosely(table_.text(condition.first)) == loosely(condition.second);
+    };
+    const auto failed = std::ranges::find_if_not(conditions_, holds);
+    if (failed == conditions_.end()) return true;
+    if (std::ranges::all_of(conditions_, nearly_holds) && near_misses_++ == 0) {
+      first_near_miss_ = fmt::format("{}: has '{}' where subjects.where asks for '{}'", table_.where(),
+                                     table_.text(failed->first), failed->second);
+    }
+    return false;
+  }
 
-ById read_manifest(Storage& storage, const SelectionSpec& spec, Heartbeat heartbeat, ProblemSink sink) {
-  CsvReader table(storage.files.open(storage.roots.expand(spec.manifest)));
-  std::vector<std::pair<size_t, std::string>> conditions;
-  conditions.reserve(spec.where.size());
-  for (const auto& [name, text] : spec.where) conditions.emplace_back(table.column(name, "subjects.where"), text);
+  void report(const std::string& manifest, ProblemSink sink) const {
+    if (near_misses_ == 0) return;
+    sink({Problem::Severity::kWarning, "spec", manifest, "",
+          fmt::format("{}; such rows ({}) are left out, so spell them alike if they belong", first_near_miss_,
+                      near_misses_)});
+  }
+
+ private:
+  static std::string loosely(const std::string& text) {
+    std::string loose = lowercase(text);
+    if (loose.ends_with('.')) loose.pop_back();
+    return loose;
+  }
+
+  const CsvReader& table_;
+  std::vector<std::pair<size_t, std::string>> conditions_;
+  int64_t near_misses_ = 0;
+  std::string first_near_miss_;
+};
+
+// Reads the column of a pinned deal, and refuses one that parts a group.
+class PinReader {
+ public:
+  PinReader(const CsvReader& table, const SelectionSpec& spec)
+      : table_(table),
+        spec_(spec),
+        column_(spec.deal.column.empty() ? 0 : table.column(spec.deal.column, "subjects.deal")) {}
+
+  // Of the table's present row, which has this group.
+  std::string place(const std::string& group) {
+    if (spec_.deal.column.empty() || table_.is_missing(column_)) return "";
+    std::string place = place_in_cell(spec_.deal, table_.text(column_), table_.where());
+    if (spec_.group.empty() || group.empty()) return place;
+    const std::string& earlier = places_.try_emplace(key_of_group(group), place).first->second;
+    if (earlier == place) return place;
+    fail(ErrorCode::kData, "{}: {} '{}' has {} {} here and {} in an earlier row; give all of its rows the same",
+         table_.where(), spec_.group, group, spec_.deal.column, place, earlier);
+  }
+
+ private:
+  const CsvReader& table_;
+  const SelectionSpec& spec_;
+  size_t column_;
+  std::map<GroupKey, std::string> places_;
+};
+
+// Removes the ids of all its rows, whether or not `where` keeps them, from `unmatched`.
+ById read_manifest(Storage& storage, const CatalogSpec& catalog, std::set<std::string>& unmatched, Heartbeat heartbeat,
+                   ProblemSink sink) {
+  const SelectionSpec& spec = catalog.selection;
+  CsvReader table(storage.files.open(storage.roots.expand(spec.manifest)), heartbeat);
+  // Only the files can tell a first id such as "ann" from a heading.
+  if (const std::string& heading = table.header()[table.id_column()];
+      !table.names_id() && can_be_id(heading) && is_named_by_id(catalog.sources) &&
+      unmatched_ids(storage, catalog.sources, {heading}, heartbeat).empty()) {
+    fail(ErrorCode::kData, "{}: has no header; add a first row that names the columns, starting with id",
+         table.where());
+  }
+  RowFilter filter(table, spec);
+  PinReader pins(table, spec);
   std::vector<size_t> columns;
   columns.reserve(spec.columns.size());
   for (const std::string& name : spec.columns) columns.push_back(table.column(name, "a field's column"));
   const size_t group = spec.group.empty() ? table.id_column() : table.column(spec.group, "subjects.group");
 
   int64_t room = storage.budget.unreserved();
+  const auto charge = [&](int64_t bytes) {
+    if ((room -= bytes) >= 0) return;
+    fail(ErrorCode::kResources, "{}: the subjects outgrow the memory budget; raise --memory", table.where());
+  };
   ById rows;
-  int64_t near_misses = 0;
-  std::string first_near_miss;
   while (table.next()) {
     heartbeat();
-    const auto holds = [&](const auto& condition) { return table.text(condition.first) == condition.second; };
-    const auto nearly_holds = [&](const auto& condition) {
-      return loosely(table.text(condition.first)) == loosely(condition.second);
-    };
-    if (const auto failed = std::ranges::find_if_not(conditions, holds); failed != conditions.end()) {
-      if (std::ranges::all_of(conditions, nearly_holds) && near_misses++ == 0) {
-        first_near_miss = fmt::format("{}: has '{}' where subjects.where asks for '{}'", table.where(),
-                                      table.text(failed->first), failed->second);
-      }
-      continue;
-    }
-    Selected row{table.text(table.id_column()), {}, table.text(group)};
-    check_id(row.id, table.where());
-    if (row.group.empty()) fail(ErrorCode::kData, "{}: has no {}; fill it in", table.where(), spec.group);
-    for (const size_t column : columns) row.numbers.push_back(table.number(column));
-    room -= kKiB + 3 * std::ssize(row.id) + std::ssize(row.group) + 8 * std::ssize(columns);
-    if (room < 0)
-      fail(ErrorCode::kResources, "{}: the subjects outgrow the memory budget; raise --memory", table.where());
-    if (!rows.emplace(row.id, row).second) {
-      fail(ErrorCode::kData, "{}: subject {} has an earlier row too; keep one", table.where(), row.id);
+    Row row{{table.text(table.id_column()), {}, table.text(group)}, pins.place(table.text(group))};
+    Selected& subject = row.subject;
+    unmatched.erase(subject.id);
+    if (!row.place.empty() && !spec.group.empty()) charge(128 + 4 * std::ssize(subject.group));
+    if (!filter.keeps()) continue;
+    check_id(subject.id, table.where());
+    if (subject.group.empty()) fail(ErrorCode::kData, "{}: has no {}; fill it in", table.where(), spec.group);
+    for (const size_t column : columns) subject.numbers.push_back(table.number(column));
+    charge(kKiB + 3 * std::ssize(subject.id) + std::ssize(subject.group) + 8 * std::ssize(columns));
+    if (!rows.emplace(subject.id, row).second) {
+      fail(ErrorCode::kData, "{}: subject {} has an earlier row too; keep one", table.where(), subject.id);
     }
   }
-  if (near_misses > 0) {
-    sink({Problem::Severity::kWarning, "spec", spec.manifest, "",
-          fmt::format("{}; such rows ({}) are left out, so spell them alike if they belong", first_near_miss,
-                      near_misses)});
-  }
+  filter.report(spec.manifest, sink);
   if (rows.empty() && !spec.where.empty()) {
     fail(ErrorCode::kData, "{}: no row has the text of subjects.where, which leaves no subject; spell the two alike",
          spec.manifest);
@@ -84,31 +145,40 @@ ById read_manifest(Storage& storage, const SelectionSpec& spec, Heartbeat heartb
   return rows;
 }
 
-// The places [first, end) of the shuffled groups that a `split` gives to the part.
-std::pair<int64_t, int64_t> places_of_part(const SelectionSpec& spec, int64_t groups) {
-  double total = 0;
-  double before = 0;
-  for (const auto& [name, share] : spec.split) {
-    if (name == spec.part) before = total;
-    total += share;
+void keep_listed(const SelectionSpec& spec, ById& subjects) {
+  const std::set<std::string> listed(spec.ids.begin(), spec.ids.end());
+  for (const std::string& id : listed) {
+    if (subjects.contains(id)) continue;
+    fail(ErrorCode::kData, "{}: has no subject {}{}; add its row, or remove it from subjects.ids", spec.manifest, id,
+         spec.where.empty() ? "" : " that subjects.where keeps");
   }
-  const auto place = [&](double share) {
-    return static_cast<int64_t>(std::floor(share / total * static_cast<double>(groups) + 0.5));
-  };
-  return {place(before), place(before + spec.split.at(spec.part))};
+  if (!listed.empty()) std::erase_if(subjects, [&](const auto& entry) { return !listed.contains(entry.first); });
 }
 
 void keep_part(const SelectionSpec& spec, ById& subjects) {
-  std::map<std::string, bool> kept;
-  for (const auto& [id, subject] : subjects) kept[subject.group] = false;
-  const Permutation shuffle(std::ssize(kept), draw(spec.seed, DrawStream::kSplit, 0, 0));
-  const auto [first, end] = spec.folds > 0 ? std::pair<int64_t, int64_t>() : places_of_part(spec, std::ssize(kept));
-  int64_t number = 0;
-  for (auto& [group, keep] : kept) {
-    const int64_t place = shuffle(number++);
-    keep = spec.folds > 0 ? (place % spec.folds == spec.fold) == (spec.part == "val") : place >= first && place < end;
-  }
-  std::erase_if(subjects, [&](const auto& entry) { return !kept.at(entry.second.group); });
+  const DealSpec& deal = spec.deal;
+  const size_t all = subjects.size();
+  std::erase_if(subjects, [&](const auto& entry) {
+    const auto& [subject, pinned] = entry.second;
+    if (deal.column.empty()) {
+      return !is_in_part(deal, name_of_place(deal, place_by_key(deal, key_of(spec, subject))), spec.part);
+    }
+    if (!pinned.empty()) return !is_in_part(deal, pinned, spec.part);
+    fail(ErrorCode::kData, "{0}: subject {1} has no {2}; fill it in, or run patchfeed split SPEC --out {0}",
+         spec.manifest, subject.id, deal.column);
+  });
+  if (!subjects.empty()) return;
+  fail(ErrorCode::kData, "subjects: leaves no subject of {} in the part {}; {}", all, spec.part,
+       deal.column.empty()
+           ? "pin a balanced deal with patchfeed split SPEC --out cases.csv"
+           : fmt::format("widen the choice, or deal anew with patchfeed split in place of the column {}", deal.column));
+}
+
+void require_files(Storage& storage, const CatalogSpec& catalog, std::vector<std::string> ids, std::string_view key,
+                   Heartbeat heartbeat) {
+  for (const std::string& id : ids) check_id(id, std::string(key));
+  ids = unmatched_ids(storage, catalog.sources, std::move(ids), heartbeat);
+  if (!ids.empty()) fail(ErrorCode::kData, "{}: there is no subject '{}'; correct or remove it", key, ids.front());
 }
 
 }  // namespace
@@ -116,31 +186,55 @@ void keep_part(const SelectionSpec& spec, ById& subjects) {
 std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat,
                                       ProblemSink sink, std::vector<Unpaired>* unpaired) {
   const SelectionSpec& spec = catalog.selection;
+  const bool is_named = is_named_by_id(catalog.sources);
+  std::set<std::string> unmatched(spec.exclude.begin(), spec.exclude.end());
   ById subjects;
   if (!spec.manifest.empty()) {
-    subjects = read_manifest(storage, spec, heartbeat, sink);
-    const std::set<std::string> listed(spec.ids.begin(), spec.ids.end());
-    for (const std::string& id : listed) {
-      if (subjects.contains(id)) continue;
-      fail(ErrorCode::kData, "{}: has no subject {}; add its row, or remove it from subjects.ids", spec.manifest, id);
-    }
-    if (!listed.empty()) std::erase_if(subjects, [&](const auto& entry) { return !listed.contains(entry.first); });
+    subjects = read_manifest(storage, catalog, unmatched, heartbeat, sink);
+    keep_listed(spec, subjects);
   } else {
     for (const std::string& id : spec.ids) check_id(id, "subjects.ids");
     for (const std::string& id :
          spec.ids.empty() ? discover_subjects(storage, catalog.sources, heartbeat, spec.exclude, unpaired) : spec.ids) {
-      subjects[id] = {id, {}, id};
+      subjects[id] = {{id, {}, id}};
+      unmatched.erase(id);
     }
+    // Listing the folders has matched them.
+    if (spec.ids.empty() && is_named) unmatched.clear();
   }
+  require_files(storage, catalog, {unmatched.begin(), unmatched.end()}, "subjects.exclude", heartbeat);
   for (const std::string& id : spec.exclude) subjects.erase(id);
-  if (!spec.part.empty() && !subjects.empty()) keep_part(spec, subjects);
-  if (subjects.empty()) {
-    fail(ErrorCode::kData, "subjects: leaves no subject; widen the choice, or use fewer folds or a larger part");
+  if (subjects.empty()) fail(ErrorCode::kData, "subjects: leaves no subject; widen the choice");
+  if (!spec.part.empty()) keep_part(spec, subjects);
+  if (spec.manifest.empty() && is_named) {
+    // Opening finds fault with the ids that stay, but not with those that are excluded or in another part.
+    std::vector<std::string> unopened = spec.ids;
+    std::erase_if(unopened, [&](const std::string& id) { return subjects.contains(id); });
+    require_files(storage, catalog, std::move(unopened), "subjects.ids", heartbeat);
   }
   std::vector<Selected> selected;
   selected.reserve(subjects.size());
-  for (auto& [id, subject] : subjects) selected.push_back(std::move(subject));
+  for (auto& [id, row] : subjects) selected.push_back(std::move(row.subject));
   return selected;
+}
+
+void require_unseen(Storage& storage, const CatalogSpec& held_out, const std::string& part, const CatalogSpec& training,
+                    Heartbeat heartbeat) {
+  const auto quiet = [](const Problem&) {};
+  const std::string& group = held_out.selection.group;
+  const bool by_group = !group.empty() && group == training.selection.group;
+  const auto key = [&](const Selected& one) { return by_group ? key_of_group(one.group) : key_of_id(one.id); };
+  std::set<GroupKey> seen;
+  for (const Selected& one : select_subjects(storage, training, heartbeat, quiet)) seen.insert(key(one));
+  std::vector<std::string> shared;
+  for (const Selected& one : select_subjects(storage, held_out, heartbeat, quiet)) {
+    if (seen.contains(key(one))) shared.push_back(one.id);
+  }
+  if (shared.empty()) return;
+  fail(ErrorCode::kData,
+       "parts.{}: these subjects{} are in the part train too: {}; keep the two apart with folds or split in the "
+       "spec's own subjects, or with exclude or sampler.region",
+       part, by_group ? " or their groups" : "", list_text(shared, 8));
 }
 
 }  // namespace patchfeed

@@ -85,7 +85,10 @@ SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& sourc
   }
   shape_ = stored_shape();
   stated_spacing_ = source.spacing;
-  nodata_ = source.nodata || !source.heeds_file_nodata ? source.nodata : std::optional<double>(volume_->info().nodata);
+  nodata_ = source.nodata || !source.heeds_file_nodata ? source.nodata : volume_->info().nodata;
+  nodata_is_tag_ = nodata_ && !source.nodata;
+  is_label_ = source.is_label;
+  is_stated_image_ = source.states_kind && !source.is_label;
   if (!source.remap.empty()) remap_ = std::make_shared<const std::vector<Relabel>>(source.remap);
 }
 
@@ -122,13 +125,30 @@ GridMap SourceArray::grid() const {
   return grid;
 }
 
-ValueRules SourceArray::rules() const { return {nodata_, remap_ ? std::span(*remap_) : std::span<const Relabel>()}; }
+ValueRules SourceArray::rules() const {
+  return {.nodata = nodata_, .remap = remap_ ? std::span(*remap_) : std::span<const Relabel>(), .rounds = is_label_};
+}
+
+ValueRules SourceArray::field_rules(DType dtype, long double fill) const {
+  ValueRules own = rules();
+  own.missing = fill;
+  own.rounds = is_label_ && (kind_of(dtype) != 'f' || !own.remap.empty());
+  // A label's conversion is checked anyway, but not its slope.
+  own.guards_integers = is_label_ ? volume_->info().encoding.scale.has_value() : !is_stated_image_;
+  if (!is_label_ || !nodata_is_tag_) return own;
+  const bool is_whole = can_hold(DType::kInt64, *nodata_) || can_hold(DType::kUInt64, *nodata_);
+  const bool is_remapped = is_whole && std::ranges::count(own.remap, static_cast<Label>(*nodata_), &Relabel::from) > 0;
+  // Where the dtype is too narrow for it, a stated fill takes its place, and else it is an error like any such label.
+  if (is_remapped || can_hold(dtype, *nodata_) || (is_whole && fill == 0)) own.nodata.reset();
+  return own;
+}
 
 Digest SourceArray::version() const {
   Digest digest = volume_->version();
   digest.add(std::as_bytes(std::span(volume_axis_))).add(std::as_bytes(std::span(reversed_))).add(shape_text(shape_));
   digest.add(channels_skipped_).add(extent_.size[0]).add(std::as_bytes(rules().remap));
-  return nodata_ ? digest.add(std::bit_cast<int64_t>(*nodata_)) : digest;
+  if (is_label_ && kind_of(volume_->info().encoding.value_dtype()) == 'f') digest.add("rounded");
+  return nodata_ ? digest.add(fmt::format("{:a}", *nodata_)) : digest;
 }
 
 std::vector<double> SourceArray::own_spacing() const {

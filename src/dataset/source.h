@@ -40,8 +40,10 @@ class SourceArray {
   // In the stream's voxels, which differ from the stored ones under `spacing`.
   [[nodiscard]] const Coords& spatial_shape() const { return shape_; }
   [[nodiscard]] GridMap grid() const;
-  // Its nodata and remap, which the values that it reads have yet to go through. Valid while it lives.
+  // What the values that it reads have yet to go through, for samplers, masks and statistics. Valid while it lives.
   [[nodiscard]] ValueRules rules() const;
+  // The same for a field of this dtype and fill, in which a label keeps the value that its file tags as nodata.
+  [[nodiscard]] ValueRules field_rules(DType dtype, long double fill) const;
   // The volume's version, and all about how it is seen.
   [[nodiscard]] Digest version() const;
   // On the spatial axes, in the array's own order; empty if neither the spec nor the file gives one.
@@ -70,7 +72,10 @@ class SourceArray {
   std::array<bool, kMaxRank> reversed_{};
   int64_t channels_skipped_ = 0;
   std::vector<double> stated_spacing_;
-  std::optional<double> nodata_;
+  std::optional<long double> nodata_;
+  bool nodata_is_tag_ = false;  // of the file, and not the spec's
+  bool is_label_ = false;
+  bool is_stated_image_ = false;
   std::shared_ptr<const std::vector<Relabel>> remap_;
 };
 

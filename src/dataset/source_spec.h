@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "formats/formats.h"
@@ -18,11 +19,23 @@ struct SourceSpec {
   std::optional<RawLayout> raw;
   std::vector<int64_t> channels;  // those to keep, or empty for all
   std::vector<Relabel> remap;     // sorted by `from`
-  std::optional<double> nodata;
+  std::optional<long double> nodata;
   bool heeds_file_nodata = true;
   bool is_companion = false;    // has a shape of its own, and is served whole
   std::vector<double> spacing;  // in place of the file's, for its spatial axes in its own order; or empty
   bool is_aligned = false;      // with the subject's voxels, whatever its header says
+  bool states_kind = false;     // else its files may make it a label; see settle_sources
+};
+
+// How subjects are dealt into folds or named parts.
+struct DealSpec {
+  std::optional<int64_t> fold;  // the one that is held out
+  int64_t folds = 0;            // 0 where only `column` knows
+  std::map<std::string, double> split;
+  uint64_t seed = 0;
+  std::string column;  // of the manifest, which pins the deal; or empty
+
+  [[nodiscard]] bool splits() const { return fold || !split.empty() || !column.empty(); }
 };
 
 // Which subjects a stream has.
@@ -33,12 +46,8 @@ struct SelectionSpec {
   std::map<std::string, std::string> where;  // a manifest's column, and the text that it must hold
   std::string group;                         // a manifest's column whose equal values stay in one part
   std::vector<std::string> columns;          // those that fields serve
-
-  int64_t folds = 0;
-  int64_t fold = 0;
-  std::map<std::string, double> split;
-  std::string part;
-  uint64_t seed = 0;
+  DealSpec deal;
+  std::string part;  // of the deal; empty for all
 
   [[nodiscard]] bool narrows() const { return !ids.empty() || !exclude.empty() || !manifest.empty() || !part.empty(); }
 };
@@ -54,9 +63,12 @@ struct CatalogSpec {
   bool every_axis_is_spatial = false;  // unless a source's `axes` marks a channel
 };
 
-// The source whose first array stands for a subject: the first image that is no companion, else the first label.
+// The source whose first array stands for a subject: the first image, else the first label. Companions, and sources
+// whose headers the spec distrusts, come after both.
 inline size_t reference_source(const std::vector<SourceSpec>& sources) {
-  const auto precedence = [](const SourceSpec& source) { return std::pair(source.is_companion, source.is_label); };
+  const auto precedence = [](const SourceSpec& source) {
+    return std::tuple(source.is_companion, source.is_aligned, source.is_label);
+  };
   return std::ranges::min_element(sources, {}, precedence) - sources.begin();
 }
 

@@ -35,6 +35,23 @@ Source with_channels(const Source& all, const SourceSpec& spec) {
   return picked;
 }
 
+std::shared_ptr<Volume> open_array(Storage& storage, const SourceSpec& source, const ArrayName& name) {
+  return source.raw ? open_raw_volume(storage, name, *source.raw) : open_volume(storage, name);
+}
+
+bool file_says_label(Storage& storage, const SourceSpec& source, const std::vector<Selected>& subjects) {
+  // Faults are reported when the subjects open. So many in a row mean that there is no more to learn.
+  constexpr size_t kMostTries = 16;
+  bool is_label = false;
+  for (size_t i = 0; i < std::min(subjects.size(), kMostTries); ++i) {
+    const ArrayName name = fill_in(storage.roots, source.paths.front(), subjects[i].id);
+    if (attempt(
+            {}, [](const Problem&) {}, [&] { is_label = open_array(storage, source, name)->info().is_label; }))
+      break;
+  }
+  return is_label;
+}
+
 Problem error_in(const std::string& path, std::string_view kind, const std::string& subject, std::string message = "") {
   return {Problem::Severity::kError, kind, path, subject, std::move(message)};
 }
@@ -73,14 +90,10 @@ SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemS
       if (has_id(path)) continue;
       std::shared_ptr<Volume>& volume = common_[&path];
       const ArrayName name = fill_in(storage.roots, path, "");
-      attempt(error_in(name.text(), "unreadable", ""), sink, [&] { volume = open_array(source, name); });
+      attempt(error_in(name.text(), "unreadable", ""), sink, [&] { volume = open_array(storage, source, name); });
     }
   }
   common_stamp_ = files.stamp();
-}
-
-std::shared_ptr<Volume> SubjectOpener::open_array(const SourceSpec& source, const ArrayName& name) const {
-  return source.raw ? open_raw_volume(storage_, name, *source.raw) : open_volume(storage_, name);
 }
 
 bool SubjectOpener::open(Subject& subject, ProblemSink sink, const std::vector<std::string>& missing) const {
@@ -100,9 +113,16 @@ bool SubjectOpener::open_source(const SourceSpec& spec, Subject& subject, Proble
     if (!has_id(path)) {
       volume = common_.at(&path);
     } else if (std::ranges::count(missing, name.text()) == 0) {
-      attempt(error_in(name.text(), "unreadable", subject.id), sink, [&] { volume = open_array(spec, name); });
+      attempt(error_in(name.text(), "unreadable", subject.id), sink,
+              [&] { volume = open_array(storage_, spec, name); });
     }
     if (!volume) continue;
+    if (volume->info().is_label && !spec.is_label && !spec.states_kind) {
+      sink(error_in(volume->name(), "kind", subject.id,
+                    fmt::format("{}: its header calls it a label, unlike the first file of sources.{}; give that "
+                                "source kind: label, or kind: image",
+                                volume->name(), spec.name)));
+    }
     const int64_t first_channel = source.arrays.empty() ? 0 : source.channels();
     attempt(error_in(volume->name(), "axes", subject.id), sink,
             [&] { source.arrays.emplace_back(volume, spec, spec_, first_channel); });
@@ -173,6 +193,21 @@ void SubjectOpener::settle_geometry(Subject& subject) const {
   if (subject.region.empty()) {
     fail(ErrorCode::kData, "{}: shape {} has no voxel in sampler.region; widen the region, or exclude subject {}",
          reference.volume().name(), shape_text(subject.shape), subject.id);
+  }
+}
+
+void settle_sources(Storage& storage, CatalogSpec& spec, const std::vector<Selected>& subjects) {
+  for (SourceSpec& source : spec.sources) {
+    if (!source.states_kind) source.is_label = file_says_label(storage, source, subjects);
+    if (!source.remap.empty() && !source.is_label) {
+      fail(ErrorCode::kSpec, "sources.{}.remap: is for labels; add kind: label", source.name);
+    }
+  }
+  const SourceSpec& reference = spec.sources[reference_source(spec.sources)];
+  for (const SourceSpec& source : spec.sources) {
+    if (source.spacing.empty() || source.spacing == reference.spacing) continue;
+    fail(ErrorCode::kSpec, "sources.{}.spacing: a subject has the spacing of sources.{}; state it there", source.name,
+         reference.name);
   }
 }
 

@@ -22,7 +22,6 @@ class SubjectOpener {
   bool settle(Subject& subject, const Subject& model, ProblemSink sink) const;
 
  private:
-  [[nodiscard]] std::shared_ptr<Volume> open_array(const SourceSpec& source, const ArrayName& name) const;
   bool open_source(const SourceSpec& spec, Subject& subject, ProblemSink sink,
                    const std::vector<std::string>& missing) const;
   [[nodiscard]] bool check_grid(const Subject& subject, ProblemSink sink) const;
@@ -33,6 +32,11 @@ class SubjectOpener {
   std::map<const std::string*, std::shared_ptr<Volume>> common_;  // null if it did not open
   uint64_t common_stamp_ = 0;
 };
+
+// Makes a label of each source that states no kind and whose file says so, in the first of the subjects in which it
+// opens. It comes before a SubjectOpener, which refuses a later file that says so alone. Throws kSpec if a source's
+// keys do not suit the outcome.
+void settle_sources(Storage& storage, CatalogSpec& spec, const std::vector<Selected>& subjects);
 
 // The budget's share for holding these subjects open. Throws kResources, or kSpec if no path tells them apart.
 Budget::Share reserve_subjects(Budget& budget, const CatalogSpec& spec, const std::vector<Selected>& subjects);

@@ -56,7 +56,7 @@ class TallyIndex::Tally {
     ValueRules rules = spec_.array.rules();
     DType dtype = weighs() ? DType::kFloat64 : DType::kBool;
     if (spec_.kind == TallySpec::Kind::kClasses) {
-      rules = {.nodata = rules.nodata, .remap = table_, .otherwise = 0};
+      rules = {.nodata = rules.nodata, .remap = table_, .otherwise = 0, .rounds = rules.rounds};
       dtype = DType::kUInt8;
     }
     read_values(spec_.array, 0, box, Voxels::kStream, {spec_.array.volume().info().encoding, dtype, false, rules},

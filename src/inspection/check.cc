@@ -1,12 +1,11 @@
 #include "inspection/check.h"
 
-#include <cmath>
 #include <mutex>
 #include <set>
 
 #include "core/error.h"
 #include "dataset/subject_opener.h"
-#include "dataset/viewpoint.h"
+#include "inspection/evenness.h"
 #include "inspection/value_checks.h"
 #include "pipeline/job.h"
 #include "transform/warp.h"
@@ -28,13 +27,21 @@ class Findings {
  public:
   void operator()(Problem problem) const {
     const std::lock_guard lock(mutex_);
-    if (problem.is_error()) failed_.insert(problem.subject);
+    if (problem.is_error() && problem.kind != "spec") failed_.insert(problem.subject);
     problems_.push_back(std::move(problem));
   }
 
   // The subject with no id stands for the files that serve all.
   [[nodiscard]] bool has_failed(const std::string& subject) const {
     return failed_.contains(subject) || failed_.contains("");
+  }
+
+  [[nodiscard]] bool has_errors() const { return !failed_.empty(); }
+
+  // Whether one of the messages so far is how this one starts.
+  [[nodiscard]] bool has_start_of(const std::string& message) const {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(problems_, [&](const Problem& one) { return message.starts_with(one.message); });
   }
 
   std::vector<Problem> take() {
@@ -73,19 +80,25 @@ std::vector<int64_t> axes_and_channels(const Subject& subject) {
   return counts;
 }
 
-std::string spacing_text(const std::vector<double>& spacing) {
-  std::vector<std::string> steps;
-  steps.reserve(spacing.size());
-  for (const double step : spacing) steps.push_back(fmt::format("{:.4g}", step));
-  return "[" + list_text(steps) + "]";
-}
+// What the checks of all parts add to.
+struct Survey {
+  Findings findings;
+  std::set<std::string> ids;
+  Evenness evenness;
+};
 
 class Checker final : private Reporter {
  public:
-  Checker(Storage& storage, const JobSpec& job, int threads, Reporter& reporter)
-      : storage_(storage), given_(job), job_(job), threads_(threads), reporter_(reporter) {}
+  Checker(Storage& storage, const JobSpec& job, int threads, Reporter& reporter, Survey& survey)
+      : storage_(storage),
+        given_(job),
+        job_(job),
+        threads_(threads),
+        reporter_(reporter),
+        survey_(survey),
+        findings_(survey.findings) {}
 
-  CheckResult run(bool headers_only) {
+  void run(bool headers_only) {
     try {
       resolve_columns(storage_, job_);
       check_headers();
@@ -97,14 +110,33 @@ class Checker final : private Reporter {
       if (error.code() == ErrorCode::kResources || error.code() == ErrorCode::kInternal) throw;
       findings_({Severity::kError, "spec", "", "", error.what()});
     }
-    return {std::ssize(ids_), findings_.take()};
+    survey_.ids.insert(ids_.begin(), ids_.end());
   }
 
  private:
   void progress(std::string_view task, int64_t done, int64_t total) override { reporter_.progress(task, done, total); }
-  // Opening's other warnings are about the cache, or repeat what was found file by file.
+
   void warn(const std::string& message) override {
-    if (message.starts_with("sampler.classes") && is_whole_) findings_({Severity::kWarning, "spec", "", "", message});
+    // Leaving the faulty subjects out may be what took a class away.
+    if (!is_whole_ && message.starts_with("sampler.classes")) return;
+    if (findings_.has_start_of(message)) return;
+    // A warning that lists the subjects in which a source is empty repeats their own.
+    for (const auto& [source, empty] : empty_) {
+      std::vector<std::string> ids(empty.begin(), empty.end());
+      std::erase_if(ids, [&](const std::string& id) { return findings_.has_failed(id); });
+      if (is_about(message, source) && message.ends_with(": " + list_text(ids))) return;
+    }
+    findings_({Severity::kWarning, "spec", "", "", message});
+  }
+
+  // Whether the key that starts the warning names this source.
+  [[nodiscard]] bool is_about(const std::string& message, size_t source) const {
+    if (message.starts_with("sampler.source")) return job_.sampler.source == source;
+    if (message.starts_with("sampler.mask")) return job_.sampler.mask == source;
+    return std::ranges::any_of(job_.fields, [&](const FieldSpec& field) {
+      return field.normalize && field.normalize->mask == job_.catalog.sources[source].name &&
+             message.starts_with("fields." + field.name + ".");
+    });
   }
 
   [[nodiscard]] const SourceArray& reference(const Subject& subject) const {
@@ -121,6 +153,7 @@ class Checker final : private Reporter {
     const std::vector<Selected> selected = select_subjects(
         storage_, job_.catalog, [&] { progress("listing files", 0, 0); }, findings_, &unpaired);
     share_ = reserve_subjects(storage_.budget, job_.catalog, selected);
+    settle_sources(storage_, job_.catalog, selected);
     std::map<std::string, std::vector<std::string>> missing;
     for (const Unpaired& one : unpaired) {
       findings_({Severity::kError, "unpaired", one.missing.front(), one.id, one.message()});
@@ -148,8 +181,8 @@ class Checker final : private Reporter {
     std::erase_if(sound, [&](Subject* subject) { return !opener.settle(*subject, model, findings_); });
     if (sound.empty()) return;
     check_sizes(sound);
-    check_spacings(sound);
-    check_orientations(sound);
+    for (const Subject* subject : sound)
+      survey_.evenness.add(job_.catalog, *subject, findings_.has_failed(subject->id));
   }
 
   void check_sizes(const Subjects& subjects) const {
@@ -162,66 +195,6 @@ class Checker final : private Reporter {
                           "exclude subject {}",
                           shape_text(subject->region.size), shape_text(window), subject->id));
     }
-  }
-
-  // A voxel's lengths in the order of the spec's `spacing`, as that leaves them. Empty if one is unknown.
-  [[nodiscard]] std::vector<double> spacing_of(const Subject& subject) const {
-    const CatalogSpec& spec = job_.catalog;
-    const std::vector<double> own = reference(subject).own_spacing();
-    std::vector<double> spacing(own.size());
-    for (size_t axis = 0; axis < own.size(); ++axis) {
-      const size_t before = spec.transpose.empty() ? axis : spec.transpose[axis];
-      const bool resampled = !spec.spacing.empty() && spec.spacing[before] > 0;
-      spacing[before] = resampled ? spec.spacing[before] : own[subject.grid.source_axis[axis]];
-      if (!(spacing[before] > 0)) return {};
-    }
-    return spacing;
-  }
-
-  // One report for all, since one key mends them all, and in much data no two subjects agree.
-  void check_spacings(Subjects subjects) const {
-    std::erase_if(subjects, [&](const Subject* subject) { return spacing_of(*subject).empty(); });
-    if (subjects.empty()) return;
-    std::vector<double> median;
-    for (int axis = 0; axis < job_.catalog.spatial_rank; ++axis) {
-      std::vector<double> steps;
-      for (const Subject* subject : subjects) steps.push_back(spacing_of(*subject)[axis]);
-      std::ranges::sort(steps);
-      median.push_back(steps[(steps.size() - 1) / 2]);
-    }
-    const auto departure = [&](const Subject* subject) {
-      const std::vector<double> own = spacing_of(*subject);
-      double most = 0;
-      for (size_t i = 0; i < own.size(); ++i) most = std::max(most, std::abs(std::log(own[i] / median[i])));
-      return most;
-    };
-    const auto odd =
-        std::ranges::count_if(subjects, [&](const Subject* one) { return departure(one) > kSpacingTolerance; });
-    if (odd == 0) return;
-    const Subject& farthest = **std::ranges::max_element(subjects, {}, departure);
-    warn_of(farthest, "spacing",
-            fmt::format("spacing {0} is the farthest from the median, from which {1} of {2} subjects differ; resample "
-                        "all with spacing: {3}",
-                        spacing_text(spacing_of(farthest)), odd, subjects.size(), spacing_text(median)));
-  }
-
-  void check_orientations(Subjects subjects) const {
-    if (!job_.catalog.orientation.empty() || job_.catalog.spatial_rank < 3) return;
-    const auto letters = [&](const Subject& subject) {
-      const std::optional<Affine>& affine = reference(subject).volume().info().affine;
-      return affine ? orientation_of(*affine) : "";
-    };
-    // An image that is turned against its own subject has been reported.
-    std::erase_if(subjects, [&](const Subject* one) { return letters(*one).empty() || findings_.has_failed(one->id); });
-    if (subjects.empty()) return;
-    const std::string usual = letters(most_usual(subjects, letters));
-    const size_t count = subjects.size();
-    std::erase_if(subjects, [&](const Subject* subject) { return letters(*subject) == usual; });
-    if (subjects.empty()) return;
-    warn_of(*subjects.front(), "orientation",
-            fmt::format("orientation {0} is not the usual {1}, as in {2} of {3} subjects; turn all alike with "
-                        "orientation: {1}",
-                        letters(*subjects.front()), usual, subjects.size(), count));
   }
 
   // Each volume once. They take over the subjects' arrays.
@@ -260,10 +233,15 @@ class Checker final : private Reporter {
     const auto threads =
         static_cast<int>(std::clamp<int64_t>(storage_.budget.unreserved() / 2 / per_thread, 1, threads_));
     const Budget::Share share = storage_.budget.reserve(threads * per_thread, "reading values");
+    std::mutex mutex;
     run_reported("reading values", std::ssize(uses), threads, reporter_, [&](int64_t number, Heartbeat heartbeat) {
       // Each is let go once read, with whatever it unpacked beyond the disk cache.
       const VolumeInUse use = std::move(uses[number]);
       check_values(use, job_, storage_.budget, heartbeat, [&](Problem problem) {
+        if (problem.kind == "empty" && !use.is_shared) {
+          const std::lock_guard lock(mutex);
+          empty_[use.source].insert(use.subject);
+        }
         if (use.is_shared) problem.subject.clear();
         findings_(std::move(problem));
       });
@@ -279,12 +257,20 @@ class Checker final : private Reporter {
     if (passed.empty()) return;
     is_whole_ = passed.size() == ids_.size();
     // By id, so that the folders are not listed again for what is unpaired.
-    if (is_named_by_id(rest.catalog.sources) && (!is_whole_ || selection.narrows())) {
+    if (is_named_by_id(rest.catalog.sources) && findings_.has_errors()) {
       // A list cannot name what a folder can.
       std::erase_if(passed, [](const std::string& id) { return printable(id) != id; });
       if (passed.empty()) return;
       selection.ids = std::move(passed);
       selection.part.clear();
+      rest.may_leak = false;
+    }
+    // The part train would stop at a fault that has been reported, so this one goes without its statistics.
+    if (rest.training && findings_.has_errors()) {
+      for (FieldSpec& field : rest.fields) {
+        if (field.normalize && field.normalize->over == NormalizeSpec::Over::kDataset)
+          field.normalize = {"zscore", NormalizeSpec::Over::kPatch};
+      }
     }
     Job job(storage_, std::move(rest), threads_, *this);
     if (!headers_only) job.prepare(IoMode::kPread, *this);
@@ -295,7 +281,9 @@ class Checker final : private Reporter {
   JobSpec job_;  // with what the data decides
   int threads_;
   Reporter& reporter_;
-  Findings findings_;
+  Survey& survey_;
+  Findings& findings_;
+  std::map<size_t, std::set<std::string>> empty_;  // by source, the subjects in which it was reported as empty
   Budget::Share share_;
   std::vector<std::string> ids_;
   std::vector<Subject> subjects_;
@@ -304,8 +292,12 @@ class Checker final : private Reporter {
 
 }  // namespace
 
-CheckResult check_job(Storage& storage, const JobSpec& job, bool headers_only, int threads, Reporter& reporter) {
-  return Checker(storage, job, threads, reporter).run(headers_only);
+CheckResult check_parts(Storage& storage, const std::vector<JobSpec>& parts, bool headers_only, int threads,
+                        Reporter& reporter) {
+  Survey survey;
+  for (const JobSpec& part : parts) Checker(storage, part, threads, reporter, survey).run(headers_only);
+  survey.evenness.report(survey.findings);
+  return {std::ssize(survey.ids), survey.findings.take()};
 }
 
 }  // namespace patchfeed

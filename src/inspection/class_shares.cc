@@ -1,15 +1,18 @@
 #include "inspection/class_shares.h"
 
+#include <cmath>
+
 #include "dataset/scan.h"
 #include "inspection/value_tally.h"
 
 namespace patchfeed {
 namespace {
 
-std::optional<size_t> label_source(const JobSpec& spec, const Subject& first) {
+std::optional<size_t> label_source(const JobSpec& spec, const Catalog& catalog) {
+  const Subject& first = catalog.subjects().front();
   if (spec.sampler.kind == "label") return spec.sampler.source;
   for (size_t i = 0; i < spec.catalog.sources.size(); ++i) {
-    const SourceSpec& source = spec.catalog.sources[i];
+    const SourceSpec& source = catalog.spec().sources[i];
     if (source.is_label && !source.is_companion && first.sources[i].channels() == 1) return i;
   }
   return std::nullopt;
@@ -21,6 +24,9 @@ Box window_at(const Sample& sample, const Subject& subject, const Coords& window
   for (int axis = 0; axis < box.rank(); ++axis) box.start[axis] -= window[axis] / 2;
   return intersect(box, subject.region);
 }
+
+// Nodata comes as NaN, and is in no class.
+bool is_labelled(double value) { return value != 0 && !std::isnan(value); }
 
 void add_requests(const SamplerSpec& sampler, ClassShares& shares) {
   if (sampler.kind != "label") return;
@@ -39,7 +45,7 @@ void add_requests(const SamplerSpec& sampler, ClassShares& shares) {
 std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int64_t samples, Budget& budget,
                                         Reporter& reporter) {
   const std::vector<Subject>& subjects = job.catalog().subjects();
-  const std::optional<size_t> source = label_source(spec, subjects.front());
+  const std::optional<size_t> source = label_source(spec, job.catalog());
   if (!source) return std::nullopt;
   const Coords& window = spec.sampler.window;
   const int64_t voxels_each = (window.rank() > 0 ? window : subjects.front().region.size).product();
@@ -56,7 +62,9 @@ std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int
     const Sample sample = job.sampler().at(0, static_cast<int64_t>(Label{nth} * epoch / shares.samples), reader);
     const Subject& subject = subjects[sample.subject];
     const SourceArray& array = subject.sources[*source].arrays.front();
-    const ValueMap map(array.volume().info().encoding, DType::kFloat64, false, array.rules());
+    ValueRules rules = array.rules();
+    rules.missing = kOutside;
+    const ValueMap map(array.volume().info().encoding, DType::kFloat64, false, rules);
     ValueTally tally{ClassShares::kMaxClasses};
     double at_center = 0;
     int64_t labelled = 0;
@@ -65,7 +73,7 @@ std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int
                     read_values(array, 0, slab, Voxels::kStream, map, sizeof(double), buffer, reader);
                     const std::span values(reinterpret_cast<const double*>(buffer), slab.size.product());
                     tally.add(values);
-                    labelled += std::ssize(values) - std::ranges::count(values, 0.0);
+                    labelled += std::ranges::count_if(values, is_labelled);
                     if (!slab.contains({sample.center, Coords::filled(slab.rank(), 1)})) return;
                     at_center = *reinterpret_cast<const double*>(
                         View{buffer, slab, c_strides(slab.size, sizeof(double))}.at(sample.center));
@@ -76,7 +84,7 @@ std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int
       into.voxels += static_cast<double>(voxels);
     };
     all_voxels += static_cast<double>(tally.finite + tally.nans + tally.infinities);
-    count(shares.foreground, at_center != 0, labelled);
+    count(shares.foreground, is_labelled(at_center), labelled);
     for (const auto& [label, voxels] : tally.classes) count(shares.classes[label], label == at_center, voxels);
     too_many = too_many || tally.max_classes == 0 || shares.classes.size() > ClassShares::kMaxClasses;
     if (too_many) shares.classes.clear();

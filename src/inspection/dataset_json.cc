@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/unicode.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {
@@ -15,7 +16,8 @@ Json read_json(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) fail(ErrorCode::kData, "{}: cannot read it: {}; check its permissions", path, errno_text());
   try {
-    Json json = Json::parse(file, nullptr, true, true);
+    Json json =
+        Json::parse(decode_text(std::string(std::istreambuf_iterator<char>(file), {}), path), nullptr, true, true);
     if (!json.is_object()) fail(ErrorCode::kData, "{}: expected keys and values; correct or remove the file", path);
     return json;
   } catch (const Json::exception& error) {

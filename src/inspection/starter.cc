@@ -1,12 +1,13 @@
 #include "inspection/starter.h"
 
 #include <cmath>
+#include <set>
 
 #include "core/error.h"
 #include "dataset/discovery.h"
 #include "dataset/problem.h"
 #include "dataset/viewpoint.h"
-#include "inspection/check.h"
+#include "inspection/evenness.h"
 
 namespace patchfeed {
 namespace {
@@ -22,30 +23,32 @@ std::vector<std::string> patterns_of(const Layout& layout) {
   return patterns;
 }
 
-std::vector<std::string> find_subjects(Storage& storage, Starter& starter, Reporter& reporter) {
+void find_subjects(Storage& storage, Starter& starter, Reporter& reporter) {
   std::vector<Unpaired> unpaired;
-  std::vector<std::string> ids = discover_subjects(
+  starter.ids = discover_subjects(
       storage, {{"image", patterns_of(starter.layout)}}, [&] { reporter.progress("listing files", 0, 0); }, {},
       &unpaired);
-  starter.subjects = std::ssize(ids);
   starter.unpaired.clear();
   for (const Unpaired& one : unpaired) starter.unpaired.push_back(one.id);
-  return ids;
 }
 
-std::vector<Headers> read_headers(Storage& storage, const Layout& layout, const std::vector<std::string>& ids,
-                                  Reporter& reporter) {
+// Notes the usable subjects too.
+std::vector<Headers> read_headers(Storage& storage, Starter& starter, Reporter& reporter) {
+  const Layout& layout = starter.layout;
+  const std::vector<std::string>& ids = starter.ids;
+  std::set<std::string> faulty(starter.unpaired.begin(), starter.unpaired.end());
   std::vector<Headers> all;
   std::string fault;
   const size_t count = std::min(ids.size(), kMostSubjectsRead);
   for (size_t nth = 0; nth < count; ++nth) {
     reporter.progress("reading headers", static_cast<int64_t>(nth), static_cast<int64_t>(count));
-    attempt(
+    const std::string& id = ids[nth * ids.size() / count];
+    const bool opens = attempt(
         {}, [&](const Problem& problem) { fault = problem.message; },
         [&] {
           Headers headers;
           for (const std::string& pattern : patterns_of(layout)) {
-            const auto volume = open_volume(storage, fill_in(storage.roots, pattern, ids[nth * ids.size() / count]));
+            const auto volume = open_volume(storage, fill_in(storage.roots, pattern, id));
             if (volume->info().checked_bytes(volume->name()) == 0 || volume->info().shape.rank() == 0) {
               fail(ErrorCode::kData, "{}: has no voxels; replace or remove it", volume->name());
             }
@@ -53,8 +56,10 @@ std::vector<Headers> read_headers(Storage& storage, const Layout& layout, const 
           }
           all.push_back(std::move(headers));
         });
+    if (!opens) faulty.insert(id);
   }
   if (all.empty()) throw Error(ErrorCode::kData, fault);
+  std::ranges::set_difference(ids, faulty, std::back_inserter(starter.usable));
   return all;
 }
 
@@ -204,7 +209,8 @@ DType label_dtype(const std::vector<Headers>& all, int64_t highest_listed) {
 
 Starter choose_starter(Storage& storage, Layout layout, Reporter& reporter) {
   Starter starter{std::move(layout)};
-  std::vector<Headers> all = read_headers(storage, starter.layout, find_subjects(storage, starter, reporter), reporter);
+  find_subjects(storage, starter, reporter);
+  std::vector<Headers> all = read_headers(storage, starter, reporter);
   const bool labelled = !starter.layout.label.empty();
   const size_t rank = commonest(all, [&](const Headers& headers) {
     return std::min(spatial_axes(headers.front(), 3).size(), labelled ? spatial_axes(headers.back(), 3).size() : 3);

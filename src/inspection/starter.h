@@ -9,9 +9,10 @@ namespace patchfeed {
 
 // The choices of a first spec that the data decides.
 struct Starter {
-  Layout layout;  // less the images that are not on the others' grid
-  int64_t subjects = 0;
+  Layout layout;                      // less the images that are not on the others' grid
+  std::vector<std::string> ids;       // in byte order
   std::vector<std::string> unpaired;  // their ids
+  std::vector<std::string> usable;    // the ids, less those that lack a file or were found damaged
   std::string image_axes;             // where the channel comes last and the file does not say so
   std::string orientation;            // the commonest; empty unless all have one
   std::vector<double> spacing;        // the median; empty unless all have one

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "dataset/scan.h"
 #include "inspection/value_tally.h"
+#include "pipeline/field.h"
 
 namespace patchfeed {
 namespace {
@@ -17,8 +18,15 @@ class ValueCheck {
       : use_(use), source_(job.catalog.sources[use.source]), volume_(use.arrays.front().volume()), sink_(sink) {
     const DType own = volume_.info().encoding.value_dtype();
     for (const FieldSpec& field : job.fields) {
-      if (field.source == use.source && field.dtype.value_or(own) != own && !field.normalize)
-        converted_.push_back(&field);
+      if (field.source != use.source) continue;
+      if (field.dtype.value_or(own) != own && !field.normalize) converted_.push_back(&field);
+      // Only these can hold a value that a stream refuses.
+      const DType through = is_computed(field, source_, job) ? DType::kFloat32 : field.dtype.value_or(own);
+      const bool may_round = !source_.states_kind && kind_of(through) == 'f' &&
+                             size_of(volume_.info().encoding.dtype) >= 4 &&
+                             kind_of(volume_.info().encoding.dtype) != 'f';
+      if (source_.is_label ? through != volume_.info().encoding.dtype : may_round)
+        checked_.push_back({&field, through});
     }
     is_weight_ = job.sampler.kind == "weighted" && job.sampler.source == use.source;
   }
@@ -51,31 +59,38 @@ class ValueCheck {
   }
 
  private:
+  struct Conversion {
+    const FieldSpec* field;
+    DType dtype;
+  };
+
   void scan_slab(const SourceArray& array, int64_t channel, const Box& slab, std::byte* buffer) {
     Reader reader(IoMode::kPread);
-    const auto read_as = [&](DType dtype, bool exactly) {
-      return read_values(array, channel, slab, Voxels::kStored,
-                         {volume_.info().encoding, dtype, exactly, array.rules()}, size_of(dtype), buffer, reader);
+    const auto read_as = [&](DType dtype, bool exactly, const ValueRules& rules) {
+      return read_values(array, channel, slab, Voxels::kStored, {volume_.info().encoding, dtype, exactly, rules},
+                         size_of(dtype), buffer, reader);
     };
     array.read_ahead(in_channel(channel, slab));
-    read_as(DType::kFloat64, false);
+    read_as(DType::kFloat64, false, array.rules());
     tally_.add({reinterpret_cast<const double*>(buffer), static_cast<size_t>(slab.size.product())});
-    // The stream's own conversion decides whether a label fits.
-    for (const FieldSpec* field : converted_) {
-      if (source_.is_label && too_narrow_ == nullptr && !read_as(*field->dtype, true)) too_narrow_ = field;
+    // The stream's own conversion decides whether a value fits.
+    for (const Conversion& one : checked_) {
+      const ValueRules rules = array.field_rules(one.dtype, one.field->fill);
+      if (too_narrow_ == nullptr && !read_as(one.dtype, source_.is_label, rules)) too_narrow_ = &one;
     }
   }
 
   void report_labels(bool all_finite) const {
     if (tally_.fractions > 0) {
       say(Severity::kError, "fractional",
-          "{} voxels hold fractions, such as {:g}, which are no labels; resample labels by nearest voxel, or remove "
-          "sources.{}.kind if they are probabilities",
+          "{} voxels hold fractions, such as {:g}, which are no labels; resample labels by nearest voxel, or give "
+          "sources.{} kind: image if they are probabilities",
           tally_.fractions, tally_.a_fraction, source_.name);
     } else if (too_narrow_ != nullptr && all_finite) {
       say(Severity::kError, "range",
-          "has labels from {:.0f} to {:.0f}, which {} cannot all hold; widen fields.{}.dtype", tally_.lowest,
-          tally_.highest, name_of(*too_narrow_->dtype), too_narrow_->name);
+          "has labels from {:.0f} to {:.0f}{}, which {} cannot all hold; widen fields.{}.dtype", tally_.lowest,
+          tally_.highest, volume_.info().nodata ? fmt::format(" and the nodata {}", *volume_.info().nodata) : "",
+          name_of(too_narrow_->dtype), too_narrow_->field->name);
     }
     if (all_finite && tally_.lowest == 0 && tally_.highest == 0) {
       say(Severity::kWarning, "empty", "has no label but 0; if that is a mistake, fix it or exclude subject {}",
@@ -84,6 +99,12 @@ class ValueCheck {
   }
 
   void report_image() const {
+    if (too_narrow_ != nullptr) {
+      say(Severity::kError, "kind",
+          "holds integers that would be rounded to floats in fields.{}; give sources.{} kind: label if they are ids, "
+          "or kind: image if they are intensities",
+          too_narrow_->field->name, source_.name);
+    }
     // A mask or a map of weights may well be the same everywhere.
     const bool may_be_even = tally_.lowest != 0 && (is_weight_ || volume_.info().encoding.dtype == DType::kBool);
     if (tally_.finite > 1 && tally_.lowest == tally_.highest && !may_be_even) {
@@ -115,7 +136,8 @@ class ValueCheck {
   std::vector<const FieldSpec*> converted_;  // those that serve its values in another dtype
   bool is_weight_ = false;
   ValueTally tally_;
-  const FieldSpec* too_narrow_ = nullptr;
+  std::vector<Conversion> checked_;
+  const Conversion* too_narrow_ = nullptr;
 };
 
 }  // namespace

@@ -69,8 +69,30 @@ Digest digest_of(const AugmentSpec& steps) {
     const std::array numbers{step.probability, step.low, step.high, step.channel_probability, step.spacing};
     digest.add(static_cast<int64_t>(step.kind)).add(std::as_bytes(std::span(numbers)));
     digest.add(int64_t{step.axes}).add(step.inverted ? 1 : 0);
+    if (step.all) digest.add("all");
   }
   return digest;
+}
+
+int64_t count_views(std::span<const AugmentStep> steps, const Coords& window) {
+  int64_t views = 1;
+  for (const AugmentStep& step : steps) {
+    if (step.all) views *= step.kind == Kind::kFlip ? 1 << axes_of(step, window).rank() : 4;
+    views = std::min(views, kMaxViews + 1);
+  }
+  return views;
+}
+
+Coords Augmentation::window_axes(const Coords& window) const {
+  const Matrix matrix = warp(window).matrix;
+  Coords axes = window;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    for (int along = 0; along < window.rank(); ++along) {
+      if (matrix[along][axis] > 0.5) axes[axis] = along;
+      if (matrix[along][axis] < -0.5) axes[axis] = -1 - along;
+    }
+  }
+  return axes;
 }
 
 Warp Augmentation::warp(const Coords& window) const {
@@ -84,6 +106,13 @@ Warp Augmentation::warp(const Coords& window) const {
 void Augmentation::add_spatial(size_t number, const Coords& window, Warp& warp) const {
   const AugmentStep& step = steps_[number];
   const Coords axes = axes_of(step, window);
+  if (step.all) {
+    const int64_t outcome = index_ / count_views(std::span(steps_).first(number), window);
+    if (step.kind == Kind::kQuarterTurn)
+      return turn(warp.matrix, axes[0], axes[1], 90 * static_cast<double>(outcome % 4));
+    for (int i = 0; i < axes.rank(); ++i) stretch(warp.matrix, axes[i], (outcome >> i & 1) != 0 ? -1 : 1);
+    return;
+  }
   if (step.kind == Kind::kFlip) {
     for (const int64_t axis : axes) {
       if (unit(words(number, 1 + axis)[0]) < step.probability) stretch(warp.matrix, axis, -1);

@@ -28,6 +28,7 @@ struct AugmentStep {
   unsigned axes = 0;  // a bit for each; none for the default
   double spacing = 0;
   bool inverted = false;
+  bool all = false;  // consecutive samples count through its outcomes, and none is drawn
 
   [[nodiscard]] bool is_spatial() const { return kind <= Kind::kElastic; }
   [[nodiscard]] bool interpolates() const { return kind >= Kind::kRotate && kind <= Kind::kElastic; }

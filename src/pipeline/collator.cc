@@ -18,7 +18,12 @@ void put(const Collator::Row& row, size_t tensor, const void* value, size_t size
 
 Collator::Collator(const Catalog& catalog, const std::vector<Field>& fields, const std::vector<Column>& columns,
                    const SamplerSpec& sampler)
-    : catalog_(catalog), fields_(fields), columns_(columns), ragged_(sampler.kind == "whole"), packed_(sampler.packed) {
+    : catalog_(catalog),
+      fields_(fields),
+      columns_(columns),
+      sampler_(sampler),
+      ragged_(sampler.kind == "whole"),
+      packed_(sampler.packed) {
   size_t next = fields.size() + kBuiltIns;
   for (const Field& field : fields) {
     first_extra_.push_back(next);
@@ -85,6 +90,7 @@ BatchLayout Collator::layout(int64_t rows, std::span<const int64_t> subjects) co
     if (field.is_whole()) add(field.spec.name + "_shape", DType::kInt64, {rows, field.shape.rank() - 1});
     if (packed_) add(field.spec.name + "_offsets", DType::kInt64, {rows + 1});
   }
+  if (sampler_.tells_axes) add("window_axes", DType::kInt64, {rows, catalog_.spec().spatial_rank});
   for (const Column& column : columns_) add(column.name, column.dtype, {rows});
   return layout;
 }
@@ -97,7 +103,7 @@ FieldTarget Collator::start_field(size_t number, const Row& row) const {
   for (int64_t earlier = 0; packed_ && earlier < row.number; ++earlier) {
     first += shape_of(field, row.subjects[earlier]).product();
   }
-  const auto view = [&](size_t tensor, double padding) {
+  const auto view = [&](size_t tensor, long double padding) {
     const TensorLayout& own = row.layout.tensors[tensor];
     const int64_t size = size_of(own.dtype);
     const MutableView all{row.batch + own.offset + first * size, Box::whole(room), c_strides(room, size)};
@@ -113,6 +119,12 @@ FieldTarget Collator::start_field(size_t number, const Row& row) const {
     offsets[row.number + 1] = first + shape.product();
   }
   return target;
+}
+
+void Collator::write_axes(const Row& row, const Augmentation& augmentation) const {
+  if (!sampler_.tells_axes) return;
+  const Coords axes = augmentation.window_axes(sampler_.window);
+  put(row, row.layout.tensors.size() - columns_.size() - 1, axes.begin(), axes.rank() * sizeof(int64_t));
 }
 
 void Collator::write_rest(const Row& row, int64_t index, std::span<const double> point_numbers) const {

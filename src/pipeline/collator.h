@@ -9,7 +9,7 @@
 namespace patchfeed {
 
 // Says where everything lies in a batch: the fields by name; subject, center, index and valid; then what fields add,
-// and the columns. Immutable. Its arguments are borrowed.
+// window_axes, and the columns. Immutable. Its arguments are borrowed.
 class Collator {
  public:
   // Throws kSpec if two tensors would have one name.
@@ -30,6 +30,8 @@ class Collator {
   };
   // For a whole field, also writes the row's shape, offset and padding.
   [[nodiscard]] FieldTarget start_field(size_t number, const Row& row) const;
+  // Writes window_axes, if batches have it.
+  void write_axes(const Row& row, const Augmentation& augmentation) const;
   // `index` is -1 in a padding row. Throws kData for a number that its column's dtype cannot hold.
   void write_rest(const Row& row, int64_t index, std::span<const double> point_numbers) const;
 
@@ -41,6 +43,7 @@ class Collator {
   const Catalog& catalog_;
   const std::vector<Field>& fields_;
   const std::vector<Column>& columns_;
+  const SamplerSpec& sampler_;
   bool ragged_;
   bool packed_;
   std::vector<size_t> first_extra_;  // for each field, among the tensors

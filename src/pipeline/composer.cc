@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/error.h"
+#include "transform/displacement.h"
 
 namespace patchfeed {
 namespace {
@@ -24,12 +24,14 @@ Footprint footprint_of(const Catalog& catalog, const JobSpec& spec, const Field&
   const Coords& window = field.is_whole() ? footprint.size : spec.sampler.window;
   const Coords center = field.is_whole() ? center_of(footprint.region) : sample.center;
   if (!field.is_companion) footprint.warp = augmentation.warp(window);
+  const bool holds_center = spec.sampler.draws_voxels();
+  const Point drift = holds_center ? displacement_at_pivot(footprint.warp, footprint.rank()) : Point{};
   for (int axis = 0; axis < footprint.rank(); ++axis) {
     const int64_t length = footprint.size[axis];
-    footprint.pivot[axis] = static_cast<double>(center[axis]) + to_middle(window[axis]);
+    const double to_pivot = holds_center ? 0 : to_middle(window[axis]);
+    footprint.pivot[axis] = static_cast<double>(center[axis]) + to_pivot - drift[axis];
     footprint.step[axis] = field.spec.scale.empty() || length == 1 ? 1 : field.spec.scale[axis];
-    footprint.first[axis] =
-        to_middle(length) - to_middle(window[axis]) - footprint.step[axis] * static_cast<double>(length - 1) / 2;
+    footprint.first[axis] = to_middle(length) - to_pivot - footprint.step[axis] * static_cast<double>(length - 1) / 2;
   }
   return footprint;
 }
@@ -65,8 +67,7 @@ void Composer::write(const FieldTarget& target, const Workspace& workspace, Read
       continue;
     }
     const SourceArray& array = subject_.sources[field_.spec.source].holding(channel);
-    ValueRules rules = array.rules();
-    rules.missing = field_.spec.fill;
+    const ValueRules rules = array.field_rules(field_.dtype, field_.spec.fill);
     sample({array, channel, field_.dtype, rules, field_.is_label}, own.values, workspace, reader);
     if (own.inside.data != nullptr) find_inside(channel, own.inside, workspace, reader);
   }
@@ -86,9 +87,7 @@ void Composer::sample(const Feed& feed, const MutableView& out, const Workspace&
   const ValueMap map(feed.array.volume().info().encoding, feed.dtype, feed.must_be_exact, feed.rules);
   const auto copy = [&](const View& from, const MutableView& to) {
     if (map.copy(from, to)) return true;
-    fail(ErrorCode::kData,
-         "{}: holds a label that {} cannot hold exactly; widen fields.{}.dtype, or fix fractional labels",
-         feed.array.volume().name(), name_of(feed.dtype), field_.spec.name);
+    fail_inexact(field_, feed.array);
   };
   const auto place = [&](const Placement& placement) {
     placement.fill_outside(feed.dtype, feed.rules.missing);
@@ -113,8 +112,7 @@ void Composer::compute(int64_t channel, const FieldTarget& target, const Workspa
   const std::span values(reinterpret_cast<float*>(work.data), all.size.product());
 
   const SourceArray& array = subject_.sources[field_.spec.source].holding(channel);
-  ValueRules rules = array.rules();
-  rules.missing = kOutside;
+  const ValueRules rules = array.field_rules(DType::kFloat32, kOutside);
   sample({array, channel, DType::kFloat32, rules, false, true}, work, workspace, reader);
   if (field_.normalizer) {
     const std::optional<size_t> mask = field_.normalizer->patch_mask();

@@ -13,6 +13,8 @@ namespace {
 // Large enough to reach each row of a file only a few times, and small enough to stay in the processor's cache.
 constexpr int64_t kUsualCapacity = int64_t{1} << 20;
 
+int64_t bits_of(long double number) { return std::bit_cast<int64_t>(static_cast<double>(number)); }
+
 DType common_dtype(const FieldSpec& field, const Catalog& catalog) {
   const Volume& first = catalog.subjects().front().sources[field.source].arrays.front().volume();
   const DType dtype = first.info().encoding.value_dtype();
@@ -83,20 +85,28 @@ int64_t capacity_for(const Field& field, const AugmentSpec& steps, const Catalog
   return std::max(static_cast<int64_t>(needed), std::clamp(16 * field.voxels, kUsualCapacity / 16, kUsualCapacity));
 }
 
+bool is_resampled(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
+  return !source.is_companion && (!job.catalog.spacing.empty() || !field.scale.empty() ||
+                                  std::ranges::any_of(job.augment, &AugmentStep::interpolates));
+}
+
+bool changes_intensity(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
+  return !source.is_companion && !source.is_label && field.intensity &&
+         !std::ranges::all_of(job.augment, &AugmentStep::is_spatial);
+}
+
 void settle_route(Field& field, const JobSpec& job, const Catalog& catalog) {
   const FieldSpec& spec = field.spec;
-  const bool augmented = !field.is_companion && !job.augment.empty();
-  field.changes_intensity =
-      augmented && !field.is_label && spec.intensity && !std::ranges::all_of(job.augment, &AugmentStep::is_spatial);
-  const bool resamples = !field.is_companion && (!job.catalog.spacing.empty() || !spec.scale.empty() ||
-                                                 std::ranges::any_of(job.augment, &AugmentStep::interpolates));
+  const SourceSpec& source = catalog.spec().sources[spec.source];
+  field.changes_intensity = changes_intensity(spec, source, job);
+  const bool resamples = is_resampled(spec, source, job);
   if (resamples) field.capacity = capacity_for(field, job.augment, catalog);
   const auto has_rules = [&](const Subject& subject) {
     return std::ranges::any_of(subject.sources[spec.source].arrays, [](const SourceArray& array) {
       return array.rules().nodata || !array.rules().remap.empty();
     });
   };
-  if (!field.is_label && (resamples || spec.normalize || field.changes_intensity)) {
+  if (is_computed(spec, source, job)) {
     field.route = Field::Route::kCompute;
   } else if (resamples || field.is_whole() || spec.inside || std::ranges::any_of(catalog.subjects(), has_rules) ||
              std::ranges::any_of(job.augment, &AugmentStep::is_spatial)) {
@@ -106,19 +116,41 @@ void settle_route(Field& field, const JobSpec& job, const Catalog& catalog) {
 
 }  // namespace
 
+bool is_computed(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
+  return !source.is_label &&
+         (field.normalize || is_resampled(field, source, job) || changes_intensity(field, source, job));
+}
+
 std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Catalog& catalog) {
   check_augment(job.augment, job.sampler.kind == "whole" ? catalog.subjects().front().shape : job.sampler.window);
   std::vector<Field> fields;
   for (const FieldSpec& spec : job.fields) {
-    Field& field = fields.emplace_back(Field{spec});
+    Field& field = fields.emplace_back(Field{spec, catalog.spec().sources[spec.source].name});
     field.is_label = catalog.spec().sources[spec.source].is_label;
     field.is_companion = catalog.spec().sources[spec.source].is_companion;
+    if (field.is_label && spec.normalize) {
+      fail(ErrorCode::kSpec,
+           "fields.{}.normalize: labels keep their values; remove it, use remap, or give sources.{} kind: image",
+           spec.name, field.source_name);
+    }
     settle_dtype(field, catalog);
     settle_shape(field, catalog);
     settle_route(field, job, catalog);
-    if (spec.normalize) field.normalizer.emplace(storage, catalog, spec);
+    if (spec.normalize) field.normalizer.emplace(storage, catalog, job, spec);
   }
   return fields;
+}
+
+void fail_inexact(const Field& field, const SourceArray& array) {
+  if (field.is_label) {
+    fail(ErrorCode::kData,
+         "{}: holds a label that {} cannot hold exactly; widen fields.{}.dtype, or fix fractional labels",
+         array.volume().name(), name_of(field.dtype), field.spec.name);
+  }
+  fail(ErrorCode::kData,
+       "{}: holds integers that would be rounded to floats in fields.{}; give sources.{} kind: label if they are ids, "
+       "or kind: image if they are intensities",
+       array.volume().name(), field.spec.name, field.source_name);
 }
 
 // Saved state holds these two. A key that a later release adds may enter only where it departs from its default.
@@ -127,7 +159,7 @@ Digest fields_digest(const std::vector<Field>& fields, const CatalogSpec& catalo
   for (const Field& field : fields) {
     digest.add(field.spec.name).add(catalog.sources[field.spec.source].name).add(shape_text(field.spec.size));
     digest.add(name_of(field.dtype)).add(static_cast<int64_t>(field.spec.pad));
-    digest.add(std::bit_cast<int64_t>(field.spec.fill)).add(field.spec.squeeze ? 1 : 0);
+    digest.add(bits_of(field.spec.fill)).add(field.spec.squeeze ? 1 : 0);
     if (field.spec.inside) digest.add("inside");
     if (!field.spec.scale.empty()) digest.add("scale").add(std::as_bytes(std::span(field.spec.scale)));
   }
@@ -148,7 +180,7 @@ Digest transforms_digest(const std::vector<Field>& fields, const JobSpec& spec) 
   for (const SourceSpec& source : spec.catalog.sources) {
     add_list(source.name + ".channels", source.channels);
     add_list(source.name + ".remap", source.remap);
-    if (source.nodata) digest.add(source.name + ".nodata").add(std::bit_cast<int64_t>(*source.nodata));
+    if (source.nodata) digest.add(source.name + ".nodata").add(bits_of(*source.nodata));
     if (!source.heeds_file_nodata) digest.add(source.name + ".nodata").add("none");
   }
   for (const Field& field : fields) {

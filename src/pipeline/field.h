@@ -19,6 +19,7 @@ struct Field {
   };
 
   FieldSpec spec;
+  std::string source_name;
   DType dtype = DType::kUInt8;
   bool is_label = false;
   bool is_companion = false;
@@ -36,9 +37,15 @@ struct Field {
   [[nodiscard]] bool is_whole() const { return spec.size.rank() == 0; }
 };
 
+// Whether the field, which has this source, takes the route kCompute.
+bool is_computed(const FieldSpec& field, const SourceSpec& source, const JobSpec& job);
+
 // Throws kData or kSpec if a field's dtype is undecided, cannot hold its fill or its labels, or its transforms do not
 // suit the data.
 std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Catalog& catalog);
+
+// Throws kData for a value of `array` that a ValueMap with the field's rules has reported.
+[[noreturn]] void fail_inexact(const Field& field, const SourceArray& array);
 
 // Of the keys that shape the fields' tensors, and of those that change their values.
 Digest fields_digest(const std::vector<Field>& fields, const CatalogSpec& catalog);

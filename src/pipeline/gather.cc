@@ -1,6 +1,5 @@
 #include "pipeline/gather.h"
 
-#include "core/error.h"
 #include "core/text.h"
 
 namespace patchfeed {
@@ -62,15 +61,15 @@ void Gather::copy(const Sample& sample, std::span<std::byte* const> rows, RowPar
       served_.clear();
       for (const Output& output : outputs_) {
         if (output.leader != i) continue;
-        served_.emplace_back(&output, Converter(array.volume().info().encoding, output.field->dtype,
-                                                output.field->is_label, output.field->row_bytes >= kUncachedRowBytes));
+        const Field& field = *output.field;
+        served_.emplace_back(
+            &output, ValueMap(array.volume().info().encoding, field.dtype, field.is_label,
+                              array.field_rules(field.dtype, field.spec.fill), field.row_bytes >= kUncachedRowBytes));
       }
       array.read(leader.placement.needed(), reader, [&](const View& piece) {
-        for (const auto& [output, converter] : served_) {
-          if (output->placement.place(piece, converter)) continue;
-          fail(ErrorCode::kData,
-               "{}: holds a label that {} cannot hold exactly; widen fields.{}.dtype, or fix fractional labels",
-               array.volume().name(), name_of(output->field->dtype), output->field->spec.name);
+        for (const auto& served : served_) {
+          const auto copy = [&](const View& from, const MutableView& to) { return served.second.copy(from, to); };
+          if (!served.first->placement.place_with(piece, copy)) fail_inexact(*served.first->field, array);
         }
       });
     }

@@ -36,7 +36,7 @@ class Gather {
   const std::vector<Field>& fields_;
   std::vector<size_t> largest_first_;
   std::vector<Output> outputs_;
-  std::vector<std::pair<const Output*, Converter>> served_;
+  std::vector<std::pair<const Output*, ValueMap>> served_;
 };
 
 }  // namespace patchfeed

@@ -2,6 +2,8 @@
 
 #include "core/error.h"
 #include "dataset/csv.h"
+#include "dataset/selection.h"
+#include "pipeline/dataset_statistics.h"
 
 namespace patchfeed {
 namespace {
@@ -11,6 +13,16 @@ constexpr int kMaxOpeningThreads = 8;
 
 // These read a few voxels for each draw, on the thread that reads ahead too.
 bool draws_from_data(const SamplerSpec& spec) { return spec.kind == "label" || spec.kind == "weighted"; }
+
+class ProgressOnly final : public Reporter {
+ public:
+  explicit ProgressOnly(Reporter& reporter) : reporter_(reporter) {}
+  void progress(std::string_view task, int64_t done, int64_t total) override { reporter_.progress(task, done, total); }
+  void warn(const std::string& /*message*/) override {}
+
+ private:
+  Reporter& reporter_;
+};
 
 }  // namespace
 
@@ -27,6 +39,10 @@ Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
                                  fmt::format("decoding chunks on {} threads", threads),
                                  "raise --memory, lower --threads, or store smaller chunks")),
       workspace_(storage.budget, fields_, spec_, threads) {
+  if (spec_.may_leak) {
+    require_unseen(storage, spec_.catalog, spec_.part, *spec_.training,
+                   [&] { reporter.progress("listing files", 0, 0); });
+  }
   for (size_t i = 0; i < fields_.size(); ++i) {
     if (fields_[i].route != Field::Route::kCopy) composed_.push_back(i);
   }
@@ -37,7 +53,22 @@ Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
   if (spec_.sampler.max_voxels > 0) groups_.emplace(catalog_, spec_.sampler, spec_.seed);
 }
 
+void Job::measure_training(Reporter& reporter) {
+  std::optional<MeasuredSubjects> training;
+  for (Field& field : fields_) {
+    if (!field.normalizer || !field.normalizer->needs_dataset()) continue;
+    if (!training) {
+      // Its warnings are those of its own stream.
+      ProgressOnly progress(reporter);
+      training.emplace(storage_, *spec_.training, std::min(threads_, kMaxOpeningThreads), progress);
+    }
+    field.normalizer->measure_dataset(storage_, training->catalog(), training->threads(), reporter);
+    field.normalizer->add_numbers(training_numbers_ ? *training_numbers_ : training_numbers_.emplace());
+  }
+}
+
 void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
+  if (spec_.training) measure_training(reporter);
   {
     int64_t measuring = 0;
     for (const Field& field : fields_) {
@@ -52,7 +83,11 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
     catalog_.prepare(threads, reporter);
     sampler_ = make_sampler({spec_.sampler, spec_.seed, catalog_, storage_, threads, reporter});
     for (Field& field : fields_) {
-      if (field.normalizer) field.normalizer->prepare(storage_, catalog_, threads, reporter);
+      if (!field.normalizer) continue;
+      field.normalizer->measure_subjects(storage_, catalog_, threads, reporter);
+      if (field.normalizer->needs_dataset() && !spec_.training) {
+        field.normalizer->measure_dataset(storage_, catalog_, threads, reporter);
+      }
     }
   }
   schedule_ = {groups_ ? groups_->size() : sampler_->size(), groups_ ? 1 : spec_.batch, spec_.rank, spec_.world,
@@ -104,15 +139,21 @@ std::map<std::string, std::string> Job::digests() const {
   if (groups_) sampler.add(groups_->digest());
   // A sharded rank counts its own samples, so its state suits no other.
   if (shard_) sampler.add(spec_.sampler.shard == Shard::kBlock ? "block" : "subject").add(spec_.rank).add(spec_.world);
-  return {{"seed", Digest().add(static_cast<int64_t>(spec_.seed)).hex()},
-          {"sampler", sampler.hex()},
-          {"fields", fields.hex()},
-          {"transforms", transforms_digest(fields_, spec_).hex()},
-          {"subjects", catalog_.digest().add(sampler_->index_digest()).hex()}};
+  std::map<std::string, std::string> digests{{"seed", Digest().add(static_cast<int64_t>(spec_.seed)).hex()},
+                                             {"sampler", sampler.hex()},
+                                             {"fields", fields.hex()},
+                                             {"transforms", transforms_digest(fields_, spec_).hex()},
+                                             {"subjects", catalog_.digest().add(sampler_->index_digest()).hex()}};
+  // State that lacks this is of subjects that were dealt in another way, which the client then explains.
+  const DealSpec& deal = spec_.catalog.selection.deal;
+  if (deal.splits() && deal.column.empty()) digests["deal"] = Digest().add("by id").hex();
+  // No subject's stamp covers the files that these come from.
+  if (training_numbers_) digests["statistics"] = training_numbers_->hex();
+  return digests;
 }
 
 Job::Plan Job::plan(const Position& position) const {
-  Plan plan{position.epoch, schedule_.first_index(position), schedule_.rows(position)};
+  Plan plan{spec_.repeats_epoch ? 0 : position.epoch, schedule_.first_index(position), schedule_.rows(position)};
   if (groups_) {
     Groups::Group group = groups_->at(plan.epoch, plan.first % schedule_.samples);
     return {plan.epoch, plan.first, std::ssize(group.subjects), group.first_index, std::move(group.subjects)};
@@ -159,6 +200,7 @@ void Job::fill(const Position& position, const BatchLayout& layout, std::byte* b
     }
     if (rows.part.number != 0) continue;
     if (!point_numbers.empty()) sampler_->read_numbers(drawn.sample, point_numbers, reader);
+    collator_.write_axes(row, augmentation);
     collator_.write_rest(row, drawn.valid ? drawn.index : -1, point_numbers);
   }
 }

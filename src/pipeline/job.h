@@ -68,6 +68,7 @@ class Job {
     int64_t index = 0;  // the place in the epoch of the sample that the row holds or repeats
     bool valid = true;
   };
+  void measure_training(Reporter& reporter);
   [[nodiscard]] Plan plan(const Position& position) const;
   [[nodiscard]] Drawn row_at(const Plan& plan, int64_t row, Reader& reader) const;
 
@@ -84,6 +85,7 @@ class Job {
   std::optional<Groups> groups_;
   std::unique_ptr<Sampler> sampler_;
   std::optional<ShardPlan> shard_;
+  std::optional<Digest> training_numbers_;  // where statistics come from other subjects than the stream's
   Schedule schedule_;
   IoMode io_ = IoMode::kPread;
 };

@@ -19,7 +19,7 @@ struct FieldSpec {
   Coords size;  // of rank 0 for all of a subject or companion
   std::optional<DType> dtype;
   Pad pad = Pad::kConstant;
-  double fill = 0;
+  long double fill = 0;  // holds every 64-bit label
   bool squeeze = false;
   bool inside = false;
   std::vector<double> scale;  // one for each axis, or empty
@@ -51,6 +51,15 @@ struct JobSpec {
   LastBatch last_batch = LastBatch::kShort;
   int64_t rank = 0;
   int64_t world = 1;
+
+  std::string part;            // empty unless it was chosen, or the spec has `parts`
+  bool repeats_epoch = false;  // every epoch has the samples of the first
+  // The part `train`, where that is not this stream. Statistics over the dataset come from it.
+  std::optional<CatalogSpec> training;
+  // Where the stream has no such statistics, the reason.
+  std::string lacks_training;
+  // No deal keeps this held-out part apart from `training`, so their subjects have to be compared.
+  bool may_leak = false;
 };
 
 }  // namespace patchfeed

@@ -11,9 +11,9 @@ struct NormalizeSpec {
   enum class Over { kPatch, kSubject, kDataset, kFixed, kFile };
   static constexpr std::array<double, 2> kUsualPercentiles{0.5, 99.5};
 
-  std::string kind;  // clip, window, zscore, percentiles or ct; with a file, empty for the file's own
-  Over over = Over::kSubject;
-  std::optional<size_t> mask;  // a source's number
+  std::string kind;            // clip, window, zscore, percentiles or ct; with a file, empty for the file's own
+  Over over = Over::kSubject;  // with a file, kFile follows its recipe, and kDataset takes its numbers
+  std::string mask;            // a source's name, in the part that is measured; or empty
   std::optional<std::array<double, 2>> percentiles;
   // With kFixed: one value for all channels, or one for each. Empty where the kind has no use for it.
   std::vector<double> low;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "pipeline/dataset_statistics.h"
 #include "pipeline/statistics_file.h"
 #include "transform/summary.h"
 
@@ -34,41 +35,46 @@ double percentile(std::span<float> values, double percent) {
 
 }  // namespace
 
-std::vector<ChannelStatistics> measure_dataset(Storage& storage, const Catalog& catalog, const StatisticsQuery& query,
-                                               const std::string& field, int threads, Reporter& reporter) {
-  std::vector<ChannelStatistics> numbers =
-      measure(storage, catalog, catalog.subjects(), query, threads,
-              [&](int64_t done, int64_t total) { reporter.progress("measuring " + field, done, total); });
-  if (std::ranges::count(numbers, 0, &ChannelStatistics::count) > 0) {
-    fail(ErrorCode::kData, "fields.{}.normalize: no subject has a voxel to measure; check its mask, and nodata", field);
-  }
-  return numbers;
-}
-
-Normalizer::Normalizer(Storage& storage, const Catalog& catalog, const FieldSpec& field)
+Normalizer::Normalizer(Storage& storage, const Catalog& catalog, const JobSpec& job, const FieldSpec& field)
     : name_(field.name),
       source_(field.source),
+      source_name_(catalog.spec().sources[source_].name),
       spec_(*field.normalize),
       channels_(catalog.subjects().front().sources[source_].channels()) {
-  if (spec_.mask) catalog.require_one_channel(*spec_.mask, "fields." + name_ + ".normalize.mask");
+  if (!spec_.file.empty()) follow_file(storage);
   if (spec_.over == Over::kFixed) numbers_ = fixed_numbers();
-  if (spec_.over == Over::kFile) {
-    const FieldStatistics saved = read_statistics(storage, spec_.file, name_, catalog.spec().sources[source_].name);
-    if (std::ssize(saved.channels) != channels_ || spec_.percentiles.value_or(saved.percentiles) != saved.percentiles) {
-      fail(ErrorCode::kData, "{}: its channels or percentiles are not those of fields.{}; run patchfeed stats again",
-           spec_.file, name_);
-    }
-    if (spec_.kind.empty()) spec_.kind = saved.kind;
-    numbers_ = saved.channels;
+  if (spec_.over == Over::kDataset && !job.lacks_training.empty()) {
+    fail(ErrorCode::kSpec,
+         "fields.{}.normalize: statistics over the dataset come from the part train, and {}; save the training "
+         "set's with patchfeed stats SPEC --out stats.json, and write normalize: {{from: stats.json}}",
+         name_, job.lacks_training);
   }
+  if (numbers_.empty() && (spec_.over != Over::kDataset || !job.training))
+    mask_ = find_mask(catalog, spec_.mask, name_);
+
   digest_.add(spec_.kind).add(static_cast<int64_t>(spec_.over));
-  for (const ChannelStatistics& numbers : numbers_) {
-    const Rescale rescale = rescale_of(spec_.kind, numbers);
-    digest_.add(std::as_bytes(std::span(&rescale, 1)));
-  }
+  add_numbers(digest_);
   if (!numbers_.empty()) return;
   if (const auto percentiles = query().percentiles) digest_.add(std::as_bytes(std::span(*percentiles)));
-  if (spec_.mask) digest_.add(catalog.spec().sources[*spec_.mask].name);
+  if (!spec_.mask.empty()) digest_.add(spec_.mask);
+}
+
+void Normalizer::follow_file(Storage& storage) {
+  const FieldStatistics saved = read_statistics(storage, spec_.file, name_, source_name_);
+  if (std::ssize(saved.channels) != channels_) {
+    fail(ErrorCode::kData, "{}: its channels are not those of fields.{}; run patchfeed stats again", spec_.file, name_);
+  }
+  spec_ = follow(spec_, saved, name_);
+  if (spec_.over != Over::kDataset) return;
+  spec_.over = Over::kFile;
+  numbers_ = saved.channels;
+}
+
+void Normalizer::add_numbers(Digest& digest) const {
+  for (const ChannelStatistics& numbers : numbers_) {
+    const Rescale rescale = rescale_of(spec_.kind, numbers);
+    digest.add(std::as_bytes(std::span(&rescale, 1)));
+  }
 }
 
 std::vector<ChannelStatistics> Normalizer::fixed_numbers() const {
@@ -91,7 +97,7 @@ std::vector<ChannelStatistics> Normalizer::fixed_numbers() const {
 }
 
 StatisticsQuery Normalizer::query() const {
-  StatisticsQuery query{source_, spec_.mask};
+  StatisticsQuery query{source_, mask_};
   if (spec_.kind != "zscore") query.percentiles = spec_.percentiles.value_or(NormalizeSpec::kUsualPercentiles);
   return query;
 }
@@ -100,12 +106,16 @@ int64_t Normalizer::prepare_bytes() const {
   return numbers_.empty() && !by_patch() && query().percentiles ? kHistogramBytes : 0;
 }
 
-void Normalizer::prepare(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter) {
-  if (spec_.over == Over::kDataset) numbers_ = measure_dataset(storage, catalog, query(), name_, threads, reporter);
-  if (spec_.over == Over::kSubject) measure_subjects(storage, catalog, threads, reporter);
+void Normalizer::measure_dataset(Storage& storage, const Catalog& dataset, int threads, Reporter& reporter) {
+  numbers_ = patchfeed::measure_dataset(storage, dataset, {name_, source_name_, spec_.mask, query().percentiles},
+                                        threads, reporter);
+  if (std::ssize(numbers_) == channels_) return;
+  fail(ErrorCode::kData, "sources.{}: has {} channels, but {} in the part train; give both the same", source_name_,
+       channels_, numbers_.size());
 }
 
 void Normalizer::measure_subjects(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter) {
+  if (spec_.over != Over::kSubject) return;
   const std::span subjects(catalog.subjects());
   share_ = storage.budget.reserve(std::ssize(subjects) * channels_ * static_cast<int64_t>(sizeof(ChannelStatistics)),
                                   "the statistics of fields." + name_);
@@ -116,7 +126,7 @@ void Normalizer::measure_subjects(Storage& storage, const Catalog& catalog, int 
       return measure(storage, catalog, subjects.subspan(i, 1), wanted, 1, [&](int64_t, int64_t) { heartbeat(); });
     };
     std::vector<ChannelStatistics> own = measured(query());
-    if (spec_.mask && std::ranges::count(own, 0, &ChannelStatistics::count) > 0) {
+    if (mask_ && std::ranges::count(own, 0, &ChannelStatistics::count) > 0) {
       unmasked[i] = 1;
       own = measured({source_, std::nullopt, query().percentiles});
     }

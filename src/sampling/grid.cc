@@ -77,13 +77,15 @@ class GridSampler final : public Sampler {
     for (size_t subject = 0; subject < regions_.size(); ++subject) {
       firsts_.push_back(firsts_.back() +
                         (spec_.mask ? indexes_[subject]->count() : Windows(regions_[subject], spec_).counts.product()));
-      if (firsts_.back() > kMaxCount) fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; lower overlap");
+      if (firsts_.back() > kMaxCount / spec_.views)
+        fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; lower overlap");
     }
   }
 
-  [[nodiscard]] int64_t size() const override { return firsts_.back(); }
+  [[nodiscard]] int64_t size() const override { return firsts_.back() * spec_.views; }
 
   [[nodiscard]] Sample at(int64_t /*epoch*/, int64_t index, Reader& reader) const override {
+    index /= spec_.views;
     const int64_t subject = std::ranges::upper_bound(firsts_, index) - firsts_.begin() - 1;
     const Windows windows(regions_[subject], spec_);
     const int64_t nth = index - firsts_[subject];
@@ -101,7 +103,7 @@ class GridSampler final : public Sampler {
       const int64_t rank = layer * c_strides(windows.counts, 1)[0];
       return firsts_[subject] + (spec_.mask ? indexes_[subject]->count_below(rank) : rank);
     };
-    return {place(layers.start[0]), place(layers.end(0))};
+    return {place(layers.start[0]) * spec_.views, place(layers.end(0)) * spec_.views};
   }
 
   [[nodiscard]] Digest settings_digest() const override { return settings().add(spec_.mask ? 1 : 0); }
@@ -116,7 +118,7 @@ class GridSampler final : public Sampler {
   SamplerSpec spec_;
   std::vector<Box> regions_;
   MaskIndexes indexes_;
-  std::vector<int64_t> firsts_{0};  // each subject's first place, then the epoch's size
+  std::vector<int64_t> firsts_{0};  // each subject's first window, then the number of all
 };
 
 }  // namespace

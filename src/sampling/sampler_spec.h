@@ -29,6 +29,10 @@ struct SamplerSpec {
   Coords overlap;
   Shard shard = Shard::kRows;
 
+  // grid
+  int64_t views = 1;        // how many times in a row each window is served
+  bool tells_axes = false;  // windows are flipped or turned, and batches say how
+
   // label and weighted
   size_t source = 0;
   double foreground = 1;
@@ -42,6 +46,9 @@ struct SamplerSpec {
   bool packed = false;
   int64_t max_voxels = 0;  // 0 for no limit
   int64_t max_rows = kMaxCount;
+
+  // A sample is a voxel and not a window, so spatial steps must leave that voxel in place.
+  [[nodiscard]] bool draws_voxels() const { return kind == "dense" || kind == "points"; }
 };
 
 }  // namespace patchfeed

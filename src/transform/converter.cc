@@ -75,6 +75,16 @@ bool convert_one(const void* value, DType from, void* result, DType to, bool mus
   return scalar_convert_kernel(from, to, must_be_exact)(one);
 }
 
+// `value` is one that a double or a 64-bit integer holds.
+bool convert_number(long double value, void* result, DType to, bool must_be_exact) {
+  const auto real = static_cast<double>(value);
+  if (real == value || !(value >= -0x1p63L && value < 0x1p64L)) {
+    return convert_one(&real, DType::kFloat64, result, to, must_be_exact);
+  }
+  const uint64_t bits = value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value)) : static_cast<uint64_t>(value);
+  return convert_one(&bits, value < 0 ? DType::kInt64 : DType::kUInt64, result, to, must_be_exact);
+}
+
 }  // namespace
 
 Converter::Converter(const Encoding& from, DType to, bool must_be_exact, bool bypass_cache)
@@ -156,17 +166,22 @@ bool Converter::copy_through_buffers(const Rows& rows) const {
   return exact;
 }
 
-bool can_hold(DType dtype, double value) {
+bool can_hold(DType dtype, long double value) {
   uint64_t converted = 0;
-  if (convert_one(&value, DType::kFloat64, &converted, dtype, true)) return true;
+  if (convert_number(value, &converted, dtype, true)) return true;
   double back = 0;
   convert_one(&converted, dtype, &back, DType::kFloat64, false);
   return kind_of(dtype) == 'f' && std::abs(value) <= std::max(1.0, std::abs(back) * 1.01);
 }
 
-void fill(const MutableView& target, DType dtype, double value) {
+uint64_t element_of(DType dtype, long double value) {
   uint64_t element = 0;
-  convert_one(&value, DType::kFloat64, &element, dtype, false);
+  convert_number(value, &element, dtype, false);
+  return element;
+}
+
+void fill(const MutableView& target, DType dtype, long double value) {
+  const uint64_t element = element_of(dtype, value);
   const int64_t size = size_of(dtype);
   const View same{reinterpret_cast<const std::byte*>(&element), target.box, Coords::filled(target.box.rank(), 0)};
   if (target.box.empty()) return;

@@ -35,8 +35,10 @@ class Converter {
 };
 
 // Whether `value` survives conversion to `dtype`, allowing for a float's rounding but not its overflow.
-bool can_hold(DType dtype, double value);
+bool can_hold(DType dtype, long double value);
+// `value` as an element of `dtype`, in the low bytes.
+uint64_t element_of(DType dtype, long double value);
 // Sets every element of `target`.
-void fill(const MutableView& target, DType dtype, double value);
+void fill(const MutableView& target, DType dtype, long double value);
 
 }  // namespace patchfeed

@@ -5,6 +5,41 @@
 #include "core/random.h"
 
 namespace patchfeed {
+namespace {
+
+// It is keyed by its place about the pivot, so that fields of every size and scale see the same warp.
+Point move_of_control(const Warp& warp, const Coords& place) {
+  const Elastic& elastic = *warp.elastic;
+  uint64_t key = elastic.key;
+  for (const int64_t step : place) key = nth_word(key, step);
+  Point moved{};
+  for (int from = 0; from < place.rank(); ++from) {
+    if ((elastic.axes >> from & 1U) == 0) continue;
+    const double component = (2 * unit(nth_word(key, from)) - 1) * elastic.magnitude;
+    for (int axis = 0; axis < place.rank(); ++axis) moved[axis] += warp.matrix[axis][from] * component;
+  }
+  return moved;
+}
+
+}  // namespace
+
+Point displacement_at_pivot(const Warp& warp, int rank) {
+  Point sum{};
+  if (!warp.elastic) return sum;
+  // The pivot lies on a control point, where the spline weighs that and its two neighbours by 4, 1 and 1.
+  Coords counts = Coords::filled(rank, 1);
+  for (int axis = 0; axis < rank; ++axis) counts[axis] = (warp.elastic->axes >> axis & 1U) != 0 ? 3 : 1;
+  for (int64_t point = 0; point < counts.product(); ++point) {
+    Coords place = unravel(point, counts);
+    double weight = 1;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (counts[axis] > 1) weight *= --place[axis] == 0 ? 4.0 / 6 : 1.0 / 6;
+    }
+    const Point moved = move_of_control(warp, place);
+    for (int axis = 0; axis < rank; ++axis) sum[axis] += weight * moved[axis];
+  }
+  return sum;
+}
 
 int64_t Displacement::control_count(const Point& extent, int rank, double spacing) {
   double count = rank;
@@ -15,7 +50,6 @@ int64_t Displacement::control_count(const Point& extent, int rank, double spacin
 Displacement::Displacement(const Footprint& footprint, std::span<float> controls)
     : footprint_(footprint), controls_(controls), grid_(Box::whole(footprint.size)) {
   const int rank = footprint.rank();
-  const Elastic& elastic = *footprint.warp.elastic;
   for (int axis = 0; axis < rank; ++axis) {
     const Support last = support(axis, footprint.size[axis] - 1);
     grid_.start[axis] = support(axis, 0).first;
@@ -24,16 +58,9 @@ Displacement::Displacement(const Footprint& footprint, std::span<float> controls
   strides_ = c_strides(grid_.size, 1);
   const int64_t count = grid_.size.product();
   for (int64_t point = 0; point < count; ++point) {
-    // Keyed by its place about the pivot, so that fields of every size and scale see the same warp.
-    const Coords place = unravel(point, grid_.size);
-    uint64_t key = elastic.key;
-    for (int axis = 0; axis < rank; ++axis) key = nth_word(key, grid_.start[axis] + place[axis]);
-    Point moved{};
-    for (int from = 0; from < rank; ++from) {
-      if ((elastic.axes >> from & 1U) == 0) continue;
-      const double component = (2 * unit(nth_word(key, from)) - 1) * elastic.magnitude;
-      for (int axis = 0; axis < rank; ++axis) moved[axis] += footprint.warp.matrix[axis][from] * component;
-    }
+    Coords place = unravel(point, grid_.size);
+    for (int axis = 0; axis < rank; ++axis) place[axis] += grid_.start[axis];
+    const Point moved = move_of_control(footprint.warp, place);
     for (int axis = 0; axis < rank; ++axis) {
       controls_[axis * count + point] = static_cast<float>(moved[axis] * footprint.density(axis));
     }

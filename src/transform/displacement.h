@@ -6,6 +6,9 @@
 
 namespace patchfeed {
 
+// How far the warp's elastic part moves what the output at the pivot shows, in the stream's voxels.
+Point displacement_at_pivot(const Warp& warp, int rank);
+
 // An elastic warp's displacements of one field's outputs, in stored voxels, a row at a time. One thread only.
 class Displacement {
  public:

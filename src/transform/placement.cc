@@ -62,7 +62,7 @@ Placement::Placement(const MutableView& target, const Box& volume, Pad pad)
   }
 }
 
-void Placement::fill_outside(DType dtype, double value) const {
+void Placement::fill_outside(DType dtype, long double value) const {
   if (pad_ != Pad::kConstant || needed_ == target_.box) return;
   if (needed_.empty()) return fill(target_, dtype, value);
   // Peel the slabs before and after the real voxels off one axis at a time.
@@ -80,7 +80,7 @@ void Placement::fill_outside(DType dtype, double value) const {
   }
 }
 
-void Placement::fill_inside(DType dtype, double value) const {
+void Placement::fill_inside(DType dtype, long double value) const {
   if (!needed_.empty()) fill(target_.slice(needed_), dtype, value);
 }
 

@@ -20,9 +20,9 @@ class Placement {
   [[nodiscard]] const Box& needed() const { return needed_; }
 
   // Writes the part that no voxel does, which only constant padding has.
-  void fill_outside(DType dtype, double value) const;
+  void fill_outside(DType dtype, long double value) const;
   // Writes the rest, under constant padding.
-  void fill_inside(DType dtype, double value) const;
+  void fill_inside(DType dtype, long double value) const;
   // Writes every output that `piece` determines. False as for Converter::copy.
   [[nodiscard]] bool place(const View& piece, const Converter& converter) const;
   // The same with anything that copies like one.

@@ -22,6 +22,13 @@ std::string choice_fault(const FieldDescriptor& field, const std::string& value)
                      list_text(choices));
 }
 
+bool is_key(const FieldDescriptor& field) { return !field.options().GetExtension(v1::wire_only); }
+
+bool is_set(const Message& message, const FieldDescriptor& field) {
+  const auto* reflection = message.GetReflection();
+  return field.is_repeated() ? reflection->FieldSize(message, &field) > 0 : reflection->HasField(message, &field);
+}
+
 void check_known(const Message& message, const std::string& key) {
   const auto* reflection = message.GetReflection();
   if (const auto& unknown = reflection->GetUnknownFields(message); !unknown.empty()) {

@@ -13,6 +13,11 @@ namespace patchfeed {
 // Why `value` is not among the field's choices, with the remedy; empty if it is, or if the field has none.
 std::string choice_fault(const google::protobuf::FieldDescriptor& field, const std::string& value);
 
+// Whether YAML has the field as a key.
+bool is_key(const google::protobuf::FieldDescriptor& field);
+// Whether the message has a value for the field, other than an empty list or a default that cannot be told from none.
+bool is_set(const google::protobuf::Message& message, const google::protobuf::FieldDescriptor& field);
+
 // Throws kSpec, naming the key, for a field or a choice that this release does not know, at any depth.
 void check_known(const google::protobuf::Message& message, const std::string& key = "");
 

@@ -2,14 +2,15 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <set>
 
 #include "core/error.h"
+#include "core/number.h"
 #include "core/system.h"
 #include "core/text.h"
+#include "core/unicode.h"
 #include "wire/schema.h"
 
 namespace patchfeed {
@@ -19,13 +20,9 @@ using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
 template <typename Number>
-std::optional<Number> parse_number(std::string text) {
+std::optional<Number> number_in(std::string text) {
   std::erase(text, '_');
-  const char* first = text.data() + (text.starts_with('+') ? 1 : 0);
-  const char* last = text.data() + text.size();
-  Number number{};
-  const auto [end, error] = std::from_chars(first, last, number);
-  if (error == std::errc() && end == last) return number;
+  if (const std::optional<Number> number = parse_number<Number>(text)) return number;
   if constexpr (std::is_integral_v<Number>) {
     // 1e6 and 128.0, as Python may write them.
     const std::optional<double> real = parse_number<double>(text);
@@ -36,6 +33,17 @@ std::optional<Number> parse_number(std::string text) {
   return std::nullopt;
 }
 
+// Moves a whole number that the double has rounded to exact_fill.
+void keep_fill_exact(const std::string& text, v1::Field& field) {
+  const auto keep = [&](const auto& whole) {
+    if (!whole || static_cast<long double>(*whole) == field.fill()) return;
+    field.set_exact_fill(std::to_string(*whole));
+    field.clear_fill();
+  };
+  if (text.starts_with('-')) return keep(number_in<int64_t>(text));
+  keep(number_in<uint64_t>(text));
+}
+
 class Parser {
  public:
   explicit Parser(std::string origin) : origin_(std::move(origin)) {}
@@ -43,19 +51,24 @@ class Parser {
   void read_message(const YAML::Node& node, Message& message, const std::string& key) const {
     count(node, key);
     const auto* type = message.GetDescriptor();
+    auto* const part = key.empty() ? nullptr : dynamic_cast<v1::StreamSpec*>(&message);
     std::vector<std::string> names;
-    names.reserve(type->field_count());
-    for (int i = 0; i < type->field_count(); ++i) names.emplace_back(type->field(i)->name());
+    for (int i = 0; i < type->field_count(); ++i) {
+      const FieldDescriptor& field = *type->field(i);
+      if (is_key(field) && (part == nullptr || field.name() != "parts")) names.emplace_back(field.name());
+    }
     if (read_short_form(node, message, key)) return;
     if (!node.IsMap()) fail_at(node, key, "expected keys and values, from " + list_text(names));
     for (const auto& [name, value] : entries_of(node, key)) {
       const FieldDescriptor* field = type->FindFieldByName(name.Scalar());
-      if (field == nullptr) {
+      if (std::ranges::count(names, name.Scalar()) == 0) {
         fail_at(
             name, child_key(key, name.Scalar()),
             fmt::format("unknown key; the nearest is '{}', of {}", nearest(name.Scalar(), names), list_text(names)));
       }
       if (!value.IsNull()) read_field(value, message, *field, child_key(key, name.Scalar()));
+      if (part != nullptr && !is_set(message, *field)) part->add_defaults(name.Scalar());
+      if (name.Scalar() == "fill") keep_fill_exact(value.Scalar(), dynamic_cast<v1::Field&>(message));
     }
   }
 
@@ -158,7 +171,7 @@ class Parser {
 
   template <typename Number>
   [[nodiscard]] Number number(const YAML::Node& node, const std::string& key, const char* expected) const {
-    if (const std::optional<Number> value = parse_number<Number>(node.Scalar())) return *value;
+    if (const std::optional<Number> value = number_in<Number>(node.Scalar())) return *value;
     double special = 0;  // .nan and .inf
     if (std::is_floating_point_v<Number> && YAML::convert<double>::decode(node, special)) {
       return static_cast<Number>(special);
@@ -208,9 +221,8 @@ class Parser {
   mutable int64_t bytes_ = 0;
 };
 
-// YAML allows a lone CR as a line break, and yaml-cpp does not. Text with zero bytes is UTF-16, and left alone.
+// YAML allows a lone CR as a line break, and yaml-cpp does not.
 std::string with_line_feeds(std::string text) {
-  if (text.find('\0') != std::string::npos) return text;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
   }
@@ -232,12 +244,26 @@ std::string absolute_path(const std::string& path, const std::string& folder) {
   return folder + (folder.ends_with('/') ? "" : "/") + path.substr(path.starts_with("./") ? 2 : 0);
 }
 
+void make_paths_absolute(v1::StreamSpec& spec, const std::string& folder) {
+  for (auto& [name, source] : *spec.mutable_sources()) {
+    for (std::string& path : *source.mutable_path()) path = absolute_path(path, folder);
+  }
+  const auto make_absolute = [&](std::string* path) { *path = absolute_path(*path, folder); };
+  if (spec.has_subjects()) make_absolute(spec.mutable_subjects()->mutable_manifest());
+  if (spec.has_sampler()) make_absolute(spec.mutable_sampler()->mutable_path());
+  for (auto& [name, field] : *spec.mutable_fields()) {
+    if (field.has_normalize()) make_absolute(field.mutable_normalize()->mutable_from());
+  }
+  for (auto& [name, part] : *spec.mutable_parts()) make_paths_absolute(part, folder);
+}
+
 }  // namespace
 
-v1::StreamSpec parse_spec(const std::string& text, const std::string& origin, const std::string& folder) {
-  if (std::ssize(text) > kMaxSpecBytes) {
+v1::StreamSpec parse_spec(const std::string& bytes, const std::string& origin, const std::string& folder) {
+  if (std::ssize(bytes) > kMaxSpecBytes) {
     fail(ErrorCode::kSpec, "{}: over 1 MiB, so not a spec; give the YAML file that names the data", origin);
   }
+  const std::string text = decode_text(bytes, origin, ErrorCode::kSpec);
   v1::StreamSpec spec;
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(with_line_feeds(text));
@@ -255,15 +281,7 @@ v1::StreamSpec parse_spec(const std::string& text, const std::string& origin, co
     }
     fail(ErrorCode::kSpec, "{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg, remedy_for(text));
   }
-  for (auto& [name, source] : *spec.mutable_sources()) {
-    for (std::string& path : *source.mutable_path()) path = absolute_path(path, folder);
-  }
-  const auto make_absolute = [&](std::string* path) { *path = absolute_path(*path, folder); };
-  if (spec.has_subjects()) make_absolute(spec.mutable_subjects()->mutable_manifest());
-  if (spec.has_sampler()) make_absolute(spec.mutable_sampler()->mutable_path());
-  for (auto& [name, field] : *spec.mutable_fields()) {
-    if (field.has_normalize()) make_absolute(field.mutable_normalize()->mutable_from());
-  }
+  make_paths_absolute(spec, folder);
   return spec;
 }
 

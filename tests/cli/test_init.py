@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 import yaml
+from oracle.slicer import cut
 from programs import bench, dump, run
 from scans import affine, flipped, nnunet, pair, run_json, save
 
@@ -130,6 +131,43 @@ def test_from_a_mixed_folder_to_a_benchmark_with_no_editing(tmp_path):
     assert "--force" in run("init", folder, "--out", spec, status=1).stderr
 
 
+@pytest.mark.parametrize("pinned", [False, True])
+def test_five_subjects_get_both_parts(tmp_path, pinned):
+    ids = ["007", "1e3", "=x", "a", "yes"]
+    folder = nnunet(tmp_path / "Dataset001", ids)
+    spec = tmp_path / "job.yaml"
+    if pinned:
+        run("init", folder, "--out", spec)
+    else:
+        spec.write_text(run("init", folder).stdout)
+        assert json.loads(json.dumps(yaml.safe_load(spec.read_text()))) == run_json("init", folder)
+    assert (tmp_path / "job.folds.csv").exists() == pinned
+    assert run("check", spec).stdout == "5 subjects: no problems\n"
+    assert run_json("plan", spec, "--samples", 1)["subjects"] == 4
+    val = dump(spec, "--part", "val", "--world", 2)
+    assert not val["subject"].any() and val["valid"].all()
+    for center, patch in zip(val["center"], val["label"], strict=True):
+        np.testing.assert_array_equal(patch, cut(pair()[1][None], center, patch.shape[1:]))
+
+
+def test_writing_the_spec_again_moves_no_subject(tmp_path):
+    spec, pins = tmp_path / "job.yaml", tmp_path / "job.folds.csv"
+    run("init", nnunet(tmp_path / "data", "bcdefg"), "--out", spec)
+    before = set(pins.read_text().splitlines())
+    run("init", nnunet(tmp_path / "data", "abcdefg"), "--out", spec, "--force")
+    assert before < set(pins.read_text().splitlines())
+
+
+def test_only_usable_subjects_count_for_a_split(tmp_path):
+    nnunet(tmp_path, ["007", "b", "c", "d", "e", "f"])
+    (tmp_path / "labelsTr/007.nii.gz").unlink()
+    spec = tmp_path / "job.yaml"
+    spec.write_text(run("init", tmp_path).stdout.replace("#   exclude:", "  exclude:"))
+    assert run("check", spec).stdout == "5 subjects: no problems\n"
+    (tmp_path / "imagesTr/b_0000.nii.gz").write_text("")
+    assert not {"subjects", "parts"} & set(run_json("init", tmp_path))
+
+
 def test_faults_are_left_for_check(tmp_path):
     nnunet(tmp_path, ["a", "b", "c", "d"])
     (tmp_path / "labelsTr/b.nii.gz").unlink()
@@ -149,9 +187,10 @@ def test_dataset_json_as_editors_save_it(tmp_path):
     for variant in ["\ufeff" + text, text.replace("\n", "\r\n"), text.replace(": 1", ': "1"'), "// note\n" + text]:
         path.write_bytes(variant.encode())
         assert run("init", tmp_path).stdout == wanted
-    for variant in [text.encode("utf-16"), text.replace('.gz"', '.gz",').encode()]:
-        path.write_bytes(variant)
-        assert "dataset.json: not valid JSON" in run("init", tmp_path, status=1).stderr
+    path.write_bytes(text.encode("utf-16"))
+    assert run("init", tmp_path).stdout == wanted
+    path.write_text(text.replace('.gz"', '.gz",'))
+    assert "dataset.json: not valid JSON" in run("init", tmp_path, status=1).stderr
 
 
 def test_what_it_cannot_use_is_named(tmp_path):

@@ -1,4 +1,4 @@
-"""The `label`, `weighted`, `whole` and split sections of docs/order.md, by listing every voxel."""
+"""The `label`, `weighted` and `whole` sections of docs/order.md, by listing every voxel."""
 
 import numpy as np
 
@@ -59,8 +59,3 @@ def groups(shapes, seed, epoch, max_voxels, packed):
 
     key = draw(seed, 10, epoch, 0)
     return [[subject_at(place) for place in places[permute(len(places), key, g)]] for g in range(len(places))]
-
-
-def places(names, seed):
-    """Each group's place, from which its fold or part follows."""
-    return {name: permute(len(names), draw(seed, 11, 0, 0), g) for g, name in enumerate(sorted(names))}

@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
+from programs import run
 
 LABELS = [(np.arange(20 * 24 * 22).reshape(20, 24, 22) * (7 + subject) % 41 // 10).astype("u1") for subject in range(3)]
 LABEL = {"kind": "label", "source": "y", "samples": 64}
@@ -14,7 +15,11 @@ STREAMS = {
     "classes": (LABEL | {"classes": {"1": 1, "4": 3}}, FIELD, {}),
     "weighted": (LABEL | {"kind": "weighted"}, FIELD, {}),
     "whole": ({"kind": "whole"}, {"y": {"source": "y"}}, {}),
-    "fold": (LABEL | {"foreground": 1}, FIELD, {"subjects": {"folds": 3, "fold": 1, "part": "train"}}),
+    "fold": (
+        LABEL | {"foreground": 1},
+        FIELD,
+        {"subjects": {"folds": 3, "fold": 1, "part": "train", "manifest": "deal.csv", "deal": "fold"}},
+    ),
     "augmented": (LABEL | {"foreground": 1}, FIELD, {"augment": ["nnunet", {"rot90": {}}, {"elastic": {"p": 0.5}}]}),
 }
 GOLDEN = {
@@ -31,5 +36,7 @@ GOLDEN = {
 def test_draws_are_frozen(recipe, name):
     recipe.source("y", LABELS, kind="label")
     sampler, fields, keys = STREAMS[name]
+    if "subjects" in keys:
+        run("split", recipe.spec(sampler, fields, **keys), "--out", recipe.folder / "deal.csv")
     tensors = recipe.dump(sampler, fields, "--epoch", 2, seed=7, **keys)
     assert zlib.crc32(b"".join(tensors[key].tobytes() for key in ["subject", "center", "y"])) == GOLDEN[name]

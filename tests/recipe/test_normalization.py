@@ -10,6 +10,8 @@ from programs import run
 SHAPES = [(20, 21, 22), (5, 30, 9), (11, 12, 13)]
 SIZE = [8, 9, 10]
 GRID = {"kind": "grid"}
+# Statistics over the dataset need a training part.
+TRAINING = {"parts": {"train": {}}}
 
 
 def scans(recipe, rng):
@@ -51,7 +53,7 @@ def test_statistics_leave_out_padding_nodata_and_the_rest_of_the_region(recipe, 
     for image in images:
         image[rng.random(image.shape) < 0.1] = -32768
     recipe.source("x", images, nodata=-32768)
-    tensors = recipe.dump(GRID | {"region": [None, [0, 20], None]}, field(keys | {"over": over}))
+    tensors = recipe.dump(GRID | {"region": [None, [0, 20], None]}, field(keys | {"over": over}), **TRAINING)
     values = [np.where(image == -32768, np.nan, image)[:, :, :20] for image in images]
     counted = [np.where((m[:, :20] > 0) | ("mask" not in keys), v, np.nan) for v, m in zip(values, masks, strict=True)]
     assert tensors["x"].dtype == "f4"
@@ -85,7 +87,7 @@ def test_fixed_numbers(recipe, rng, keys, expected):
 @pytest.mark.parametrize("kind", ["zscore", "percentiles"])
 def test_a_constant_image_becomes_zero(recipe, kind, over):
     recipe.source("x", [np.full(SHAPES[0], 0.1, "f4")])
-    assert not recipe.dump(GRID, field({"kind": kind, "over": over}, dtype="float16"))["x"].any()
+    assert not recipe.dump(GRID, field({"kind": kind, "over": over}, dtype="float16"), **TRAINING)["x"].any()
 
 
 def test_an_empty_mask_is_reported_and_all_voxels_count(recipe, rng):
@@ -94,7 +96,7 @@ def test_an_empty_mask_is_reported_and_all_voxels_count(recipe, rng):
     masked = field({"kind": "zscore", "mask": "y"})
     assert "mask is empty in these subjects, so all their voxels count: 00" in recipe.messages(GRID, masked, status=0)
     np.testing.assert_array_equal(recipe.dump(GRID, masked)["x"], recipe.dump(GRID, field("zscore"))["x"])
-    assert "no subject has a voxel to measure" in recipe.messages(GRID, field({"kind": "ct", "mask": "y"}))
+    assert "no subject has a voxel to measure" in recipe.messages(GRID, field({"kind": "ct", "mask": "y"}), **TRAINING)
 
 
 def test_the_training_sets_file_serves_unlabelled_inference(recipe, rng):

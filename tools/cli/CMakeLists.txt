@@ -12,8 +12,8 @@ add_custom_command(
   DEPENDS ${spec_proto} embed.cmake)
 
 add_executable(patchfeed_cli
-  bench.cc cache.cc check.cc convert.cc dump.cc init.cc inspect.cc plan.cc preview.cc run.cc schema.cc stats.cc top.cc
-  array_report.cc completion.cc local.cc main.cc open_stream.cc patch_planes.cc picture.cc progress_bar.cc
+  bench.cc cache.cc check.cc convert.cc dump.cc init.cc inspect.cc plan.cc preview.cc run.cc schema.cc split.cc stats.cc
+  top.cc  array_report.cc completion.cc local.cc main.cc open_stream.cc patch_planes.cc picture.cc progress_bar.cc
   stream_rates.cc terminal.cc ${CMAKE_CURRENT_BINARY_DIR}/spec_descriptor.inc)
 set_target_properties(patchfeed_cli PROPERTIES OUTPUT_NAME patchfeed)
 target_include_directories(patchfeed_cli SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
@@ -21,6 +21,6 @@ target_link_libraries(patchfeed_cli PRIVATE
   patchfeed_inspection patchfeed_server patchfeed_client patchfeed_cuda patchfeed_wire
   CLI11::CLI11 nlohmann_json::nlohmann_json PNG::PNG)
 # Parsing flags and printing are slow to optimise, and quick to run.
-set_source_files_properties(array_report.cc check.cc init.cc main.cc plan.cc preview.cc schema.cc top.cc
+set_source_files_properties(array_report.cc check.cc init.cc main.cc plan.cc preview.cc schema.cc split.cc top.cc
   PROPERTIES COMPILE_OPTIONS -O1)
 install(TARGETS patchfeed_cli)

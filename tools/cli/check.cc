@@ -9,16 +9,16 @@ namespace patchfeed::cli {
 namespace {
 
 CheckResult run_checks(const CheckFlags& flags) {
-  JobSpec job;
+  std::vector<JobSpec> parts;
   try {
-    job = read_job(flags.spec);
+    parts = read_jobs(flags.spec, flags.part);
   } catch (const Error& error) {
     return {0, {{Problem::Severity::kError, "spec", flags.spec, "", error.what()}}};
   }
   Storage storage(storage_options(flags.cache, flags.roots));
   const Budget::Share program = reserve_program(storage.budget);
   TerminalReporter reporter;
-  return check_job(storage, job, flags.headers, reading_threads(), reporter);
+  return check_parts(storage, parts, flags.headers, reading_threads(), reporter);
 }
 
 }  // namespace

@@ -45,6 +45,7 @@ void init(const InitFlags& flags);
 
 struct CheckFlags {
   std::string spec;
+  std::string part;
   bool headers = false;
   bool json = false;
   std::vector<std::string> roots;
@@ -54,6 +55,7 @@ int check(const CheckFlags& flags);
 
 struct PlanFlags {
   std::string spec;
+  std::string part;
   int64_t world = 1;
   int64_t streams = 0;  // 0: one for each rank
   int threads = 0;
@@ -80,6 +82,7 @@ struct RunFlags {
 
 struct CacheCommandFlags {
   std::vector<std::string> paths;
+  std::string part;
   bool json = false;
   CacheFlags cache;
 };
@@ -89,6 +92,7 @@ void cache_clear(const CacheCommandFlags& flags);
 
 struct StreamFlags {
   std::string spec;
+  std::string part;
   std::string address;
   std::string transport = "auto";
   int64_t rank = 0;
@@ -132,6 +136,7 @@ void top(const TopFlags& flags);
 
 struct StatsFlags {
   std::string spec;
+  std::string part;
   std::string out;
   std::string kind;
   std::string mask;
@@ -140,6 +145,19 @@ struct StatsFlags {
   CacheFlags cache;
 };
 void stats(const StatsFlags& flags);
+
+struct SplitFlags {
+  std::string spec;
+  std::string part;
+  std::string out;
+  std::string stratify;
+  bool by_id = false;
+  bool force = false;
+  bool json = false;
+  std::vector<std::string> roots;
+  CacheFlags cache;
+};
+void pin_split(const SplitFlags& flags);
 
 struct BenchFlags {
   StreamFlags stream;

@@ -21,16 +21,33 @@ std::optional<std::string> head_of(const std::string& path) {
   return text;
 }
 
-JobSpec read_job(const std::string& path, int64_t world) {
+v1::StreamSpec read_spec(const std::string& path) {
   if (std::error_code absent; fs::is_directory(path, absent)) {
     fail(ErrorCode::kSpec, "{0}: is a folder, not a spec; write one with: patchfeed init {0} --out job.yaml", path);
   }
   const std::optional<std::string> text = head_of(path);
   if (!text) fail(ErrorCode::kSpec, "{}: cannot read the spec: {}; check the path", path, errno_text());
+  return parse_spec(*text, path, fs::weakly_canonical(fs::absolute(path).parent_path()));
+}
+
+JobSpec job_of(const v1::StreamSpec& spec, const std::string& part, int64_t world) {
   v1::Open open;
   open.set_world(world);
-  *open.mutable_spec() = parse_spec(*text, path, fs::weakly_canonical(fs::absolute(path).parent_path()));
+  open.set_part(part);
+  *open.mutable_spec() = spec;
   return job_from_spec(open);
+}
+
+JobSpec read_job(const std::string& path, const std::string& part, int64_t world) {
+  return job_of(read_spec(path), part, world);
+}
+
+std::vector<JobSpec> read_jobs(const std::string& path, const std::string& part) {
+  const v1::StreamSpec spec = read_spec(path);
+  std::vector<JobSpec> jobs;
+  for (const std::string& name : part.empty() ? part_names(spec) : std::vector{part})
+    jobs.push_back(job_of(spec, name));
+  return jobs;
 }
 
 StorageOptions storage_options(const CacheFlags& flags, const std::vector<std::string>& roots) {

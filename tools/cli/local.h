@@ -6,13 +6,21 @@
 #include "pipeline/job_spec.h"
 #include "storage/storage.h"
 
+namespace patchfeed::v1 {
+class StreamSpec;
+}
+
 // For the commands that open files themselves, with no daemon.
 namespace patchfeed::cli {
 
 // As much of the file as a spec may have, and a byte more. Empty on failure, with errno set.
 std::optional<std::string> head_of(const std::string& path);
-// Throws kSpec.
-JobSpec read_job(const std::string& path, int64_t world = 1);
+// These throw kSpec.
+JobSpec read_job(const std::string& path, const std::string& part, int64_t world = 1);
+v1::StreamSpec read_spec(const std::string& path);
+JobSpec job_of(const v1::StreamSpec& spec, const std::string& part, int64_t world = 1);
+// One for each of the spec's parts, train first, or only the one for `part`.
+std::vector<JobSpec> read_jobs(const std::string& path, const std::string& part);
 
 // The flags, else the variables that a private daemon heeds, so that both use one cache. `roots` are NAME=DIR.
 StorageOptions storage_options(const CacheFlags& flags, const std::vector<std::string>& roots = {});

@@ -39,8 +39,11 @@ CLI::Validator positive() { return CLI::Range(int64_t{1}, std::numeric_limits<in
 // For a value that the command checks, with a better message. Help and completion show the choices.
 void offer(CLI::Option* option, const char* choices) { option->type_name(std::string("{") + choices + "}"); }
 
-void add_spec(CLI::App& command, std::string& spec) {
-  command.add_option("SPEC", spec, "The spec, in YAML or JSON")->required();
+template <typename Flags>
+void add_spec(CLI::App& command, Flags& flags,
+              const char* part = "The spec's part, such as val; by default train, where it has parts") {
+  command.add_option("SPEC", flags.spec, "The spec, in YAML or JSON")->required();
+  command.add_option("--part", flags.part, part);
 }
 
 void add_roots(CLI::App& command, std::vector<std::string>& roots) {
@@ -87,7 +90,7 @@ void add_init(CLI::App& app) {
 void add_check(CLI::App& app) {
   const auto [command, flags] =
       add_command(app, "check", "List every problem in a spec's data", "patchfeed check job.yaml", check);
-  add_spec(*command, flags->spec);
+  add_spec(*command, *flags, "Only this part of the spec, such as val; by default all");
   command->add_flag("--headers", flags->headers, "Read no values");
   add_roots(*command, flags->roots);
   add_cache_flags(*command, flags->cache);
@@ -97,7 +100,7 @@ void add_plan(CLI::App& app) {
   const auto [command, flags] =
       add_command(app, "plan", "Say what a spec gives and takes: steps, memory and class shares",
                   "patchfeed plan job.yaml --world 8 --memory 2GiB", plan);
-  add_spec(*command, flags->spec);
+  add_spec(*command, *flags);
   command->add_option("--world", flags->world, "The number of ranks")->check(positive());
   command->add_option("--streams", flags->streams, "How many of them share one daemon; by default all")
       ->check(positive());
@@ -126,7 +129,7 @@ void add_run(CLI::App& app, int& argc, char** argv) {
 }
 
 void add_stream_flags(CLI::App& command, StreamFlags& flags) {
-  add_spec(command, flags.spec);
+  add_spec(command, flags);
   command.add_option("--address", flags.address, "The daemon; by default PATCHFEED_ADDRESS, else a private one");
   offer(command.add_option("--transport", flags.transport, "How batches travel"), "auto,shm,grpc");
   command.add_option("--rank", flags.rank, "This rank, from 0");
@@ -165,14 +168,29 @@ void add_preview(CLI::App& app) {
 
 void add_stats(CLI::App& app) {
   const auto [command, flags] = add_command(app, "stats", "Measure a spec's images, for normalize: {from: FILE}",
-                                            "patchfeed stats train.yaml --kind ct --mask seg --out stats.json", stats);
-  add_spec(*command, flags->spec);
+                                            "patchfeed stats job.yaml --out stats.json", stats);
+  add_spec(*command, *flags, "The part whose fields to record; the part train is measured, where there is one");
   command->add_option("--out", flags->out, "The JSON file to write; by default standard output");
   command->add_option("--kind", flags->kind, "The scheme to record; by default each field's own, else zscore")
       ->check(CLI::IsMember({"clip", "zscore", "percentiles", "ct"}));
   command->add_option("--mask", flags->mask, "A source whose non-zero voxels alone count; by default each field's own");
   add_roots(*command, flags->roots);
   add_cache_flags(*command, flags->cache);
+}
+
+void add_split(CLI::App& app) {
+  const auto [command, flags] =
+      add_command(app, "split", "Pin a spec's folds or split in a manifest, or extend one without moving anybody",
+                  "patchfeed split job.yaml --out cases.csv --stratify site", pin_split);
+  add_spec(*command, *flags, "The part whose sources and subjects to deal; by default train");
+  command->add_option("--out", flags->out, "The CSV file to write or extend")->required();
+  CLI::Option* stratify =
+      command->add_option("--stratify", flags->stratify, "A column of the manifest, whose values to spread evenly");
+  command->add_flag("--by-id", flags->by_id, "Pin the parts that the spec gives unpinned, in place of balanced ones")
+      ->excludes(stratify);
+  command->add_flag("--force", flags->force, "Write the file even if that loses some of what it holds");
+  add_roots(*command, flags->roots);
+  command->add_option("--memory", flags->cache.memory, "Memory budget, such as 256MiB");
 }
 
 void add_bench(CLI::App& app) {
@@ -204,6 +222,7 @@ void add_cache(CLI::App& app) {
   const auto [warm, warm_flags] = add_command(*cache, "warm", "Decode compressed arrays into the disk cache now",
                                               "patchfeed cache warm job.yaml", cache_warm);
   warm->add_option("PATH", warm_flags->paths, "A spec, FILE, or FILE:/inner")->required();
+  warm->add_option("--part", warm_flags->part, "Only this part of a spec, such as val; by default all");
   add_cache_flags(*warm, warm_flags->cache);
   const auto [clear, clear_flags] =
       add_command(*cache, "clear", "Remove all that the disk cache holds", "patchfeed cache clear", cache_clear);
@@ -273,6 +292,7 @@ int run(int argc, char** argv) {
   add_top(app);
   add_dump(app);
   add_stats(app);
+  add_split(app);
   add_convert(app);
   add_run(app, argc, argv);
   add_cache(app);

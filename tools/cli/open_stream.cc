@@ -23,7 +23,8 @@ Loader open_stream(const StreamFlags& flags, const std::string& device) {
                                                   [bar](std::string_view message) {
                                                     bar->clear();
                                                     fmt::print(stderr, "patchfeed: warning: {}\n", printable(message));
-                                                  }});
+                                                  },
+                                              .part = flags.part});
   bar->clear();
   if (loader.size() == 0) fail(ErrorCode::kUsage, "rank {}: its shard has no samples; choose another rank", flags.rank);
   return loader;

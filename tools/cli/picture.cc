@@ -6,6 +6,7 @@
 #include <csetjmp>
 
 #include "core/error.h"
+#include "core/unicode.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -17,8 +18,10 @@ constexpr std::string_view kMark = "Software\0patchfeed preview"sv;
 
 std::string in_ascii(std::string_view text) {
   std::string ascii;
-  for (const char byte : text) {
-    if ((byte & 0xc0) != 0x80) ascii += byte >= ' ' && byte <= '~' ? byte : '?';
+  while (!text.empty()) {
+    const auto [code, bytes] = first_character(text);
+    ascii += code >= ' ' && code <= '~' ? static_cast<char>(code) : '?';
+    text.remove_prefix(std::max<size_t>(bytes, 1));
   }
   return ascii;
 }

@@ -103,7 +103,7 @@ v1::Status status_of_a_daemon(int64_t memory) {
 
 // Reserves what the daemon would, in its order, so that what does not fit is refused in the daemon's way.
 Plan make_plan(const PlanFlags& flags) {
-  const JobSpec spec = read_job(flags.spec, flags.world);
+  const JobSpec spec = read_job(flags.spec, flags.part, flags.world);
   Storage storage(storage_options(flags.cache, flags.roots));
   Budget& budget = storage.budget;
   const v1::Status daemon = status_of_a_daemon(budget.total());

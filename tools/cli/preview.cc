@@ -1,4 +1,5 @@
 #include "core/error.h"
+#include "dataset/subject_opener.h"
 #include "formats/text_fields.h"
 #include "json_output.h"
 #include "local.h"
@@ -199,13 +200,27 @@ Picture draw_sheet(std::vector<Cell>& cells) {
   return sheet;
 }
 
+// Only their files can say that sources with no kind are labels. Where those are out of reach, they are drawn as
+// images.
+void find_labels(CatalogSpec& catalog, const CacheFlags& flags) {
+  if (std::ranges::all_of(catalog.sources, &SourceSpec::states_kind)) return;
+  Storage storage(storage_options(flags));
+  const auto quiet = [](const Problem&) {};
+  attempt({}, quiet, [&] {
+    settle_sources(storage, catalog,
+                   select_subjects(
+                       storage, catalog, [] {}, quiet));
+  });
+}
+
 }  // namespace
 
 void preview(const PreviewFlags& flags) {
   if (!lowercase(flags.out).ends_with(".png"))
     fail(ErrorCode::kUsage, "{}: preview writes PNG; end the name in .png", flags.out);
   check_replaceable(flags.out, flags.force || Picture::is_own_png(head_of(flags.out).value_or("")));
-  const JobSpec job = read_job(flags.stream.spec, flags.stream.world);
+  JobSpec job = read_job(flags.stream.spec, flags.stream.part, flags.stream.world);
+  if (flags.stream.address.empty()) find_labels(job.catalog, flags.stream.cache);
   const CellMaker maker(job, flags);
   Loader loader = open_stream(flags.stream);
   int64_t step = std::max<int64_t>(flags.start, 0);

@@ -6,6 +6,7 @@
 #include "formats/text_fields.h"
 #include "json_output.h"
 #include "patchfeed/v1/spec.pb.h"
+#include "wire/schema.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -35,6 +36,8 @@ class SchemaWriter {
   Json document(const pb::Descriptor& root) {
     Json schema{{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", "patchfeed spec"}};
     schema.update(message(root));
+    // A part has every key but `parts`.
+    definitions_[root.name()]["properties"].erase("parts");
     schema["definitions"] = definitions_;
     return schema;
   }
@@ -44,6 +47,7 @@ class SchemaWriter {
     Json schema{{"type", "object"}, {"additionalProperties", false}};
     Json in_order = Json::array();
     for (int i = 0; i < type.field_count(); ++i) {
+      if (!is_key(*type.field(i))) continue;
       // A key with no value is as good as none.
       Json property = or_null(field(*type.field(i)));
       in_order.push_back(property);
@@ -94,6 +98,7 @@ class SchemaWriter {
   Json reference(const pb::Descriptor& type) {
     const std::string& name = type.name();
     if (!definitions_.contains(name)) {
+      definitions_[name] = nullptr;  // so that a type that holds itself ends here
       Json definition = message(type);
       definitions_[name] = std::move(definition);
     }

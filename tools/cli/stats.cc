@@ -1,8 +1,9 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "dataset/problem.h"
 #include "local.h"
-#include "pipeline/normalizer.h"
+#include "pipeline/dataset_statistics.h"
 #include "pipeline/statistics_file.h"
 #include "terminal.h"
 
@@ -11,26 +12,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The flags come before the field's own `normalize`.
-std::pair<std::string, StatisticsQuery> wanted_for(const FieldSpec& field, const Catalog& catalog,
-                                                   const StatsFlags& flags) {
-  const NormalizeSpec own = field.normalize.value_or(NormalizeSpec());
-  const std::vector<SourceSpec>& sources = catalog.spec().sources;
-  std::string kind = own.kind.empty() || own.over == NormalizeSpec::Over::kFixed ? "zscore" : own.kind;
-  if (!flags.kind.empty()) kind = flags.kind;
-  StatisticsQuery query{field.source, own.mask, own.percentiles.value_or(NormalizeSpec::kUsualPercentiles)};
-  if (!flags.mask.empty() && !sources[field.source].is_companion) {
-    const auto mask = std::ranges::find(sources, flags.mask, &SourceSpec::name);
-    if (mask == sources.end() || mask->is_companion) {
-      fail(ErrorCode::kUsage, "--mask: the spec has no source '{}' on the subjects' grid; name one", flags.mask);
-    }
-    query.mask = mask - sources.begin();
+using Over = NormalizeSpec::Over;
+
+// What the field does. One that reads a file does what that says, or before it is written, what it states itself.
+NormalizeSpec own_recipe(Storage& storage, const FieldSpec& field, const std::string& source) {
+  NormalizeSpec own = field.normalize.value_or(NormalizeSpec{.over = Over::kDataset});
+  if (own.file.empty()) return own;
+  NormalizeSpec recipe{own.kind, Over::kDataset, own.mask, own.percentiles};
+  // Its faults are no reason to refuse, since their remedy is this command.
+  attempt(
+      {}, [](const Problem&) {},
+      [&] {
+        own.percentiles.reset();
+        const NormalizeSpec saved = follow(own, read_statistics(storage, own.file, field.name, source), field.name);
+        const auto percentiles = recipe.percentiles ? recipe.percentiles : saved.percentiles;
+        recipe = saved;
+        recipe.percentiles = percentiles;
+      });
+  return recipe;
+}
+
+// Flags that depart from the field's own recipe ask for one over the dataset.
+NormalizeSpec recipe_for(Storage& storage, const FieldSpec& field, const SourceSpec& source, const StatsFlags& flags) {
+  NormalizeSpec recipe = own_recipe(storage, field, source.name);
+  const std::string mask = flags.mask.empty() || source.is_companion ? recipe.mask : flags.mask;
+  const bool is_fixed = recipe.over == Over::kFixed;
+  if ((!flags.kind.empty() && (flags.kind != recipe.kind || is_fixed)) || mask != recipe.mask) {
+    const std::string own_kind = is_fixed ? "" : recipe.kind;
+    recipe = {flags.kind.empty() ? own_kind : flags.kind, Over::kDataset, mask, recipe.percentiles};
   }
-  if (kind == "ct" && !query.mask) {
+  if (recipe.kind.empty()) recipe.kind = "zscore";
+  if (!recipe.percentiles) recipe.percentiles = NormalizeSpec::kUsualPercentiles;
+  if (recipe.kind == "ct" && recipe.mask.empty() && recipe.over != Over::kFixed) {
     fail(ErrorCode::kUsage, "fields.{}: ct measures the labels' foreground; name their source with --mask", field.name);
   }
-  if (query.mask) catalog.require_one_channel(*query.mask, "the mask");
-  return {kind, query};
+  return recipe;
 }
 
 }  // namespace
@@ -41,26 +57,29 @@ void stats(const StatsFlags& flags) {
       fs::exists(fs::symlink_status(flags.out, absent)) && !is_statistics_text(head_of(flags.out).value_or(""))) {
     fail(ErrorCode::kData, "{}: exists and is not from an earlier stats; choose another --out", flags.out);
   }
-  const JobSpec job = read_job(flags.spec);
+  const JobSpec job = read_job(flags.spec, flags.part);
+  const CatalogSpec& measured = job.training ? *job.training : job.catalog;
+  const auto mask = std::ranges::find(measured.sources, flags.mask, &SourceSpec::name);
+  if (!flags.mask.empty() && (mask == measured.sources.end() || mask->is_companion)) {
+    fail(ErrorCode::kUsage, "--mask: the spec has no source '{}' on the subjects' grid; name one", flags.mask);
+  }
   Storage storage(storage_options(flags.cache, flags.roots));
   const Budget::Share program = reserve_program(storage.budget);
-  const Budget::Share histograms = storage.budget.reserve(kHistogramBytes, "percentiles");
 
   std::map<std::string, FieldStatistics> by_field;
   {
     TerminalReporter reporter;
-    const int cpus = reading_threads();
-    Catalog catalog(storage, job.catalog, cpus, reporter);
-    const int64_t per_thread = Volume::kPrepareBytes + catalog.working_bytes();
-    const auto threads = static_cast<int>(std::clamp<int64_t>(storage.budget.unreserved() / 2 / per_thread, 1, cpus));
-    const Budget::Share share = storage.budget.reserve(threads * per_thread, "measuring");
-    catalog.prepare(threads, reporter);
+    const MeasuredSubjects subjects(storage, measured, reading_threads(), reporter);
+    const std::vector<SourceSpec>& sources = subjects.catalog().spec().sources;
     for (const FieldSpec& field : job.fields) {
       const SourceSpec& source = job.catalog.sources[field.source];
-      if (source.is_label) continue;
-      const auto [kind, query] = wanted_for(field, catalog, flags);
-      by_field[field.name] = {source.name, kind, *query.percentiles,
-                              measure_dataset(storage, catalog, query, field.name, threads, reporter)};
+      const auto settled = std::ranges::find(sources, source.name, &SourceSpec::name);
+      if ((settled == sources.end() ? source : *settled).is_label) continue;
+      const NormalizeSpec recipe = recipe_for(storage, field, source, flags);
+      by_field[field.name] = {
+          source.name, recipe,
+          measure_dataset(storage, subjects.catalog(), {field.name, source.name, recipe.mask, recipe.percentiles},
+                          subjects.threads(), reporter)};
     }
   }
   if (by_field.empty()) fail(ErrorCode::kSpec, "{}: has no field of an image to measure; add one", flags.spec);
