@@ -58,6 +58,7 @@ void add_callbacks(Options& options, nb::handle on_progress, nb::handle on_warni
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init<>())
+      .def_rw("part", &Options::part)
       .def_rw("address", &Options::address)
       .def_rw("transport", &Options::transport)
       .def_rw("device", &Options::device)

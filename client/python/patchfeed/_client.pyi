@@ -10,6 +10,7 @@ class Spec:
     def from_string(text: str, /) -> Spec: ...
 
 class Options:
+    part: str
     address: str
     transport: str
     device: str

@@ -34,6 +34,7 @@ class BaseLoader(Generic[T]):
         self,
         spec: SpecLike,
         *,
+        part: str | None = None,
         address: str | list[str] | tuple[str, ...] | None = None,
         transport: Literal["auto", "shm", "grpc"] = "auto",
         device: object = None,
@@ -53,6 +54,7 @@ class BaseLoader(Generic[T]):
 
         Args:
             spec: A YAML file's path, or a dict with the same keys.
+            part: The part of the spec to stream, such as "val". By default "train", where the spec has `parts`.
             address: "unix:PATH" or "HOST:PORT"; several, or a name with several addresses, are replicas. By default
                 PATCHFEED_ADDRESS; failing that, a private daemon starts.
             transport: "auto" is shared memory if the daemon is on this host, else gRPC.
@@ -67,6 +69,7 @@ class BaseLoader(Generic[T]):
         _refuse_in_worker()
         ranks = choose_ranks(rank, world)
         options = _client.Options()
+        options.part = text_of(part)
         options.address = ",".join(map(text_of, address)) if isinstance(address, list | tuple) else text_of(address)
         options.transport = text_of(transport)
         options.device = self._device_name(device)
