@@ -1,12 +1,18 @@
 #include "server/access.h"
 
 #include <grp.h>
+#include <openssl/pem.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <charconv>
+#include <algorithm>
+#include <climits>
+#include <memory>
+#include <vector>
 
 #include "core/error.h"
+#include "core/number.h"
 #include "wire/address.h"
 #include "wire/ring.h"
 #include "wire/secrets.h"
@@ -29,13 +35,30 @@ std::string default_address() {
 
 gid_t group_named(const std::string& name) {
   if (const group* found = getgrnam(name.c_str())) return found->gr_gid;
-  gid_t number = 0;
-  const char* last = name.data() + name.size();
-  const auto parsed = std::from_chars(name.data(), last, number);
-  if (parsed.ec != std::errc() || parsed.ptr != last) {
-    fail(ErrorCode::kUsage, "--socket-group {}: no such group; give a group's name or number", name);
+  if (const std::optional<gid_t> number = parse_number<gid_t>(name)) return *number;
+  fail(ErrorCode::kUsage, "--socket-group {}: no such group; give a group's name or number", name);
+}
+
+// The first object that `read` finds in `pem`, or null.
+template <typename T>
+std::shared_ptr<T> parse_pem(const std::string& pem, T* (*read)(BIO*, T**, pem_password_cb*, void*), void (*free)(T*)) {
+  const std::shared_ptr<BIO> text(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
+  std::string no_passphrase;  // or else OpenSSL would ask at the terminal
+  return {read(text.get(), nullptr, nullptr, no_passphrase.data()), free};
+}
+
+// gRPC would start all the same, and then drop every connection.
+void check_tls(const Admission& admission, const DaemonFlags& flags) {
+  const auto certificate = parse_pem(admission.certificate, PEM_read_bio_X509, X509_free);
+  const auto key = parse_pem(admission.key, PEM_read_bio_PrivateKey, EVP_PKEY_free);
+  if (!certificate || !key || X509_check_private_key(certificate.get(), key.get()) != 1) {
+    fail(ErrorCode::kUnavailable,
+         "{}: cannot serve TLS with it; check that --tls-key is --tls-cert's, with no passphrase",
+         certificate ? flags.tls_key : flags.tls_cert);
   }
-  return number;
+  if (!admission.client_ca.empty() && !parse_pem(admission.client_ca, PEM_read_bio_X509, X509_free)) {
+    fail(ErrorCode::kUnavailable, "--tls-client-ca {}: holds no certificate; give the CA's", flags.tls_client_ca);
+  }
 }
 
 }  // namespace
@@ -66,6 +89,7 @@ Admission admission_of(const DaemonFlags& flags, const Addresses& addresses) {
   }
   if (addresses.tcp.empty()) return admission;
 
+  admission.serves_tcp = true;
   if (flags.tls_cert.empty() != flags.tls_key.empty() || (flags.tls_cert.empty() && !flags.tls_client_ca.empty())) {
     fail(ErrorCode::kUsage, "TLS needs the daemon's certificate and its key; give both --tls-cert and --tls-key");
   }
@@ -80,7 +104,23 @@ Admission admission_of(const DaemonFlags& flags, const Addresses& addresses) {
          "--token-file or --tls-client-ca, or add --insecure if the network is trusted",
          addresses.tcp);
   }
+  if (!admission.certificate.empty()) check_tls(admission, flags);
+  admission.tcp_by_user = admission.token.empty() && admission.client_ca.empty() && !flags.insecure;
   return admission;
+}
+
+bool admits_user(const Admission& admission, uid_t user) {
+  if (user == geteuid() || user == 0) return true;
+  if (!admission.socket_group) return false;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::vector<char> strings(16384);
+  if (getpwuid_r(user, &entry, strings.data(), strings.size(), &found) != 0 || found == nullptr) return false;
+  std::vector<gid_t> groups(NGROUPS_MAX);
+  int count = NGROUPS_MAX;
+  if (getgrouplist(entry.pw_name, entry.pw_gid, groups.data(), &count) < 0) return false;
+  groups.resize(count);
+  return std::ranges::count(groups, *admission.socket_group) > 0;
 }
 
 }  // namespace patchfeed

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -15,6 +16,7 @@
 #include "server/metrics.h"
 #include "server/service.h"
 #include "server/sizing.h"
+#include "server/tcp_listener.h"
 #include "wire/private_daemon.h"
 #include "wire/ring.h"
 
@@ -23,6 +25,9 @@ namespace {
 
 constexpr std::chrono::milliseconds kDrainWithin(2000);
 constexpr std::chrono::milliseconds kExitWithin(4500);
+// As many connections with no stream as take about a quarter of the allowance for growth.
+constexpr int kMostIdle = 128;
+constexpr int kMostIdleWithTls = 32;
 
 // Keeps the resident set close to what the budget counts.
 void keep_memory_tight() {
@@ -32,6 +37,14 @@ void keep_memory_tight() {
   mallopt(M_MMAP_THRESHOLD, kMiB);  // fixed; glibc would raise it, and keep what is freed
   mallopt(M_TRIM_THRESHOLD, kMiB);
   mallopt(M_ARENA_MAX, 8);
+}
+
+// The usual soft limit of 1024 is for programs that use select(), and is too few for the streams and files of a pool.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 Descriptor take_over_signals() {
@@ -58,34 +71,64 @@ void tell_parent(char code, std::string_view message) {
   send(kPrivateLifeline, report.data(), report.size(), MSG_NOSIGNAL);
 }
 
-// Lets in the socket's clients until a signal comes, which is true, or a private daemon's parent ends. The parent's
-// forked children inherit its end of the lifeline, so its death is watched for as well.
-bool admit_until_end(Service& service, const UnixListener* listener, Activity& activity, const Descriptor& signals,
-                     bool is_private, pid_t parent) {
-  std::array<pollfd, 3> watched{{{signals.get(), POLLIN, 0},
-                                 {is_private ? kPrivateLifeline : -1, POLLIN, 0},
-                                 {listener != nullptr ? listener->socket().get() : -1, POLLIN, 0}}};
+// The way from the listeners to the service.
+struct Entrance {
+  const std::optional<UnixListener>& unix_listener;
+  const std::optional<TcpListener>& tcp_listener;
+  Connections& connections;
+  Service& service;
+  Activity& activity;
+
+  [[nodiscard]] std::vector<const Descriptor*> listeners() const {
+    std::vector<const Descriptor*> all;
+    if (unix_listener) all.push_back(&unix_listener->socket());
+    if (!tcp_listener) return all;
+    for (const Descriptor& socket : tcp_listener->sockets()) all.push_back(&socket);
+    return all;
+  }
+
+  // While there is no room, a client stays in the kernel's queue, where it costs the daemon nothing.
+  void admit_from(const Descriptor& listener) const {
+    if (!connections.make_room()) return std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    Descriptor connection = accept_connection(listener);
+    if (!connection) return;
+    if (!unix_listener || &listener != &unix_listener->socket()) return service.adopt_tcp(std::move(connection));
+    if (unix_listener->admits(connection)) return service.adopt(std::move(connection));
+    activity.count_error(ErrorCode::kAccess);
+  }
+};
+
+// Lets clients in until a signal comes, which is true, or a private daemon's parent ends. The parent's forked children
+// inherit its end of the lifeline, so its death is watched for as well.
+bool admit_until_end(const Entrance& entrance, const Descriptor& signals, bool is_private, pid_t parent) {
+  const std::vector<const Descriptor*> listeners = entrance.listeners();
+  std::vector<pollfd> watched{{signals.get(), POLLIN, 0}, {is_private ? kPrivateLifeline : -1, POLLIN, 0}};
+  const size_t first_listener = watched.size();
+  for (const Descriptor* listener : listeners) watched.push_back({listener->get(), POLLIN, 0});
   while (!is_private || getppid() == parent) {
-    if (poll(watched.data(), watched.size(), is_private ? 250 : -1) <= 0) continue;
+    if (poll(watched.data(), watched.size(), 250) <= 0) {
+      entrance.connections.queue_is_empty();
+      continue;
+    }
     if (watched[0].revents != 0 || watched[1].revents != 0) return watched[0].revents != 0;
-    Descriptor connection = accept_connection(listener->socket());
-    if (!connection) continue;
-    listener->admits(connection) ? service.adopt(std::move(connection)) : activity.count_error(ErrorCode::kAccess);
+    for (size_t i = 0; i < listeners.size(); ++i) {
+      if (watched[first_listener + i].revents != 0) entrance.admit_from(*listeners[i]);
+    }
   }
   return false;
 }
 
-// A thread can be stuck for good, as on a dead mount or in a write to a stopped client. What is written to the cache is
-// atomic, so nothing is lost.
+// A thread can be stuck for good, as on a dead mount. What is written to the cache is atomic, so nothing is lost,
+// but whoever supervises the daemon should learn of it.
 void limit_the_exit() {
   std::thread([] {
     std::this_thread::sleep_for(kExitWithin);
     // The log may be what is stuck.
     std::thread([] {
-      log_event(Severity::kWarning, "stopped", "stopped without waiting for work that is stuck");
+      log_event(Severity::kError, "stopped", "stopped without waiting for work that is stuck");
     }).detach();
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    _exit(0);
+    _exit(1);
   }).detach();
 }
 
@@ -93,6 +136,7 @@ void serve(const DaemonFlags& flags) {
   const pid_t parent = getppid();
   const Descriptor signals = take_over_signals();
   keep_memory_tight();
+  raise_descriptor_limit();
   // A private daemon's client does the reporting.
   start_log(flags.log_format, flags.is_private ? "off" : flags.log_level);
   umask(0077);  // the sockets and the cache are this user's alone
@@ -118,12 +162,15 @@ void serve(const DaemonFlags& flags) {
     log_event(Severity::kInfo, "metrics", fmt::format("metrics are at http://{}/metrics", address),
               {{"address", address}});
   }
-  Service service(resources, addresses.tcp, admission);
+  std::optional<TcpListener> tcp_listener;
+  if (admission.serves_tcp) tcp_listener.emplace(addresses.tcp);
+  Connections connections(admission.certificate.empty() ? kMostIdle : kMostIdleWithTls);
+  Service service(resources, admission, connections);
   if (flags.is_private) {
     service.adopt(Descriptor(kPrivateConnection));
     tell_parent(0, "");
   }
-  const std::string& tcp = service.tcp_address();
+  const std::string tcp = tcp_listener ? tcp_listener->address() : "";
   log_event(Severity::kInfo, "listening",
             fmt::format("listening on {}{}{} with {} threads; {} of {} is free for streams", tcp,
                         listener && !tcp.empty() ? " and " : "", addresses.socket, workers.threads(),
@@ -131,12 +178,15 @@ void serve(const DaemonFlags& flags) {
             {{"tcp", tcp}, {"socket", addresses.socket}, {"release", release_version()}});
 
   const bool signalled =
-      admit_until_end(service, listener ? &*listener : nullptr, activity, signals, flags.is_private, parent);
+      admit_until_end({listener, tcp_listener, connections, service, activity}, signals, flags.is_private, parent);
   limit_the_exit();
   activity.begin_drain();
   service.withdraw();
   rings.vacate();
+  if (flags.is_private && listener && !signalled)
+    unlink((unix_socket_path(addresses.socket) + kRanksFileSuffix).c_str());
   listener.reset();
+  tcp_listener.reset();
   log_event(Severity::kInfo, "stopping", "stopping");
   if (signalled) activity.await_answers(kDrainWithin);
 }

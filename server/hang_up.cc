@@ -1,30 +1,16 @@
 #include "server/hang_up.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
 
+#include "server/connections.h"
+
 namespace patchfeed {
-namespace {
-
-// A number may come to stand for another file, and a copy cannot. It is kept only for a moment, so that gRPC's close
-// is the last.
-struct SocketCopy {
-  explicit SocketCopy(int number) : descriptor(fcntl(number, F_DUPFD_CLOEXEC, 0)) {
-    struct stat status {};
-    if (fstat(descriptor.get(), &status) == 0 && S_ISSOCK(status.st_mode)) inode = status.st_ino;
-  }
-  Descriptor descriptor;
-  ino_t inode = 0;
-};
-
-}  // namespace
 
 HangUpOnExit::HangUpOnExit(int socket) : stop_(eventfd(0, EFD_CLOEXEC)) {
   const SocketCopy copy(socket);

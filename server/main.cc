@@ -30,7 +30,7 @@ void bind(CLI::App& app, DaemonFlags& flags) {
   app.add_option("--tls-key", flags.tls_key, "Its key");
   app.add_option("--tls-client-ca", flags.tls_client_ca, "TCP clients need a certificate that this CA signed");
   app.add_option("--token-file", flags.token_file, "TCP clients need the token in this file");
-  app.add_flag("--insecure", flags.insecure, "Allow TCP beyond loopback without TLS or authentication");
+  app.add_flag("--insecure", flags.insecure, "Let anyone in over TCP, without TLS or authentication");
   app.add_option("--max-streams", flags.max_streams, "Streams that may be open at once")
       ->check(CLI::Range(1, 16384))
       ->capture_default_str();

@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include <google/protobuf/io/coded_stream.h>
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
@@ -8,13 +9,16 @@
 #include <grpcpp/server_posix.h>
 #include <malloc.h>
 
+#include <future>
+
 #include "core/error.h"
+#include "core/number.h"
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "server/hang_up.h"
 #include "server/log.h"
 #include "server/session.h"
 #include "server/side_call_limit.h"
-#include "wire/address.h"
+#include "server/tcp_listener.h"
 #include "wire/messages.h"
 #include "wire/secrets.h"
 #include "wire/spec_yaml.h"
@@ -28,6 +32,30 @@ using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, v1::StreamRequest>;
 // gRPC names an adopted socket by this and its descriptor's number. Anything else counts as the network.
 constexpr std::string_view kAdopted = "fd:";
 bool is_tcp(const grpc::ServerContext& context) { return !context.peer().starts_with(kAdopted); }
+
+// The name that Connections has. gRPC's is a URI, in which an IPv6 address's brackets and zone are escaped.
+std::string connection_name(const grpc::ServerContext& context) {
+  std::string name = context.peer();
+  if (const size_t open = name.find("%5B"), close = name.find("%5D"); open < close && close != std::string::npos) {
+    const size_t host = open + 3;
+    name = fmt::format("ipv6:[{}]{}", name.substr(host, name.find('%', host) - host), name.substr(close + 3));
+  }
+  return name;
+}
+
+constexpr std::string_view kUnknownUser =
+    "the daemon cannot tell which user this is; use its Unix socket, or give it a --token-file";
+
+// Empty if the user at the other end is let in.
+std::string refusal_of_user(const Admission& admission, const Descriptor& connection) {
+  const std::optional<uid_t> user = tcp_peer_user(connection);
+  if (!user) return std::string(kUnknownUser);
+  if (admits_user(admission, *user)) return "";
+  return fmt::format(
+      "user {} may not use this daemon; run as the daemon's user, or give it a --token-file or a --socket-group of "
+      "yours",
+      *user);
+}
 
 class GrpcPeer final : public Peer {
  public:
@@ -70,44 +98,52 @@ bool same_secret(std::string_view given, std::string_view expected) {
 // The synchronous API: a stream's threads block on it freely. The callback API of gRPC 1.51 polls with sleeps.
 class FeedService final : public v1::Feed::Service {
  public:
-  FeedService(Resources& resources, const std::string& token)
-      : resources_(resources), authorization_(token.empty() ? "" : std::string(kTokenPrefix) + token) {
+  FeedService(Resources& resources, const Admission& admission, Connections& connections)
+      : resources_(resources), admission_(admission), connections_(connections) {
     using Handler = grpc::internal::BidiStreamingHandler<FeedService, v1::StreamRequest, grpc::ByteBuffer>;
     MarkMethodStreamed(0, new Handler(std::mem_fn(&FeedService::run_stream), this));
   }
 
   grpc::Status GetStatus(grpc::ServerContext* context, const v1::StatusRequest* request, v1::Status* status) override {
-    if (grpc::Status refusal = check_token(*context); !refusal.ok()) return refusal;
+    if (grpc::Status refusal = check_access(*context); !refusal.ok()) return refusal;
     if (resources_.activity.draining()) return {grpc::StatusCode::UNAVAILABLE, "the daemon is stopping"};
     *status = status_of(resources_, request->details());
     return grpc::Status::OK;
   }
 
  private:
-  grpc::Status check_token(const grpc::ServerContext& context) {
-    if (authorization_.empty() || !is_tcp(context)) return grpc::Status::OK;
-    const auto& headers = context.client_metadata();
-    const auto given = headers.find(grpc::string_ref(kTokenHeader.data(), kTokenHeader.size()));
-    if (given != headers.end() && same_secret({given->second.data(), given->second.size()}, authorization_)) {
-      return grpc::Status::OK;
-    }
-    const std::string fault = given == headers.end() ? "no token" : "a wrong token";
+  grpc::Status check_access(const grpc::ServerContext& context) {
+    if (!is_tcp(context)) return grpc::Status::OK;
+    const std::string fault =
+        admission_.tcp_by_user ? connections_.refusal_of(connection_name(context)).value_or(std::string(kUnknownUser))
+                               : token_fault(context);
+    if (fault.empty()) return grpc::Status::OK;
     resources_.activity.count_error(ErrorCode::kAccess);
     log_event(Severity::kWarning, "peer_refused", fmt::format("refused {}: {}", context.peer(), fault),
               {{"peer", context.peer()}});
-    return {grpc::StatusCode::UNAUTHENTICATED,
-            fmt::format("the daemon was given {}; set PATCHFEED_TOKEN_FILE to a copy of its --token-file", fault)};
+    return {grpc::StatusCode::UNAUTHENTICATED, fault};
+  }
+
+  [[nodiscard]] std::string token_fault(const grpc::ServerContext& context) const {
+    if (admission_.token.empty()) return "";
+    const auto& headers = context.client_metadata();
+    const auto given = headers.find(grpc::string_ref(kTokenHeader.data(), kTokenHeader.size()));
+    const std::string expected = std::string(kTokenPrefix) + admission_.token;
+    if (given != headers.end() && same_secret({given->second.data(), given->second.size()}, expected)) return "";
+    return fmt::format("the daemon was given {}; set PATCHFEED_TOKEN_FILE to a copy of its --token-file",
+                       given == headers.end() ? "no token" : "a wrong token");
   }
 
   grpc::Status run_stream(grpc::ServerContext* context, RawStream* raw) {
-    if (grpc::Status refusal = check_token(*context); !refusal.ok()) return refusal;
+    if (grpc::Status refusal = check_access(*context); !refusal.ok()) return refusal;
+    const std::shared_ptr<const void> in_use = connections_.hold(connection_name(*context));
     const std::string peer_name = is_tcp(*context) ? context->peer() : "unix";
     grpc::Status status;
     std::optional<Activity::Stream> stream;
     try {
       GrpcPeer peer(*context, *raw);
       std::optional<HangUpOnExit> hang_up;
-      if (!peer.over_tcp()) hang_up.emplace(std::stoi(context->peer().substr(kAdopted.size())));
+      if (!peer.over_tcp()) hang_up.emplace(parse_number<int>(context->peer().substr(kAdopted.size())).value());
       serve_stream(resources_, peer, stream.emplace(resources_.activity, peer_name));
       log_event(Severity::kInfo, "stream_closed", fmt::format("closed a stream, number {}", stream->id()),
                 {{"stream", stream->id()}});
@@ -131,7 +167,8 @@ class FeedService final : public v1::Feed::Service {
   }
 
   Resources& resources_;
-  const std::string authorization_;
+  const Admission& admission_;
+  Connections& connections_;
 };
 
 std::shared_ptr<grpc::ServerCredentials> credentials_of(const Admission& admission) {
@@ -147,13 +184,19 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const Admission& admissi
 }  // namespace
 
 struct Service::State {
-  State(Resources& resources, const std::string& token) : feed(resources, token) {}
+  State(Resources& resources, const Admission& rules, Connections& all)
+      : admission(rules), connections(all), feed(resources, rules, all) {}
+  const Admission& admission;
+  Connections& connections;
   FeedService feed;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tcp;
   std::unique_ptr<grpc::Server> server;
 };
 
-Service::Service(Resources& resources, const std::string& tcp_address, const Admission& admission)
-    : state_(std::make_unique<State>(resources, admission.token)) {
+Service::Service(Resources& resources, const Admission& admission, Connections& connections)
+    : state_(std::make_unique<State>(resources, admission, connections)) {
+  // Never undone: after a write that blocked, the library's own shutdown waits 10 seconds for a poller with no work.
+  grpc_init();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
@@ -162,32 +205,44 @@ Service::Service(Resources& resources, const std::string& tcp_address, const Adm
   interceptors.push_back(std::make_unique<SideCallLimit>());
   builder.experimental().SetInterceptorCreators(std::move(interceptors));
   builder.SetMaxReceiveMessageSize(2 * kMaxSpecBytes);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);  // a client may ping as often as it likes
-  int port = 0;
-  if (!tcp_address.empty()) {
-    // A vanished host's streams must give their memory back; a trainer paused in a debugger gets a few minutes.
+  if (admission.serves_tcp) {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 300'000);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kSilentPeerMilliseconds);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    // Connections with no call are outside the budget, so they must not pile up.
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60'000);
-    builder.AddListeningPort(tcp_address, credentials_of(admission), &port);
+    state_->tcp = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, credentials_of(admission));
   }
   state_->server = builder.BuildAndStart();
-  if (!state_->server) {
-    fail(ErrorCode::kUnavailable, "{}: cannot listen there; choose a free port of this host{}", tcp_address,
-         admission.certificate.empty() ? "" : ", and check that --tls-key is --tls-cert's, with no passphrase");
-  }
-  if (port != 0) tcp_address_ = fmt::format("{}:{}", host_and_port(tcp_address)->host, port);
+  if (!state_->server) fail(ErrorCode::kInternal, "gRPC did not start; see its message in the log");
   state_->server->GetHealthCheckService()->SetServingStatus(v1::Feed::service_full_name(), true);
 }
 
-Service::~Service() { state_->server->Shutdown(std::chrono::system_clock::now()); }
+Service::~Service() {
+  // gRPC waits for what it is writing to a client, which may be stopped and never read it.
+  const std::future<void> ended =
+      std::async(std::launch::async, [this] { state_->server->Shutdown(std::chrono::system_clock::now()); });
+  if (ended.wait_for(std::chrono::milliseconds(500)) == std::future_status::timeout) {
+    state_->connections.hang_up_on_all();
+  }
+}
 
 void Service::adopt(Descriptor connection) {
+  state_->connections.add(connection, fmt::format("{}{}", kAdopted, connection.get()));
   grpc::AddInsecureChannelFromFd(state_->server.get(), connection.release());
+}
+
+void Service::adopt_tcp(Descriptor connection) {
+  const std::string peer = tcp_peer_name(connection);
+  if (peer.empty()) return;
+  // A refused user may still ask for the daemon's health, and is told why the rest fails.
+  state_->connections.add(connection, peer,
+                          state_->admission.tcp_by_user ? refusal_of_user(state_->admission, connection) : "");
+  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters accepted;
+  accepted.fd = connection.release();
+  state_->tcp->HandleNewConnection(&accepted);
 }
 
 void Service::withdraw() { state_->server->GetHealthCheckService()->Shutdown(); }

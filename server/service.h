@@ -1,9 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "server/access.h"
+#include "server/connections.h"
 #include "server/resources.h"
 
 namespace patchfeed {
@@ -11,21 +11,20 @@ namespace patchfeed {
 // The gRPC server: the Feed, health and reflection services. It ends every stream when it dies.
 class Service {
  public:
-  // With an empty `tcp_address` it serves adopted connections only. `admission` must outlive it. Throws kUnavailable.
-  Service(Resources& resources, const std::string& tcp_address, const Admission& admission);
+  // It listens nowhere itself. `admission` and `connections` must outlive it.
+  Service(Resources& resources, const Admission& admission, Connections& connections);
   ~Service();
 
   // Serves a Unix socket that is connected already, whose peer needs no token.
   void adopt(Descriptor connection);
+  // Serves an accepted TCP connection, with the TLS and the checks that `admission` asks for.
+  void adopt_tcp(Descriptor connection);
   // Makes health checks fail.
   void withdraw();
-  // With the chosen port in place of port 0.
-  [[nodiscard]] const std::string& tcp_address() const { return tcp_address_; }
 
  private:
   struct State;
   std::unique_ptr<State> state_;
-  std::string tcp_address_;
 };
 
 }  // namespace patchfeed

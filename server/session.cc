@@ -177,9 +177,10 @@ Position position_of(const v1::StreamRequest& request, const Schedule& schedule)
 }  // namespace
 
 void serve_stream(Resources& resources, Peer& peer, Activity::Stream& stream) {
+  // First, since a call that never sends anything holds threads too.
+  const Budget::Share overhead = resources.storage.budget.reserve(kStreamOverhead, "another stream");
   v1::StreamRequest request;
   if (!peer.read(request) || !request.has_open()) fail(ErrorCode::kUsage, "a stream starts with a well-formed open");
-  const Budget::Share overhead = resources.storage.budget.reserve(kStreamOverhead, "another stream");
   const JobSpec spec = job_from_spec(request.open());
   std::optional<PeerReporter> reporter(std::in_place, peer, resources.activity);
   Job job(resources.storage, spec, resources.workers.threads(), *reporter);

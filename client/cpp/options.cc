@@ -1,10 +1,10 @@
 #include "client/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/number.h"
 #include "core/system.h"
 #include "core/text.h"
 #include "cuda/device_ring.h"
@@ -20,8 +20,7 @@ double connect_timeout(double given) {
   if (given != 0) fail(ErrorCode::kUsage, "connect_timeout: is {}; give seconds above 0", given);
   const std::string text = environment("PATCHFEED_CONNECT_TIMEOUT");
   if (text.empty()) return kDefaultConnectTimeout;
-  const char* last = text.data() + text.size();
-  if (std::from_chars(text.data(), last, given).ptr == last && given > 0) return given;
+  if (const double seconds = parse_number<double>(text).value_or(0); seconds > 0) return seconds;
   fail(ErrorCode::kUsage, "PATCHFEED_CONNECT_TIMEOUT={}: give seconds above 0, with no unit", text);
 }
 
@@ -63,9 +62,8 @@ Options settled(Options options) {
 std::optional<int> device_named(const std::string& name) {
   if (name.empty() || name == "cpu") return std::nullopt;
   if (name == "cuda") return require_device(-1);
-  int number = -1;
-  const char* last = name.data() + name.size();
-  if (!name.starts_with("cuda:") || std::from_chars(name.data() + 5, last, number).ptr != last || number < 0) {
+  const int number = name.starts_with("cuda:") ? parse_number<int>(name.substr(5)).value_or(-1) : -1;
+  if (number < 0) {
     fail(ErrorCode::kUsage, "device: '{}' is unknown; use cpu, cuda or cuda:N", name);
   }
   return require_device(number);

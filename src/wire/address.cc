@@ -2,8 +2,9 @@
 
 #include <arpa/inet.h>
 
-#include <charconv>
 #include <sstream>
+
+#include "core/number.h"
 
 namespace patchfeed {
 
@@ -11,9 +12,9 @@ std::optional<HostPort> host_and_port(const std::string& address) {
   const size_t colon = address.rfind(':');
   if (colon == std::string::npos || colon == 0 || address.starts_with("unix:")) return std::nullopt;
   HostPort parts{address.substr(0, colon)};
-  const char* last = address.data() + address.size();
-  const auto parsed = std::from_chars(address.data() + colon + 1, last, parts.port);
-  if (parsed.ec != std::errc() || parsed.ptr != last) return std::nullopt;
+  const auto port = parse_number<decltype(parts.port)>(address.substr(colon + 1));
+  if (!port) return std::nullopt;
+  parts.port = *port;
   return parts;
 }
 
@@ -21,6 +22,10 @@ bool is_loopback(const std::string& host) {
   in_addr address{};
   if (inet_pton(AF_INET, host.c_str(), &address) == 1) return ntohl(address.s_addr) >> 24U == 127;
   return host == "localhost" || host == "[::1]";
+}
+
+std::string without_brackets(const std::string& host) {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
 std::vector<std::string> split_addresses(const std::string& list) {

@@ -14,6 +14,8 @@ struct HostPort {
 // Empty unless `address` is HOST:PORT.
 std::optional<HostPort> host_and_port(const std::string& address);
 bool is_loopback(const std::string& host);
+// As getaddrinfo takes it.
+std::string without_brackets(const std::string& host);
 
 // Cuts at commas, which gRPC allows in no single address.
 std::vector<std::string> split_addresses(const std::string& list);

@@ -7,5 +7,8 @@ namespace patchfeed {
 inline constexpr int kPrivateConnection = 3;
 // The daemon writes one byte here, 0 once it serves, or else an ErrorCode and a message. It exits when this closes.
 inline constexpr int kPrivateLifeline = 4;
+// Under `patchfeed run`, ranks compare their loaders in a file whose path is the socket's plus this. The daemon removes
+// it when its parent has ended, since a parent that is killed cannot.
+inline constexpr const char* kRanksFileSuffix = ".ranks";
 
 }  // namespace patchfeed

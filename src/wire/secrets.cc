@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/system.h"
+#include "core/unicode.h"
 
 namespace patchfeed {
 namespace {
@@ -27,8 +28,7 @@ std::string read_file(const std::string& path, std::string_view option) {
            errno_text());
     }
   }
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  return text.starts_with(kByteOrderMark) ? text.substr(kByteOrderMark.size()) : text;
+  return decode_text(text, path);
 }
 
 }  // namespace

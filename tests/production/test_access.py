@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import pwd
 import shutil
 import socket
 import stat
@@ -19,7 +20,7 @@ import patchfeed
 import pytest
 from production.scans import METRICS
 from production.wire import RawStream, status
-from programs import BUILD, PATCHFEEDD, Daemon, run, wait_until
+from programs import BUILD, PATCHFEEDD, Daemon, run, wait_until, write_spec
 
 USER, GROUP = 64001, 64002
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a client as another user")
@@ -66,6 +67,54 @@ def test_a_socket_group_lets_its_members_in_and_no_others(scans, shared_folder):
         for path in shared_folder.glob("feed.sock*"):
             path.chmod(0o666)
         bench_as_another_user(shared_folder, 1, extra_groups=[GROUP + 1])
+
+
+def bench_over_tcp(folder, daemon, status, user=USER):
+    words = ["bench", folder / "job.json", "--address", daemon.address, "--seconds", 0.01]
+    options = {"user": user, "group": user, "extra_groups": [], "env": {}, "cwd": folder}
+    return run(*words, program=folder / "patchfeed", status=status, **options).stderr
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@needs_root
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::1]"])
+def test_loopback_without_a_token_refuses_another_user(scans, shared_folder, host):
+    if host == "[::1]" and not has_ipv6():
+        pytest.skip("this host has no IPv6 loopback")
+    with Daemon(scans.folder, listen=f"{host}:0") as daemon:
+        assert f"user {USER} may not use this daemon" in bench_over_tcp(shared_folder, daemon, 1)
+        assert "opened a stream" not in daemon.log.read_text()
+        bench_over_tcp(shared_folder, daemon, 0, user=0)
+        run("--probe", "--listen", daemon.address, program=shutil.copy(PATCHFEEDD, shared_folder), user=USER)
+
+
+@needs_root
+def test_loopback_lets_in_the_daemons_user_the_sockets_group_and_with_insecure_anyone(scans, shared_folder):
+    nobody = pwd.getpwnam("nobody")
+    flags = ["--listen", f"unix:{shared_folder}/feed.sock", "--socket-group", nobody.pw_gid]
+    with Daemon(scans.folder, *flags, listen="127.0.0.1:0") as daemon:
+        bench_over_tcp(shared_folder, daemon, 0, user=nobody.pw_uid)
+        bench_over_tcp(shared_folder, daemon, 1)
+    with Daemon(scans.folder, "--insecure", listen="127.0.0.1:0") as daemon:
+        bench_over_tcp(shared_folder, daemon, 0)
+
+    home = shared_folder / "home"
+    shutil.copytree(scans.folder, home)
+    os.chown(home, USER, USER)
+    write_spec(shared_folder, {**scans.spec, "sources": {"a": {"path": f"{home}/scan-{{id}}.npy"}}})
+    # The launcher runs a copy of the daemon that this user can reach.
+    launcher = ["sh", "-c", f'shift; exec {shutil.copy(PATCHFEEDD, shared_folder)} "$@"', "sh"]
+    identity = {"user": USER, "group": USER, "extra_groups": []}
+    with Daemon(home, "--cache-dir", home / "cache", listen="127.0.0.1:0", launcher=launcher, **identity) as daemon:
+        bench_over_tcp(shared_folder, daemon, 0)
+        bench_over_tcp(shared_folder, daemon, 1, user=USER + 1)
 
 
 def tls(keys):
@@ -311,14 +360,3 @@ def test_calls_that_need_no_token_cannot_pile_up(scans, keys):
                 scans.check_epoch(loader)
         finally:
             release.set()
-
-
-def test_silent_connections_hold_nobody_up(scans):
-    with Daemon(scans.folder) as daemon:
-        silent = [socket.socket(socket.AF_UNIX) for _ in range(400)]
-        for number, connection in enumerate(silent):
-            connection.connect(daemon.address.removeprefix("unix:") + [".ring", ""][number % 2])
-        with patchfeed.Loader(scans.path, address=daemon.address, transport="shm") as loader:
-            scans.check_epoch(loader)
-        for connection in silent:
-            connection.close()

@@ -1,6 +1,7 @@
 """Daemons that stop, data that changes, and replicas. tests/client/failover_test.cc has the plain reconnection."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -193,6 +194,20 @@ def test_a_stopped_client_holds_up_neither_others_nor_the_exit(scans, tmp_path):
                 assert daemon.process.wait(60) == 0
             finally:
                 stopped.kill()
+
+
+def test_a_shutdown_that_is_stuck_exits_with_1(scans):
+    reading, writing = os.pipe()
+    words = [PATCHFEEDD, "--root", scans.folder, "--listen", f"unix:{scans.folder}/feed.sock"]
+    with open(reading) as log, open(writing, "wb", 0) as pipe, subprocess.Popen(words, stderr=pipe) as daemon:
+        try:
+            assert "listening" in log.readline()
+            # With the pipe full, the daemon's next line never returns.
+            pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+            daemon.terminate()
+            assert daemon.wait(60) == 1
+        finally:
+            daemon.kill()
 
 
 def test_a_paused_daemons_socket_is_not_taken_and_of_two_starters_one_wins(scans):
