@@ -16,6 +16,28 @@ Geometry geometry_of(const SourceArray& array, const Coords& shape, Storage& sto
   return geometry;
 }
 
+std::string first_warp(const AugmentSpec& steps) {
+  for (const AugmentStep& step : steps) {
+    if (!step.interpolates() || step.probability == 0) continue;
+    if (step.kind == AugmentStep::Kind::kElastic) return "elastic";
+    return step.kind == AugmentStep::Kind::kRotate ? "rotate" : "scale";
+  }
+  return "";
+}
+
+// Companions have no window, so they do not count.
+bool every_field_is_scaled(const JobSpec& spec) {
+  bool any = false;
+  for (const FieldSpec& field : spec.fields) {
+    if (spec.catalog.sources[field.source].is_companion) continue;
+    bool scaled = false;
+    for (int axis = 0; axis < std::ssize(field.scale); ++axis) scaled |= field.scale[axis] != 1 && field.size[axis] > 1;
+    if (!scaled) return false;
+    any = true;
+  }
+  return any;
+}
+
 }  // namespace
 
 std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, int64_t number) {
@@ -26,6 +48,12 @@ std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, i
                   .overlap = spec.sampler.overlap,
                   .region = subject.region,
                   .owned = job.owned(number),
+                  .world = spec.world,
+                  .views = spec.sampler.views,
+                  .tells_axes = spec.sampler.tells_axes,
+                  .warp = first_warp(spec.augment),
+                  .scaled = every_field_is_scaled(spec),
+                  .drops_windows = spec.last_batch == LastBatch::kDrop && job.schedule().samples % spec.batch != 0,
                   .rows_split = spec.world > 1 && !job.sharded(),
                   .by_block = spec.sampler.shard == Shard::kBlock,
                   .grid = subject.grid};

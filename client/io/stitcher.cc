@@ -13,9 +13,10 @@ Stitcher::~Stitcher() = default;
 
 void Stitcher::add(const Batch& batch, const Prediction& prediction) {
   const Batch rows = detail::built_ins_on_host(batch);
-  impl_->add({rows["subject"].values<const int64_t>(), rows["center"].values<const int64_t>(),
-              rows["valid"].values<const bool>()},
-             prediction, [] {});
+  const auto numbers = [&](const char* name) { return rows[name].values<const int64_t>(); };
+  GridStitcher::Rows own{numbers("subject"), numbers("center"), rows["valid"].values<const bool>(), numbers("index")};
+  if (impl_->undoes_turns()) own.window_axes = numbers("window_axes");
+  impl_->add(own, prediction, [] {});
 }
 
 std::vector<std::string> Stitcher::finish() {

@@ -20,6 +20,8 @@ struct StitchOptions {
   bool overwrite = false;
   // For the blended values. What does not fit goes to a temporary file beside the output.
   std::string memory = "256MiB";
+  // Under `shard: block`, a name that the ranks of this run share with no other run. By default the launcher's.
+  std::string run{};
 };
 
 // Borrowed host memory in C order: [rows, channels, *window], in which axes of length 1 may be left out.

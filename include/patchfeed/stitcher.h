@@ -20,13 +20,15 @@ class GridStitcher;
 // Use it from one thread at a time. Every fault is a patchfeed::Error.
 class PATCHFEED_API Stitcher {
  public:
-  // The extension of `out` chooses the format. The loader is not kept.
+  // The extension of `out` chooses the format. The loader is not kept. Throws for a stream that cannot be put back
+  // together, and for an output that cannot be written.
   Stitcher(const Loader& loader, const std::string& out, const StitchOptions& options = {});
   Stitcher(Stitcher&& other) noexcept;
   Stitcher& operator=(Stitcher&& other) noexcept;
   ~Stitcher();
 
-  // Skips invalid rows, and writes each subject that is now complete. The batch may be on a GPU.
+  // Undoes the windows' flips and quarter turns, skips invalid rows, and writes each subject that is now complete. The
+  // batch may be on a GPU. A NaN is an error, and then no row is added.
   void add(const Batch& batch, const Prediction& prediction);
   // Returns the outputs' names. Throws ErrorCode::kUsage if any subject has voxels uncovered.
   std::vector<std::string> finish();

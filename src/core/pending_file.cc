@@ -24,7 +24,8 @@ std::string staging_name(const std::string& path) {
   return fmt::format("{}.patchfeed-{:08x}{:08x}.partial", folder_of(path), random(), random());
 }
 
-PendingFile::PendingFile(std::string path, int mode) : path_(std::move(path)), staging_path_(staging_name(path_)) {
+PendingFile::PendingFile(std::string path, int mode, std::string staging_path)
+    : path_(std::move(path)), staging_path_(std::move(staging_path)) {
   // Naming the file later goes through /proc.
   if (access("/proc/self/fd", X_OK) == 0) {
     descriptor_ = Descriptor(open(folder_of(path_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
@@ -38,10 +39,16 @@ PendingFile::~PendingFile() {
   if (staged_) unlink(staging_path_.c_str());
 }
 
+std::string PendingFile::temporary_path() const {
+  return staged_ ? staging_path_ : fmt::format("/proc/self/fd/{}", descriptor());
+}
+
 Descriptor PendingFile::publish() {
   if (fdatasync(descriptor()) != 0) return {};
   if (!staged_) {
-    const std::string self = fmt::format("/proc/self/fd/{}", descriptor());
+    const std::string self = temporary_path();
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path_.c_str(), AT_SYMLINK_FOLLOW) == 0) return std::move(descriptor_);
+    // A link replaces nothing, so that takes a second step.
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, staging_path_.c_str(), AT_SYMLINK_FOLLOW) != 0) return {};
     staged_ = true;
   }

@@ -15,8 +15,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Box, start, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridMap, source_shape, source_axis, scale, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeoTags, numbers, ascii)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, spacing, units, frame, affine, geotags)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, rows_split, by_block,
-                                   grid, geometry, source_files, source_marks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, world, views,
+                                   tells_axes, warp, scaled, drops_windows, rows_split, by_block, grid, geometry,
+                                   source_files, source_marks)
 
 std::string file_mark(const std::string& path) {
   struct stat status {};
@@ -30,9 +31,7 @@ std::string plan_to_json(const StitchPlan& plan) {
 
 StitchPlan plan_from_json(const std::string& text) {
   try {
-    nlohmann::json json = nlohmann::json::parse(text);
-    json.emplace("source_marks", nlohmann::json::array());
-    return json.get<StitchPlan>();
+    return nlohmann::json::parse(text).get<StitchPlan>();
   } catch (const nlohmann::json::exception& error) {
     fail(ErrorCode::kInternal, "the daemon's plan for stitching is malformed ({}); use the same release at both ends",
          error.what());

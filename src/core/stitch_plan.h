@@ -16,15 +16,23 @@ struct StitchPlan {
   Coords window;
   Coords overlap;
   Box region;
-  Box owned;                // what this rank writes; may be empty
-  int64_t windows = 0;      // that this rank gets
+  Box owned;            // what this rank writes; may be empty
+  int64_t windows = 0;  // that this rank gets, each view counted
+  int64_t world = 1;
+  int64_t views = 1;        // of each window
+  bool tells_axes = false;  // batches have window_axes
+  std::string warp;         // a step of the augmentation that cannot be undone, or empty
+  bool scaled = false;      // every field has a scale
+  bool drops_windows = false;
   bool rows_split = false;  // ranks take turns at the windows, so that none has them all
   bool by_block = false;    // other ranks may own the rest of the region
   GridMap grid;
   Geometry geometry;
   std::vector<std::string> source_files;
-  std::vector<std::string> source_marks;  // their file_mark(); none from an older daemon
+  std::vector<std::string> source_marks;  // their file_mark()
 
+  // Whether other ranks write the rest of the subject's array.
+  [[nodiscard]] bool is_shared() const { return by_block && !owned.empty() && owned != region; }
   [[nodiscard]] GridAxis axis(int number) const {
     return {region.start[number], region.size[number], window[number], overlap[number]};
   }

@@ -4,8 +4,8 @@ find_package(nlohmann_json REQUIRED)
 
 patchfeed_layer(io
   SOURCES
-    array_writer.cc raw_file.cc tiles.cc
+    array_writer.cc raw_file.cc shared_zarr.cc staging.cc tiles.cc
     hdf5_writer.cc nifti_writer.cc npy_writer.cc tiff_writer.cc zarr_codec.cc zarr_writer.cc
-    canvas.cc grid_stitcher.cc paged_array.cc render.cc source_grid.cc
+    canvas.cc grid_stitcher.cc paged_array.cc prediction.cc render.cc source_grid.cc stitch_checks.cc
   USES formats transform
   LINKS PkgConfig::writers PkgConfig::hdf5 nlohmann_json::nlohmann_json)

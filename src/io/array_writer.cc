@@ -1,5 +1,8 @@
 #include "io/array_writer.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "core/error.h"
@@ -85,11 +88,28 @@ void check_free(const std::string& path, bool overwrite) {
   }
 }
 
+void check_writable(const OutputSpec& spec) {
+  const Opener open = opener_for(spec.name, false);
+  if (const DType stored = stored_dtype(spec.name, spec.dtype); stored != spec.dtype) {
+    fail(ErrorCode::kUsage, "{}: its format has no {}; choose {}", spec.name, name_of(spec.dtype), name_of(stored));
+  }
+  std::error_code absent;
+  if (open != open_zarr_writer && fs::is_directory(fs::symlink_status(spec.file(), absent))) {
+    fail(ErrorCode::kData, "{}: is a folder, so it is not replaced; choose another name", spec.file());
+  }
+  fs::path folder = fs::absolute(spec.file()).parent_path();
+  while (fs::symlink_status(folder, absent).type() == fs::file_type::not_found) folder = folder.parent_path();
+  if (faccessat(AT_FDCWD, (folder / ".").c_str(), W_OK | X_OK, AT_EACCESS) != 0) fail_to_write(spec.file());
+  if (open == open_hdf5_writer) check_hdf5_output(spec);
+  if (open == open_tiff_writer) check_tiff_output(spec);
+  if (open == open_zarr_writer) check_zarr_output(spec);
+}
+
 std::unique_ptr<ArrayWriter> open_writer(const OutputSpec& spec) {
-  const Opener open = opener_for(spec.name, spec.shared);
-  if (spec.dtype == DType::kBFloat16)
-    fail(ErrorCode::kUsage, "{}: no file format has bfloat16; choose another dtype", spec.name);
-  if (!spec.shared) check_free(spec.file(), spec.overwrite);
+  const Opener open = opener_for(spec.name, spec.shared != nullptr);
+  if (spec.shared != nullptr) return open(spec);
+  check_free(spec.file(), spec.overwrite);
+  check_writable(spec);
   make_folder_for(spec.file());
   return open(spec);
 }

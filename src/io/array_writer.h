@@ -9,6 +9,8 @@
 
 namespace patchfeed {
 
+class SharedZarr;
+
 struct OutputSpec {
   std::string name;  // the extension chooses the format; FILE:/inner for HDF5
   Coords shape;
@@ -17,8 +19,8 @@ struct OutputSpec {
   Coords chunk;
   Geometry geometry;
   bool overwrite = false;
-  // Other processes write other chunks of the same array, which only Zarr allows.
-  bool shared = false;
+  // Set if other processes write other chunks of the same array, which only Zarr allows.
+  SharedZarr* shared = nullptr;
   std::string codec;  // empty for the format's usual one
   int level = 1;
 
@@ -45,9 +47,15 @@ void check_codec(const OutputSpec& spec);
 DType stored_dtype(const std::string& name, DType dtype);
 // Throws if something has the name already and `overwrite` is not set.
 void check_free(const std::string& path, bool overwrite);
+// Throws for all else that would stop open_writer(): a dtype or rank that the format lacks, a folder that cannot be
+// written, or an existing output that not even `overwrite` may replace. It changes nothing.
+void check_writable(const OutputSpec& spec);
 std::unique_ptr<ArrayWriter> open_writer(const OutputSpec& spec);
 
-// The rows of open_writer's table.
+// Each format's part of those two.
+void check_hdf5_output(const OutputSpec& spec);
+void check_tiff_output(const OutputSpec& spec);
+void check_zarr_output(const OutputSpec& spec);
 std::unique_ptr<ArrayWriter> open_hdf5_writer(const OutputSpec& spec);
 std::unique_ptr<ArrayWriter> open_nifti_writer(const OutputSpec& spec);
 std::unique_ptr<ArrayWriter> open_npy_writer(const OutputSpec& spec);

@@ -1,6 +1,7 @@
 #include "io/canvas.h"
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "core/error.h"
@@ -26,8 +27,8 @@ double axis_weight(Blend blend, const GridAxis& axis, int64_t nth, int64_t posit
 }
 
 // Visits each row of a tile's `piece`, with the offset of its first voxel in a dense array over `part`.
-template <typename Real, typename Visit>
-void for_each_row(const MutableView& piece, const Box& part, const Visit& visit) {
+template <typename Real, typename Byte, typename Visit>
+void for_each_row(const BasicView<Byte>& piece, const Box& part, const Visit& visit) {
   const int last = part.rank() - 1;
   const Coords strides = c_strides(part.size, 1);
   Coords row = Coords::filled(part.rank(), 1);
@@ -39,28 +40,34 @@ void for_each_row(const MutableView& piece, const Box& part, const Visit& visit)
   });
 }
 
+static_assert(std::numeric_limits<long double>::digits >= 64);
+
+size_t real_size_for(DType prediction) {
+  if (size_of(prediction) <= 2 || prediction == DType::kFloat32) return sizeof(float);
+  return size_of(prediction) == 4 || prediction == DType::kFloat64 ? sizeof(double) : sizeof(long double);
+}
+
 }  // namespace
 
-Canvas::Canvas(const StitchPlan& plan, Blend blend, DType prediction, int64_t channels, int64_t memory,
-               const std::string& path)
+Canvas::Canvas(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const std::string& path)
     : plan_(plan),
-      blend_(blend),
-      prediction_(prediction),
-      real_(size_of(prediction) <= 2 || prediction == DType::kFloat32 ? DType::kFloat32 : DType::kFloat64),
-      channels_(channels),
-      means_(plan.owned, size_of(real_), memory, path) {
-  int64_t windows = 1;
+      spec_(spec),
+      real_size_(real_size_for(spec.prediction)),
+      planes_(plan.owned, static_cast<int64_t>(real_size_), memory, path) {
+  int64_t windows = plan.views;
   for (int axis = 0; axis < plan.window.rank(); ++axis) windows *= plan.axis(axis).count();
   seen_.resize(windows);
 }
 
-Coords Canvas::claim_window(const Coords& center) {
-  Coords number = center;
-  int64_t flat = 0;
+Coords Canvas::claim_window(const Box& window, int64_t view) {
+  Coords number = window.start;
+  Coords center = window.start;
+  int64_t flat = view;
   bool known = true;
-  for (int i = 0; i < center.rank(); ++i) {
+  for (int i = 0; i < window.rank(); ++i) {
     const GridAxis axis = plan_.axis(i);
-    const int64_t start = std::clamp(center[i], -kMaxCount, kMaxCount) - axis.window / 2;
+    const int64_t start = window.start[i];
+    center[i] += axis.window / 2;
     number[i] = std::clamp<int64_t>(ceil_div(start - axis.first, axis.step()), 0, axis.count() - 1);
     known = known && axis.start(number[i]) == start && start < plan_.owned.end(i) &&
             start + axis.window > plan_.owned.start[i];
@@ -86,67 +93,106 @@ void Canvas::weigh(const Coords& number, const Box& part) {
   int64_t filled = 1;
   for (int axis = part.rank() - 1; axis >= 0; filled *= part.size[axis--]) {
     for (int64_t i = part.size[axis] - 1; i >= 0; --i) {
-      const double weight = axis_weight(blend_, plan_.axis(axis), number[axis], part.start[axis] + i);
+      const double weight = axis_weight(spec_.blend, plan_.axis(axis), number[axis], part.start[axis] + i);
       for (int64_t j = 0; j < filled; ++j) shares_[i * filled + j] = weight * shares_[j];
     }
   }
-  if (blend_ != Blend::kGaussian) return;
+  if (spec_.blend != Blend::kGaussian) return;
   for (double& weight : shares_) weight = std::max(weight, kGaussianFloor);
+}
+
+template <typename Real, typename Visit>
+void Canvas::update(int64_t plane, const Box& part, const Visit& visit) {
+  planes_.update(plane, part, [&](const MutableView& piece) {
+    for_each_row<Real>(piece, part, [&](std::span<Real> row, int64_t at) {
+      for (Real& voxel : row) visit(voxel, at++);
+    });
+  });
+}
+
+template <typename Real>
+const Real* Canvas::as_reals(const View& values) {
+  converted_.resize(shares_.size() * sizeof(Real));
+  auto* reals = reinterpret_cast<Real*>(converted_.data());
+  const auto convert = [&](DType to, void* out) {
+    const MutableView dense{static_cast<std::byte*>(out), values.box, c_strides(values.box.size, size_of(to))};
+    (void)Converter({spec_.prediction}, to, false).copy(values, dense);
+  };
+  if constexpr (std::is_same_v<Real, long double>) {
+    std::vector<uint64_t> words(shares_.size());
+    convert(spec_.prediction, words.data());
+    const bool is_signed = spec_.prediction == DType::kInt64;
+    std::ranges::transform(words, reals, [&](uint64_t word) {
+      return is_signed ? static_cast<Real>(static_cast<int64_t>(word)) : static_cast<Real>(word);
+    });
+  } else {
+    convert(std::is_same_v<Real, float> ? DType::kFloat32 : DType::kFloat64, reals);
+  }
+  return reals;
+}
+
+// Boyer and Moore's vote: a label that most views give wins, and the winner is always one that some view gave.
+template <typename Real>
+void Canvas::vote(int64_t channel, const Box& part, const Real* incoming) {
+  std::vector<int8_t> agrees(shares_.size());
+  std::vector<int8_t> takes_over(shares_.size());
+  update<Real>(channel, part, [&](Real label, int64_t at) { agrees[at] = label == incoming[at] ? 1 : 0; });
+  update<Real>(spec_.channels + channel, part, [&](Real& lead, int64_t at) {
+    if (shares_[at] == 0) return;
+    takes_over[at] = lead == 0 ? 1 : 0;
+    lead += lead == 0 || agrees[at] != 0 ? 1 : -1;
+  });
+  update<Real>(channel, part, [&](Real& label, int64_t at) {
+    if (takes_over[at] != 0) label = incoming[at];
+  });
 }
 
 // A running mean, unlike a sum that is divided at the end, returns a value exactly where all windows agree on it.
 template <typename Real>
-void Canvas::blend_in(const Box& window, const Box& part, const std::byte* values) {
-  means_.update(channels_, part, [&](const MutableView& piece) {
-    for_each_row<Real>(piece, part, [&](std::span<Real> sums, int64_t at) {
-      for (Real& sum : sums) {
-        double& share = shares_[at++];
-        const auto weight = static_cast<Real>(share);
-        sum += weight;
-        share = weight > 0 ? weight / sum : 0;
-      }
+void Canvas::blend_in(const PredictedWindow& window, const Box& part) {
+  const bool votes = spec_.labels && plan_.views > 1;
+  // Cropped windows do not overlap, so one view's weights are its shares.
+  if (!votes && (spec_.blend != Blend::kCrop || plan_.views > 1)) {
+    update<Real>(spec_.channels, part, [&](Real& sum, int64_t at) {
+      const auto weight = static_cast<Real>(shares_[at]);
+      sum += weight;
+      shares_[at] = weight > 0 ? static_cast<double>(weight / sum) : 0;
     });
-  });
-  converted_.resize(shares_.size() * sizeof(Real));
-  const auto* incoming = reinterpret_cast<const Real*>(converted_.data());
-  const Converter to_real({prediction_}, real_, true);
-  for (int64_t channel = 0; channel < channels_; ++channel, values += window.size.product() * size_of(prediction_)) {
-    const View source{values, window, c_strides(window.size, size_of(prediction_))};
-    if (!to_real.copy(source.slice(part), {converted_.data(), part, c_strides(part.size, sizeof(Real))})) {
-      fail(ErrorCode::kData, "subject {}: a prediction beyond 2^53 cannot be stitched exactly; renumber the labels",
-           plan_.id);
+  }
+  for (int64_t channel = 0; channel < spec_.channels; ++channel) {
+    const Real* incoming = as_reals<Real>(window.channel(channel).slice(part));
+    if (votes) {
+      vote(channel, part, incoming);
+      continue;
     }
-    means_.update(channel, part, [&](const MutableView& piece) {
-      for_each_row<Real>(piece, part, [&](std::span<Real> means, int64_t at) {
-        for (Real& mean : means) {
-          const auto share = static_cast<Real>(shares_[at]);
-          const Real value = incoming[at++];
-          if (share == 1) {
-            mean = value;
-          } else if (share > 0 && value != mean) {
-            mean = std::isinf(mean) ? mean + value : mean + (value - mean) * share;
-          }
-        }
-      });
+    update<Real>(channel, part, [&](Real& mean, int64_t at) {
+      const auto share = static_cast<Real>(shares_[at]);
+      if (share > 0) mean = share == 1 ? incoming[at] : part_way(mean, incoming[at], share);
     });
   }
 }
 
-void Canvas::add(const Coords& center, const std::byte* values) {
-  const Coords number = claim_window(center);
-  Box window{center, plan_.window};
-  for (int axis = 0; axis < window.rank(); ++axis) window.start[axis] -= window.size[axis] / 2;
-  const Box part = intersect(window, plan_.owned);
+void Canvas::add(const PredictedWindow& window, int64_t view) {
+  const Coords number = claim_window(window.box(), view);
+  const Box part = intersect(window.box(), plan_.owned);
   weigh(number, part);
-  real_ == DType::kFloat32 ? blend_in<float>(window, part, values) : blend_in<double>(window, part, values);
+  if (real_size_ == sizeof(float)) blend_in<float>(window, part);
+  if (real_size_ == sizeof(double)) blend_in<double>(window, part);
+  if (is_wide()) blend_in<long double>(window, part);
   ++added_;
 }
 
-void Canvas::read(int64_t channel, const Box& box, std::vector<double>& out) {
+template <typename Value>
+void Canvas::read(int64_t channel, const Box& box, std::vector<Value>& out) {
   out.resize(box.size.product());
-  const MutableView target{reinterpret_cast<std::byte*>(out.data()), box, c_strides(box.size, sizeof(double))};
-  const Converter widen({real_}, DType::kFloat64, false);
-  means_.read(channel, box, [&](const View& piece) { (void)widen.copy(piece, target.slice(piece.box)); });
+  const auto copy = [&](auto row, int64_t at) { std::ranges::copy(row, out.begin() + at); };
+  planes_.read(channel, box, [&](const View& piece) {
+    real_size_ == sizeof(float) ? for_each_row<const float>(piece, box, copy)
+                                : for_each_row<const Value>(piece, box, copy);
+  });
 }
+
+template void Canvas::read(int64_t, const Box&, std::vector<double>&);
+template void Canvas::read(int64_t, const Box&, std::vector<long double>&);
 
 }  // namespace patchfeed

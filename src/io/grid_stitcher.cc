@@ -1,18 +1,15 @@
 #include "io/grid_stitcher.h"
 
-#include <filesystem>
-#include <set>
-
+#include "core/digest.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "formats/volume.h"
 #include "io/array_writer.h"
+#include "io/stitch_checks.h"
 #include "transform/converter.h"
 
 namespace patchfeed {
 namespace {
-
-namespace fs = std::filesystem;
 
 std::optional<Blend> blend_named(const std::string& name) {
   const std::vector<std::string> names{"crop", "average", "hann", "gaussian"};
@@ -22,26 +19,21 @@ std::optional<Blend> blend_named(const std::string& name) {
   return static_cast<Blend>(found - names.begin());
 }
 
-// The channels of a prediction of [rows, channels, *window], in which axes of length 1 may be left out.
-int64_t channels_in(const std::vector<int64_t>& shape, int64_t rows, const Coords& window) {
-  const auto is_long = [](int64_t length) { return length != 1; };
-  std::vector<int64_t> expected;
-  std::copy_if(window.begin(), window.end(), std::back_inserter(expected), is_long);
-  std::vector<int64_t> given;
-  if (!shape.empty()) std::copy_if(shape.begin() + 1, shape.end(), std::back_inserter(given), is_long);
-  const int64_t channels = given.size() > expected.size() ? given.front() : 1;
-  if (channels > 1) expected.insert(expected.begin(), channels);
-  if (shape.empty() || shape[0] != rows || given != expected) {
-    fail(ErrorCode::kUsage, "a prediction of shape {} does not fit {} windows of {}; give [rows, channels, *window]",
-         shape_text(Coords(std::span(shape).first(std::min<size_t>(shape.size(), kMaxRank)))), rows,
-         shape_text(window));
-  }
-  return channels;
+[[noreturn]] void fail_finished(int64_t subject) {
+  fail(ErrorCode::kUsage,
+       "subject number {} is finished, or not this rank's; add each of the loader's batches once, and make a new "
+       "Stitcher for each epoch",
+       subject);
 }
 
-fs::path real_path(const std::string& path) {
-  std::error_code ignored;
-  return fs::weakly_canonical(fs::absolute(path), ignored);
+// What the ranks of one run have in common.
+std::string run_of(const StitchPlan& plan, const StitchOptions& options) {
+  Digest digest =
+      Digest().add(options.run.empty() ? launch_id(plan.world) : options.run).add(plan.world).add(plan.views);
+  for (const Coords& sizes : {plan.shape, plan.window, plan.overlap, plan.region.start, plan.region.size}) {
+    digest.add(shape_text(sizes));
+  }
+  return digest.add(options.blend).add(options.reduce).add(options.dtype).add(options.overwrite ? 1 : 0).hex();
 }
 
 }  // namespace
@@ -64,50 +56,43 @@ GridStitcher::GridStitcher(const std::vector<std::string>& plans, std::string ou
     fail(ErrorCode::kUsage, "{}: there are {} subjects; put {{id}} in the file's name", out_, plans.size());
   }
   if (dtype_ == DType::kBFloat16) fail(ErrorCode::kUsage, "dtype: no file format has bfloat16; choose float32");
-  std::set<fs::path> sources;
-  std::set<std::string> marks;  // for where the daemon sees the data under other paths
-  for (const std::string& text : plans) {
-    const StitchPlan& plan = plans_.emplace_back(plan_from_json(text));
-    for (const std::string& file : plan.source_files) sources.insert(real_path(file));
-    marks.insert(plan.source_marks.begin(), plan.source_marks.end());
+  if (argmax_ && dtype_ && kind_of(*dtype_) == 'f') {
+    fail(ErrorCode::kUsage, "dtype: {} does not suit classes; choose an integer", options.dtype);
   }
-  marks.erase("");
-  // Refused now, before any inference is spent.
+  for (const std::string& text : plans) check_stream(plans_.emplace_back(plan_from_json(text)));
+  check_spares_sources(plans_, out_);
   for (const StitchPlan& plan : plans_) {
-    if (plan.owned.empty()) continue;
-    const fs::path path = real_path(ArrayName::parse(name_for(plan)).file);
-    for (fs::path part = path; part.has_relative_path(); part = part.parent_path()) {
-      if (sources.contains(part) || marks.contains(file_mark(part))) {
-        fail(ErrorCode::kUsage, "{}: is source data; choose another name", part.string());
-      }
-    }
-    if (const auto inner = sources.upper_bound(path);
-        inner != sources.end() && inner->string().starts_with((path / "").string())) {
-      fail(ErrorCode::kUsage, "{}: holds the source data {}; choose another name", path.string(), inner->string());
-    }
-    check_output(plan);
+    if (!plan.owned.empty()) check_output(plan);
   }
+  join_shared_outputs(options);
 }
 
 void GridStitcher::check_output(const StitchPlan& plan) const {
-  if (plan.rows_split) {
-    fail(ErrorCode::kUsage,
-         "each rank has only some of a subject's windows; set sampler.shard to subject or block, "
-         "or stitch on one rank, with rank 0 and world 1");
+  const OutputSpec output{name_for(plan), plan.grid.source_shape, dtype_.value_or(DType::kUInt8)};
+  check_output_name(output.name, plan.is_shared());
+  if (!plan.is_shared()) check_free(output.file(), overwrite_);
+  check_writable(output);
+}
+
+void GridStitcher::join_shared_outputs(const StitchOptions& options) {
+  for (size_t subject = 0; subject < plans_.size(); ++subject) {
+    const StitchPlan& plan = plans_[subject];
+    if (!plan.is_shared()) continue;
+    const SharedZarr::Slab slab{plan.owned.start[0], plan.owned.size[0], plan.region.size[0]};
+    shared_.try_emplace(subject, name_for(plan), run_of(plan, options), slab, overwrite_);
   }
-  check_output_name(name_for(plan), is_shared(plan));
-  is_shared(plan) ? check_shareable(plan) : check_free(ArrayName::parse(name_for(plan)).file, overwrite_);
 }
 
 std::string GridStitcher::name_for(const StitchPlan& plan) const { return with_id(out_, plan.id); }
 
 void GridStitcher::settle(const Prediction& prediction, int64_t rows) {
   const int64_t channels = channels_in(prediction.shape, rows, plans_[0].window);
-  if (settled_ && (settled_->prediction != prediction.dtype || settled_->render.channels != channels)) {
+  if (settled_) {
+    const CanvasSpec& first = settled_->canvas;
+    if (first.prediction == prediction.dtype && first.channels == channels) return;
     fail(ErrorCode::kUsage, "this prediction has {} channels of {}, but the first had {} of {}; keep them the same",
-         channels, name_of(prediction.dtype), settled_->render.channels, name_of(settled_->prediction));
+         channels, name_of(prediction.dtype), first.channels, name_of(first.prediction));
   }
-  if (settled_) return;
   if (argmax_ && channels == 1)
     fail(ErrorCode::kUsage, "reduce: argmax of one channel is always 0; give a channel for each class");
   // Whole numbers are probably labels, whose mean would be another label.
@@ -115,13 +100,12 @@ void GridStitcher::settle(const Prediction& prediction, int64_t rows) {
   DType dtype = stored_dtype(out_, prediction.dtype);
   if (argmax_) dtype = channels <= 256 ? DType::kUInt8 : DType::kInt32;
   dtype = dtype_.value_or(dtype);
-  if (argmax_ && (kind_of(dtype) == 'f' || !can_hold(dtype, static_cast<double>(channels - 1)))) {
+  if (argmax_ && !can_hold(dtype, static_cast<double>(channels - 1))) {
     fail(ErrorCode::kUsage, "dtype: {} does not suit {} classes; choose an integer that holds them", name_of(dtype),
          channels);
   }
-  settled_ = {prediction.dtype,
-              blend_.value_or(whole ? Blend::kCrop : Blend::kGaussian),
-              {"", channels, argmax_, whole, dtype, overwrite_}};
+  const Blend blend = blend_.value_or(whole ? Blend::kCrop : Blend::kGaussian);
+  settled_ = {{prediction.dtype, channels, blend, whole && blend == Blend::kCrop && !argmax_}, dtype};
 }
 
 Canvas& GridStitcher::canvas_of(size_t subject) {
@@ -130,42 +114,76 @@ Canvas& GridStitcher::canvas_of(size_t subject) {
     if (other != subject) canvas.release_memory();
   }
   const StitchPlan& plan = plans_[subject];
-  return open_
-      .try_emplace(subject, plan, settled_->blend, settled_->prediction, settled_->render.channels, memory_,
-                   ArrayName::parse(name_for(plan)).file)
+  return open_.try_emplace(subject, plan, settled_->canvas, memory_, ArrayName::parse(name_for(plan)).file)
       .first->second;
 }
 
 void GridStitcher::write(size_t subject, Heartbeat heartbeat) {
-  RenderSpec spec = settled_->render;
-  spec.name = name_for(plans_[subject]);
+  const auto shared = shared_.find(subject);
+  const RenderSpec spec{name_for(plans_[subject]), argmax_, settled_->output, overwrite_,
+                        shared == shared_.end() ? nullptr : &shared->second};
   render(canvas_of(subject), plans_[subject], spec, heartbeat);
   open_.erase(subject);
   written_[subject] = true;
 }
 
-void GridStitcher::add(const Rows& rows, const Prediction& prediction, Heartbeat heartbeat) {
+void GridStitcher::check_rows(const Rows& rows) const {
+  const StitchPlan& plan = plans_[0];
   const size_t count = rows.subject.size();
-  const Coords& window = plans_[0].window;
-  if (rows.valid.size() != count || rows.center.size() != count * window.rank()) {
+  if (rows.valid.size() != count || rows.center.size() != count * plan.window.rank()) {
     fail(ErrorCode::kUsage, "the batch's subject, center and valid do not agree; pass it as the loader gave it");
   }
-  settle(prediction, std::ssize(rows.subject));
-  const int64_t row_bytes = settled_->render.channels * window.product() * size_of(prediction.dtype);
+  if ((plan.tells_axes && rows.window_axes.size() != rows.center.size()) ||
+      (plan.views > 1 && rows.index.size() != count)) {
+    fail(ErrorCode::kUsage,
+         "the batch lacks window_axes or index, by which flips and turns are undone; pass it as the loader gave it");
+  }
   for (size_t row = 0; row < count; ++row) {
+    const auto subject = static_cast<size_t>(rows.subject[row]);
+    if (rows.valid[row] && (subject >= plans_.size() || plans_[subject].owned.empty() || written_[subject])) {
+      fail_finished(rows.subject[row]);
+    }
+  }
+}
+
+void GridStitcher::add(const Rows& rows, const Prediction& prediction, Heartbeat heartbeat) {
+  check_rows(rows);
+  settle(prediction, std::ssize(rows.subject));
+  const Coords& size = plans_[0].window;
+  const auto rank = static_cast<size_t>(size.rank());
+  const int64_t channels = settled_->canvas.channels;
+  const auto window_of = [&](size_t row) {
+    const auto* values = static_cast<const std::byte*>(prediction.data);
+    return PredictedWindow(
+        values + row * channels * size.product() * size_of(prediction.dtype), prediction.dtype, channels,
+        Coords(rows.center.subspan(row * rank, rank)), size,
+        plans_[0].tells_axes ? rows.window_axes.subspan(row * rank, rank) : std::span<const int64_t>());
+  };
+  for (size_t row = 0; row < rows.subject.size(); ++row) {
+    if (!rows.valid[row] || !window_of(row).has_nan(plans_[rows.subject[row]].owned)) continue;
+    fail(ErrorCode::kData,
+         "subject {}: the prediction for the window at {} holds NaN; look for NaN in the model's input and weights, or "
+         "for an overflow in float16",
+         plans_[rows.subject[row]].id, shape_text(Coords(rows.center.subspan(row * rank, rank))));
+  }
+  for (size_t row = 0; row < rows.subject.size(); ++row) {
     if (!rows.valid[row]) continue;
     const auto subject = static_cast<size_t>(rows.subject[row]);
-    if (subject >= plans_.size() || plans_[subject].owned.empty() || written_[subject]) {
-      fail(ErrorCode::kUsage,
-           "subject number {} is finished, or not this rank's; add each of the loader's batches once, "
-           "and make a new Stitcher for each epoch",
-           rows.subject[row]);
-    }
+    if (written_[subject]) fail_finished(rows.subject[row]);
+    const int64_t views = plans_[subject].views;
     Canvas& canvas = canvas_of(subject);
-    canvas.add(Coords(rows.center.subspan(row * window.rank(), window.rank())),
-               static_cast<const std::byte*>(prediction.data) + row * row_bytes);
+    canvas.add(window_of(row), views > 1 ? std::max<int64_t>(rows.index[row], 0) % views : 0);
     if (canvas.added() == plans_[subject].windows) write(subject, heartbeat);
   }
+}
+
+// For a subject whose mask left it no windows, or whose writing failed before.
+void GridStitcher::write_if_covered(size_t subject, Heartbeat heartbeat) {
+  const int64_t windows = plans_[subject].windows;
+  if (written_[subject] || (open_.contains(subject) ? open_.at(subject).added() : 0) < windows) return;
+  // An empty slab needs no chunks, and another rank knows the channels and dtype.
+  if (windows == 0 && shared_.contains(subject)) written_[subject] = shared_.at(subject).finish();
+  if (!written_[subject] && settled_) write(subject, heartbeat);
 }
 
 std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
@@ -174,26 +192,23 @@ std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
   std::vector<std::string> names;
   // A rank whose masks are empty sees no prediction; under argmax its output is known all the same.
   if (!settled_ && argmax_ && std::ranges::all_of(plans_, [](const StitchPlan& plan) { return plan.windows == 0; })) {
-    settled_ = {DType::kFloat32, Blend::kCrop, {"", 1, true, true, dtype_.value_or(DType::kUInt8), overwrite_}};
+    settled_ = {CanvasSpec(), dtype_.value_or(DType::kUInt8)};
   }
   for (size_t subject = 0; subject < plans_.size(); ++subject) {
     const StitchPlan& plan = plans_[subject];
     if (plan.owned.empty()) continue;
     const int64_t added = open_.contains(subject) ? open_.at(subject).added() : 0;
-    // Complete but unwritten: its mask left it no windows, or writing failed before.
-    if (!written_[subject] && added == plan.windows && settled_) write(subject, heartbeat);
+    write_if_covered(subject, heartbeat);
     if (written_[subject]) {
       names.push_back(name_for(plan));
     } else if (added < plan.windows) {
       uncovered.push_back(fmt::format("{} ({} of {} windows)", plan.id, added, plan.windows));
-    } else if (!is_shared(plan) || overwrite_) {
+    } else {
       empty.push_back(plan.id);
     }
   }
   if (!uncovered.empty()) {
-    fail(ErrorCode::kUsage,
-         "voxels are uncovered in {}, which are not written; add every batch of the epoch, and do not use last_batch: "
-         "drop",
+    fail(ErrorCode::kUsage, "voxels are uncovered in {}, which are not written; add every batch of the epoch",
          list_text(uncovered, 8));
   }
   if (!empty.empty()) {

@@ -1,9 +1,12 @@
+#include <filesystem>
+
 #include "core/dtype.h"
 #include "core/error.h"
 #include "formats/formats.h"
 #include "formats/hdf5/library.h"
 #include "io/array_writer.h"
 #include "io/raw_file.h"
+#include "io/staging.h"
 
 namespace patchfeed {
 namespace {
@@ -12,19 +15,20 @@ using hdf5::Id;
 
 std::vector<hsize_t> sizes(const Coords& coords) { return {coords.begin(), coords.end()}; }
 
+std::string inner_of(const OutputSpec& spec) {
+  const std::string given = ArrayName::parse(spec.name).inner;
+  return given.empty() ? "/data" : given;
+}
+
 class Hdf5Writer final : public ArrayWriter {
  public:
-  explicit Hdf5Writer(const OutputSpec& spec) : spec_(spec), staging_(spec.file()) {
-    const std::string given = ArrayName::parse(spec.name).inner;
-    const std::string inner = given.empty() ? "/data" : given;
-    if (storage_.files.open_if_present(spec.file()) && list_arrays(storage_, spec.file()) != std::vector{inner}) {
-      fail(ErrorCode::kData, "{}: holds other arrays than {}, which replacing it would lose; write a file of its own",
-           spec.file(), inner);
-    }
+  explicit Hdf5Writer(const OutputSpec& spec) : spec_(spec), output_(spec.file()) {
     const hdf5::Session session(storage_, spec_.name);
     const Id access = own(H5Pcreate(H5P_FILE_ACCESS));
     check(H5Pset_file_locking(access.get(), false, true));
-    Id file = own(H5Fcreate(staging_.get().c_str(), H5F_ACC_EXCL, H5P_DEFAULT, access.get()));
+    // The usual driver resolves the path, which a file without a name does not survive.
+    check(H5Pset_fapl_stdio(access.get()));
+    Id file = own(H5Fcreate(output_.temporary_path().c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access.get()));
     Id type = element_type();
     const Id links = own(H5Pcreate(H5P_LINK_CREATE));
     check(H5Pset_create_intermediate_group(links.get(), 1));
@@ -34,7 +38,7 @@ class Hdf5Writer final : public ArrayWriter {
       check(H5Pset_shuffle(layout.get()));
       check(H5Pset_deflate(layout.get(), spec.level));
     }
-    Id dataset = own(H5Dcreate2(file.get(), inner.c_str(), type.get(), space(spec.shape).get(), links.get(),
+    Id dataset = own(H5Dcreate2(file.get(), inner_of(spec).c_str(), type.get(), space(spec.shape).get(), links.get(),
                                 layout.get(), H5P_DEFAULT));
     const Geometry& geometry = spec.geometry;
     describe(dataset, geometry.units == Geometry::kMicrometres ? "element_size_um" : "spacing", {spec.spatial_rank()},
@@ -63,7 +67,7 @@ class Hdf5Writer final : public ArrayWriter {
       check(H5Fflush(file_.get(), H5F_SCOPE_GLOBAL));
     }
     close();
-    staging_.publish();
+    output_.publish();
   }
 
  private:
@@ -114,13 +118,22 @@ class Hdf5Writer final : public ArrayWriter {
 
   OutputSpec spec_;
   Storage storage_{{}};
-  StagingPath staging_;
+  OutputFile output_;
   Id file_;
   Id type_;
   Id dataset_;
 };
 
 }  // namespace
+
+void check_hdf5_output(const OutputSpec& spec) {
+  if (std::error_code absent; !std::filesystem::exists(spec.file(), absent)) return;
+  Storage storage({});
+  if (list_arrays(storage, spec.file()) != std::vector{inner_of(spec)}) {
+    fail(ErrorCode::kData, "{}: holds other arrays than {}, which replacing it would lose; write a file of its own",
+         spec.file(), inner_of(spec));
+  }
+}
 
 std::unique_ptr<ArrayWriter> open_hdf5_writer(const OutputSpec& spec) { return std::make_unique<Hdf5Writer>(spec); }
 

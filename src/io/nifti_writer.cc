@@ -5,12 +5,12 @@
 #include <cstring>
 
 #include "core/error.h"
-#include "core/pending_file.h"
 #include "core/text.h"
 #include "formats/nifti_layout.h"
 #include "formats/text_fields.h"
 #include "io/array_writer.h"
 #include "io/raw_file.h"
+#include "io/staging.h"
 
 namespace patchfeed {
 namespace {
@@ -101,8 +101,7 @@ std::string header_for(const OutputSpec& spec) {
 
 class NiftiWriter final : public ArrayWriter {
  public:
-  explicit NiftiWriter(const OutputSpec& spec) : file_(spec.name, 0666), level_(spec.level) {
-    if (!file_) fail_to_write(spec.name);
+  explicit NiftiWriter(const OutputSpec& spec) : file_(spec.name), level_(spec.level) {
     // A gzip stream is written in order, and boxes come in any.
     if (lowercase(spec.name).ends_with(".gz")) unpacked_ = scratch_beside(spec.name);
     if (spec.shape.rank() > 7) fail(ErrorCode::kUsage, "{}: NIfTI has at most 7 axes; write another format", spec.name);
@@ -117,7 +116,8 @@ class NiftiWriter final : public ArrayWriter {
   void write(const View& elements) override { array_.write(elements); }
 
   void finish() override {
-    if ((unpacked_ && !pack()) || !file_.publish()) fail_to_write(array_.path);
+    if (unpacked_ && !pack()) fail_to_write(array_.path);
+    file_.publish();
   }
 
  private:
@@ -132,7 +132,7 @@ class NiftiWriter final : public ArrayWriter {
     return gzclose(packed) == Z_OK && good;
   }
 
-  PendingFile file_;
+  OutputFile file_;
   int level_;
   Descriptor unpacked_;
   RawArray array_;

@@ -6,17 +6,13 @@
 namespace patchfeed {
 
 NpyWriter::NpyWriter(const std::string& path, DType dtype, int rank)
-    : path_(path),
-      dtype_(dtype),
-      header_size_(std::ssize(npy_header(dtype, Coords::filled(rank, 0)))),
-      file_(path, 0666) {
-  if (!file_) fail_to_write(path_);
-}
+    : path_(path), dtype_(dtype), header_size_(std::ssize(npy_header(dtype, Coords::filled(rank, 0)))), file_(path) {}
 
 void NpyWriter::finish(const Coords& shape) {
   array(shape).allocate();
   const std::string header = npy_header(dtype_, shape);
-  if (!write_fully(file_.descriptor(), 0, std::as_bytes(std::span(header))) || !file_.publish()) fail_to_write(path_);
+  if (!write_fully(file_.descriptor(), 0, std::as_bytes(std::span(header)))) fail_to_write(path_);
+  file_.publish();
 }
 
 void NpyWriter::write(const View& elements, const Coords& shape) { array(shape).write(elements); }

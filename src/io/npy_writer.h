@@ -3,8 +3,8 @@
 #include <string>
 
 #include "core/box.h"
-#include "core/pending_file.h"
 #include "io/raw_file.h"
+#include "io/staging.h"
 #include "patchfeed/dtype.h"
 
 namespace patchfeed {
@@ -24,7 +24,7 @@ class NpyWriter {
   std::string path_;
   DType dtype_;
   int64_t header_size_;
-  PendingFile file_;
+  OutputFile file_;
 };
 
 }  // namespace patchfeed

@@ -1,6 +1,5 @@
 #include "io/raw_file.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -55,23 +54,6 @@ void RawArray::write(const View& elements) const {
     const std::span bytes(elements.at(part.start), part.size.product() * element_size);
     if (!write_fully(descriptor, at, bytes)) fail_to_write(path);
   });
-}
-
-StagingPath::StagingPath(std::string path) : path_(std::move(path)), staging_(staging_name(path_)) {}
-
-StagingPath::~StagingPath() {
-  std::error_code ignored;
-  fs::remove_all(staging_, ignored);
-}
-
-void StagingPath::publish() {
-  const bool folder = fs::is_directory(staging_);
-  const Descriptor staged(open(staging_.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!staged || (folder ? syncfs(staged.get()) : fdatasync(staged.get())) != 0) fail_to_write(path_);
-  // A folder cannot be renamed over a full one; the old one steps aside, and dies with `old`.
-  const StagingPath old(path_);
-  if (folder && fs::exists(path_) && std::rename(path_.c_str(), old.get().c_str()) != 0) fail_to_write(path_);
-  if (std::rename(staging_.c_str(), path_.c_str()) != 0) fail_to_write(path_);
 }
 
 }  // namespace patchfeed

@@ -29,21 +29,4 @@ struct RawArray {
   void write(const View& elements) const;
 };
 
-// A hidden name beside `path`, for what cannot be written as a PendingFile. Unless published, it is removed.
-class StagingPath {
- public:
-  explicit StagingPath(std::string path);
-  StagingPath(const StagingPath&) = delete;
-  StagingPath& operator=(const StagingPath&) = delete;
-  ~StagingPath();
-
-  [[nodiscard]] const std::string& get() const { return staging_; }
-  // Flushes it and puts it in place of whatever has the name.
-  void publish();
-
- private:
-  std::string path_;
-  std::string staging_;
-};
-
 }  // namespace patchfeed

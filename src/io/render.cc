@@ -1,5 +1,6 @@
 #include "io/render.h"
 
+#include <bit>
 #include <cmath>
 
 #include "core/error.h"
@@ -34,62 +35,106 @@ Box box_to_write(const StitchPlan& plan) {
   return box;
 }
 
-Coords with_channel(int64_t channel, const Coords& spatial, bool has_channels) {
+bool has_channels(const Canvas& canvas, const RenderSpec& spec) { return canvas.spec().channels > 1 && !spec.argmax; }
+
+// The bits of `value` in a dtype of 8 bytes, whose range holds it.
+uint64_t word_of(DType dtype, long double value) {
+  if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(static_cast<double>(value));
+  const long double whole = std::rint(value);
+  return whole < 0 ? static_cast<uint64_t>(static_cast<int64_t>(whole)) : static_cast<uint64_t>(whole);
+}
+
+Coords with_channel(int64_t channel, const Coords& spatial, bool channels) {
   Coords all;
-  if (has_channels) all.push_back(channel);
+  if (channels) all.push_back(channel);
   for (const int64_t value : spatial) all.push_back(value);
   return all;
 }
 
-// The first of equal maxima, or the first NaN, as in NumPy.
-std::vector<double> argmax(SourceBox& source, Canvas& canvas, int64_t channels, Heartbeat heartbeat) {
-  std::vector<double> best = source.sample(canvas, 0);
-  std::vector<double> classes(best.size());
-  for (int64_t channel = 1; channel < channels; ++channel) {
-    const std::vector<double>& values = source.sample(canvas, channel);
-    for (size_t i = 0; i < best.size(); ++i) {
-      if (values[i] <= best[i] || std::isnan(best[i])) continue;
-      best[i] = values[i];
-      classes[i] = static_cast<double>(channel);
+// Renders boxes of the source's grid in the output's dtype. Value is as for Canvas::read.
+template <typename Value>
+class Renderer {
+ public:
+  Renderer(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spec, ArrayWriter& writer, Heartbeat heartbeat)
+      : canvas_(canvas), plan_(plan), spec_(spec), writer_(writer), heartbeat_(heartbeat) {}
+
+  void operator()(const Box& box) const {
+    SourceBox<Value> source(plan_, box, kind_of(canvas_.spec().prediction) != 'f');
+    if (spec_.argmax) return write(source, box, 0, argmax(source));
+    for (int64_t channel = 0; channel < canvas_.spec().channels; ++channel) {
+      write(source, box, channel, sample(source, channel));
     }
-    heartbeat();
   }
-  return classes;
-}
+
+ private:
+  const std::vector<Value>& sample(SourceBox<Value>& source, int64_t channel) const {
+    heartbeat_();
+    const std::vector<Value>& values = source.sample(canvas_, channel);
+    if (std::ranges::any_of(values, [](Value value) { return std::isnan(value); })) {
+      fail(ErrorCode::kData, "subject {}: predictions of inf and -inf blend to NaN; run the model in a wider dtype",
+           plan_.id);
+    }
+    return values;
+  }
+
+  // The first of equal maxima, as in NumPy.
+  std::vector<Value> argmax(SourceBox<Value>& source) const {
+    std::vector<Value> best = sample(source, 0);
+    std::vector<Value> classes(best.size());
+    for (int64_t channel = 1; channel < canvas_.spec().channels; ++channel) {
+      const std::vector<Value>& values = sample(source, channel);
+      for (size_t i = 0; i < best.size(); ++i) {
+        if (values[i] <= best[i]) continue;
+        best[i] = values[i];
+        classes[i] = static_cast<Value>(channel);
+      }
+    }
+    return classes;
+  }
+
+  void write(const SourceBox<Value>& source, const Box& box, int64_t channel, const std::vector<Value>& values) const {
+    const bool exact = canvas_.spec().labels && spec_.dtype != DType::kBool;
+    DType from = DType::kFloat64;
+    std::vector<uint64_t> words;
+    if constexpr (std::is_same_v<Value, long double>) {
+      if (exact || kind_of(spec_.dtype) != 'f') from = canvas_.spec().prediction;
+      words.resize(values.size());
+      std::ranges::transform(values, words.begin(), [&](long double value) { return word_of(from, value); });
+    }
+    const View given = words.empty() ? source.view_of(values.data()) : source.view_of(words.data());
+    const int64_t element_size = size_of(spec_.dtype);
+    std::vector<std::byte> elements(values.size() * element_size);
+    if (!Converter({from}, spec_.dtype, exact).copy(given, {elements.data(), box, c_strides(box.size, element_size)})) {
+      fail(ErrorCode::kData, "subject {}: has a label that {} cannot hold exactly; widen dtype, or leave it out",
+           plan_.id, name_of(spec_.dtype));
+    }
+    const bool channels = has_channels(canvas_, spec_);
+    const Box target{with_channel(channel, box.start, channels), with_channel(1, box.size, channels)};
+    writer_.write({elements.data(), target, c_strides(target.size, element_size)});
+  }
+
+  Canvas& canvas_;
+  const StitchPlan& plan_;
+  const RenderSpec& spec_;
+  ArrayWriter& writer_;
+  Heartbeat heartbeat_;
+};
 
 }  // namespace
 
-void check_shareable(const StitchPlan& plan) {
-  if (plan.grid.scale[0] == 1 && plan.grid.offset[0] == 0) return;
-  fail(ErrorCode::kUsage,
-       "subject {}: spacing or orientation changes its first axis, so ranks' slabs are not whole chunks of the "
-       "source's grid; use shard: subject",
-       plan.id);
-}
-
 void render(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spec, Heartbeat heartbeat) {
-  const bool has_channels = spec.channels > 1 && !spec.argmax;
+  const bool channels = has_channels(canvas, spec);
   const Coords chunk = chunk_for(plan);
   const std::unique_ptr<ArrayWriter> writer =
-      open_writer({spec.name, with_channel(spec.channels, plan.grid.source_shape, has_channels), spec.dtype,
-                   has_channels, with_channel(1, chunk, has_channels), plan.geometry, spec.overwrite, is_shared(plan)});
-  const Converter converter({DType::kFloat64}, spec.dtype, false);
-  const int64_t element_size = size_of(spec.dtype);
+      open_writer({spec.name, with_channel(canvas.spec().channels, plan.grid.source_shape, channels), spec.dtype,
+                   channels, with_channel(1, chunk, channels), plan.geometry, spec.overwrite, spec.shared});
   Coords step = chunk;
   step[step.rank() - 1] *= kChunksInBox;
-  std::vector<std::byte> elements(step.product() * element_size);
-
-  for_each_tile(box_to_write(plan), step, [&](const Box& box) {
-    SourceBox source(plan, box, spec.nearest);
-    const auto write = [&](int64_t channel, const std::vector<double>& values) {
-      (void)converter.copy(source.view_of(values), {elements.data(), box, c_strides(box.size, element_size)});
-      const Box target{with_channel(channel, box.start, has_channels), with_channel(1, box.size, has_channels)};
-      writer->write({elements.data(), target, c_strides(target.size, element_size)});
-      heartbeat();
-    };
-    if (spec.argmax) return write(0, argmax(source, canvas, spec.channels, heartbeat));
-    for (int64_t channel = 0; channel < spec.channels; ++channel) write(channel, source.sample(canvas, channel));
-  });
+  if (canvas.is_wide()) {
+    for_each_tile(box_to_write(plan), step, Renderer<long double>(canvas, plan, spec, *writer, heartbeat));
+  } else {
+    for_each_tile(box_to_write(plan), step, Renderer<double>(canvas, plan, spec, *writer, heartbeat));
+  }
   writer->finish();
 }
 

@@ -5,21 +5,18 @@
 
 namespace patchfeed {
 
+class SharedZarr;
+
 struct RenderSpec {
   std::string name;
-  int64_t channels = 1;
   bool argmax = false;
-  bool nearest = false;
   DType dtype = DType::kFloat32;
   bool overwrite = false;
+  SharedZarr* shared = nullptr;  // if other ranks write the rest
 };
 
-// Whether other ranks write the rest of the subject's array.
-inline bool is_shared(const StitchPlan& plan) { return plan.by_block && plan.owned != plan.region; }
-// Throws kUsage unless the ranks' slabs are whole chunks of the source's grid.
-void check_shareable(const StitchPlan& plan);
-
-// Writes the canvas on the source's grid, a few megabytes at a time.
+// Writes the canvas on the source's grid, a few megabytes at a time. Throws kData for a label that the dtype
+// cannot hold.
 void render(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spec, Heartbeat heartbeat);
 
 }  // namespace patchfeed

@@ -4,7 +4,8 @@
 
 namespace patchfeed {
 
-SourceBox::SourceBox(const StitchPlan& plan, const Box& box, bool nearest)
+template <typename Value>
+SourceBox<Value>::SourceBox(const StitchPlan& plan, const Box& box, bool nearest)
     : box_(box), strides_(box.size), needed_(box), taps_(box.rank()) {
   const GridMap& grid = plan.grid;
   int64_t stride = sizeof(double);
@@ -30,34 +31,40 @@ SourceBox::SourceBox(const StitchPlan& plan, const Box& box, bool nearest)
   }
 }
 
-void SourceBox::resample_axis(int axis, Coords& shape) {
+template <typename Value>
+void SourceBox<Value>::resample_axis(int axis, Coords& shape) {
   const std::vector<Tap>& taps = taps_[axis];
   const auto stays = [&](const Tap& tap) { return tap.inside && tap.fraction == 0 && tap.low == &tap - taps.data(); };
   if (std::ranges::all_of(taps, stays)) return;
   const int64_t inner = c_strides(shape, 1)[axis];
   const int64_t slab = inner * std::exchange(shape[axis], std::ssize(taps));
   spare_.resize(shape.product());
-  double* out = spare_.data();
+  Value* out = spare_.data();
   for (int64_t outer = 0; outer < std::ssize(values_); outer += slab) {
     for (const Tap& tap : taps) {
-      const double* low = &values_[outer + tap.low * inner];
+      const Value* low = &values_[outer + tap.low * inner];
       for (int64_t i = 0; i < inner; ++i) {
-        *out++ = !tap.inside ? 0 : tap.fraction == 0 ? low[i] : low[i] + (low[i + inner] - low[i]) * tap.fraction;
+        *out++ = !tap.inside ? 0 : tap.fraction == 0 ? low[i] : part_way<Value>(low[i], low[i + inner], tap.fraction);
       }
     }
   }
   values_.swap(spare_);
 }
 
-std::vector<double>& SourceBox::sample(Canvas& canvas, int64_t channel) {
+template <typename Value>
+std::vector<Value>& SourceBox<Value>::sample(Canvas& canvas, int64_t channel) {
   canvas.read(channel, needed_, values_);
   Coords shape = needed_.size;
   for (int axis = 0; axis < shape.rank(); ++axis) resample_axis(axis, shape);
   return values_;
 }
 
-View SourceBox::view_of(const std::vector<double>& values) const {
-  return {reinterpret_cast<const std::byte*>(values.data()), box_, strides_};
+template <typename Value>
+View SourceBox<Value>::view_of(const void* elements) const {
+  return {static_cast<const std::byte*>(elements), box_, strides_};
 }
+
+template class SourceBox<double>;
+template class SourceBox<long double>;
 
 }  // namespace patchfeed

@@ -7,15 +7,17 @@
 namespace patchfeed {
 
 // One box of the source's own grid, sampled from a canvas on the stream's: undoes transpose, orientation and spacing.
+// Value is as for Canvas::read.
+template <typename Value>
 class SourceBox {
  public:
   // Interpolates linearly, or with `nearest` not at all.
   SourceBox(const StitchPlan& plan, const Box& box, bool nearest);
 
   // Zero outside the plan's owned box. The result is valid until the next call.
-  std::vector<double>& sample(Canvas& canvas, int64_t channel);
-  // Sees values that lie as sample()'s do in the source's coordinates.
-  [[nodiscard]] View view_of(const std::vector<double>& values) const;
+  std::vector<Value>& sample(Canvas& canvas, int64_t channel);
+  // Sees 8-byte elements that lie as sample()'s do in the source's coordinates.
+  [[nodiscard]] View view_of(const void* elements) const;
 
  private:
   // One output on one axis: between two voxels of `needed_`.
@@ -30,8 +32,8 @@ class SourceBox {
   Coords strides_;
   Box needed_;
   std::vector<std::vector<Tap>> taps_;  // by the stream's axis
-  std::vector<double> values_;
-  std::vector<double> spare_;
+  std::vector<Value> values_;
+  std::vector<Value> spare_;
 };
 
 }  // namespace patchfeed

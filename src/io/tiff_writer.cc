@@ -6,6 +6,7 @@
 #include "formats/tiff/geotags.h"
 #include "io/array_writer.h"
 #include "io/raw_file.h"
+#include "io/staging.h"
 
 namespace patchfeed {
 namespace {
@@ -17,12 +18,9 @@ class TiffWriter final : public ArrayWriter {
  public:
   explicit TiffWriter(const OutputSpec& spec)
       : spec_(spec),
-        staging_(spec.name),
+        file_(spec.name),
         scratch_(scratch_beside(spec.name)),
         array_{scratch_.get(), 0, spec.shape, size_of(spec.dtype), spec.name} {
-    if (spec.dtype == DType::kBool) fail(ErrorCode::kUsage, "{}: TIFF has no bool; choose uint8", spec.name);
-    if (spec.spatial_rank() < 2)
-      fail(ErrorCode::kUsage, "{}: TIFF needs two spatial axes; write another format", spec.name);
     array_.allocate();
   }
 
@@ -38,7 +36,7 @@ class TiffWriter final : public ArrayWriter {
     std::vector<std::byte> strip(rows * row_bytes);
     {
       const std::unique_ptr<TIFF, void (*)(TIFF*)> tiff(
-          TIFFOpen(staging_.get().c_str(), array_.end() > 3 * kGiB ? "w8" : "w"), TIFFClose);
+          TIFFOpen(file_.temporary_path().c_str(), array_.end() > 3 * kGiB ? "w8" : "w"), TIFFClose);
       if (!tiff) fail_to_write(spec_.name);
       for (int64_t plane = 0; plane < planes; ++plane) {
         if (plane % samples == 0) describe_page(tiff.get(), samples, rows);
@@ -52,7 +50,7 @@ class TiffWriter final : public ArrayWriter {
         if ((plane + 1) % samples == 0) require(TIFFWriteDirectory(tiff.get()) != 0);
       }
     }
-    staging_.publish();
+    file_.publish();
   }
 
  private:
@@ -108,12 +106,17 @@ class TiffWriter final : public ArrayWriter {
   }
 
   OutputSpec spec_;
-  StagingPath staging_;
+  OutputFile file_;
   Descriptor scratch_;
   RawArray array_;
 };
 
 }  // namespace
+
+void check_tiff_output(const OutputSpec& spec) {
+  if (spec.spatial_rank() < 2)
+    fail(ErrorCode::kUsage, "{}: TIFF needs two spatial axes; write another format", spec.name);
+}
 
 std::unique_ptr<ArrayWriter> open_tiff_writer(const OutputSpec& spec) { return std::make_unique<TiffWriter>(spec); }
 

@@ -1,14 +1,14 @@
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
-#include "core/pending_file.h"
 #include "io/array_writer.h"
 #include "io/raw_file.h"
+#include "io/shared_zarr.h"
+#include "io/staging.h"
 #include "io/zarr_codec.h"
 #include "transform/converter.h"
 
@@ -44,57 +44,41 @@ class ZarrWriter final : public ArrayWriter {
  public:
   explicit ZarrWriter(const OutputSpec& spec)
       : spec_(spec), metadata_(metadata_of(spec)), chunk_(spec.chunk.product() * size_of(spec.dtype)), codec_(spec) {
-    std::ifstream existing(spec.name + "/zarr.json");
-    if (spec.shared) {
-      if (existing && std::string(std::istreambuf_iterator<char>(existing), {}) != metadata_) {
-        fail(ErrorCode::kData, "{}: holds another array, which ranks cannot replace together; remove it first",
-             spec.name);
-      }
-      return;
+    if (spec.shared != nullptr) {
+      spec.shared->describe(metadata_);
+    } else {
+      staging_.emplace(spec.name);
     }
-    const Json known = Json::parse(existing, nullptr, false);
-    const bool is_array =
-        fs::exists(spec.name + "/.zarray") || (known.is_object() && known.value("node_type", "") == "array");
-    if (!is_array && fs::is_directory(spec.name) && !fs::is_empty(spec.name)) {
-      fail(ErrorCode::kData, "{}: is a folder but not a Zarr array, so it is not replaced; choose another name",
-           spec.name);
-    }
-    staging_.emplace(spec.name);
   }
 
   void write(const View& elements) override {
     const Converter copy({spec_.dtype}, spec_.dtype, false);
     for_each_tile(elements.box, spec_.chunk, [&](const Box& part) {
-      std::string path = folder() + "/c";
-      for (int axis = 0; axis < part.rank(); ++axis) path += "/" + std::to_string(part.start[axis] / spec_.chunk[axis]);
-      if (spec_.shared) check_free(path, spec_.overwrite);
+      std::string key = "c";
+      for (int axis = 0; axis < part.rank(); ++axis) key += "/" + std::to_string(part.start[axis] / spec_.chunk[axis]);
       std::ranges::fill(chunk_, std::byte{0});
       (void)copy.copy(elements.slice(part), {chunk_.data(), part, c_strides(spec_.chunk, size_of(spec_.dtype))});
-      if (std::ranges::all_of(chunk_, [](std::byte byte) { return byte == std::byte{0}; })) {
-        if (unlink(path.c_str()) != 0 && errno != ENOENT) fail_to_write(path);
-        return;
-      }
-      put(path, codec_.encode(chunk_));
+      if (std::ranges::all_of(chunk_, [](std::byte byte) { return byte == std::byte{0}; })) return;
+      staging_ ? stage(key, codec_.encode(chunk_)) : spec_.shared->put(key, codec_.encode(chunk_));
     });
   }
 
   void finish() override {
-    put(folder() + "/zarr.json", std::as_bytes(std::span(metadata_)));
-    if (staging_) staging_->publish();
+    if (staging_) {
+      stage("zarr.json", std::as_bytes(std::span(metadata_)));
+      staging_->publish_folder();
+    } else {
+      spec_.shared->finish();
+    }
   }
 
  private:
-  [[nodiscard]] const std::string& folder() const { return staging_ ? staging_->get() : spec_.name; }
-
-  // In a shared array each file appears whole by itself; else the folder does, which spares a flush for each.
-  void put(const std::string& path, std::span<const std::byte> bytes) const {
+  // The folder is flushed as a whole, which spares a flush for each file.
+  void stage(const std::string& key, std::span<const std::byte> bytes) const {
+    const std::string path = staging_->get() + "/" + key;
     make_folder_for(path);
-    if (staging_) {
-      const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-      if (!file || !write_fully(file.get(), 0, bytes)) fail_to_write(spec_.name);
-    } else if (PendingFile file(path, 0666); !file || !write_fully(file.descriptor(), 0, bytes) || !file.publish()) {
-      fail_to_write(path);
-    }
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (!file || !write_fully(file.get(), 0, bytes)) fail_to_write(spec_.name);
   }
 
   OutputSpec spec_;
@@ -105,6 +89,14 @@ class ZarrWriter final : public ArrayWriter {
 };
 
 }  // namespace
+
+void check_zarr_output(const OutputSpec& spec) {
+  if (SharedZarr::holds_no_array(spec.name)) return;
+  std::ifstream existing(spec.name + "/zarr.json");
+  const Json known = Json::parse(existing, nullptr, false);
+  if (fs::exists(spec.name + "/.zarray") || (known.is_object() && known.value("node_type", Json()) == "array")) return;
+  fail(ErrorCode::kData, "{}: is a folder but not a Zarr array, so it is not replaced; choose another name", spec.name);
+}
 
 std::unique_ptr<ArrayWriter> open_zarr_writer(const OutputSpec& spec) { return std::make_unique<ZarrWriter>(spec); }
 

@@ -33,6 +33,26 @@ TEST_P(Stitching, PutsEachPredictionWhereItsWindowLies) {
       std::string(std::istreambuf_iterator<char>(file), {}).ends_with(Array::counting({100}, DType::kInt64).raw()));
 }
 
+TEST_P(Stitching, UndoesFlips) {
+  const FakeGpu gpu({});
+  const Spec spec = Spec::from_string(
+      "sources: {a: {path: line.npy}}\nfields: {x: {source: a, size: [12], dtype: int64}}\n"
+      "sampler: {kind: grid, overlap: 4}\nbatch: 5\naugment: [{flip: {all: true}}, {flip: {}}]",
+      scratch.folder());
+  Loader loader(spec, {.address = daemon.address(), .device = GetParam()});
+  Loader on_host(spec, {.address = daemon.address()});
+  Stitcher stitcher(loader, scratch.path("out.npy"));
+  auto same = on_host.begin();
+  for (const Batch& batch : loader) {
+    stitcher.add(batch, {(*same)["x"].data(), DType::kInt64, {batch.size(), 1, 12}});
+    ++same;
+  }
+  stitcher.finish();
+  std::ifstream file(scratch.path("out.npy"));
+  EXPECT_TRUE(
+      std::string(std::istreambuf_iterator<char>(file), {}).ends_with(Array::counting({100}, DType::kInt64).raw()));
+}
+
 INSTANTIATE_TEST_SUITE_P(Devices, Stitching, testing::Values("cpu", "cuda:0"));
 
 }  // namespace

@@ -14,36 +14,7 @@ import torch
 import zarr
 from peers import monai, torchio
 from programs import BUILD, MIB, REPO, run, sparse_npy, write_spec
-
-SHAPE = (37, 21, 70)
-WINDOW = [16, 24, 20]
-
-
-def values_of(dtype, shape=SHAPE):
-    return (np.random.default_rng(0).random(shape) * 100).astype(dtype)
-
-
-def grid_spec(path, size=WINDOW, overlap=(5, 0, 8), sampler=None, **rest):
-    return {
-        "sources": {"a": {"path": str(path)}},
-        "sampler": {"kind": "grid", "overlap": list(overlap), **(sampler or {})},
-        "fields": {"x": {"source": "a", "size": size}},
-        "batch": 3,
-        **rest,
-    }
-
-
-def saved(folder, values, name="v.npy"):
-    np.save(folder / name, values)
-    return folder / name
-
-
-def stitch(spec, out, predict=lambda x: x, rank=0, world=1, **options):
-    with patchfeed.Loader(spec, rank=rank, world=world) as loader:
-        stitcher = patchfeed.Stitcher(loader, out, **options)
-        for batch in loader:
-            stitcher.add(batch, predict(batch["x"]))
-        return stitcher.finish()
+from stitching import SHAPE, WINDOW, grid_spec, saved, stitch, values_of
 
 
 def depends_on_the_window(x):
@@ -185,25 +156,6 @@ def test_outside_a_region_and_a_mask_is_zero(tmp_path):
     expected[8:20, :, 30:50] = values[8:20, :, 30:50]
     np.testing.assert_array_equal(np.load(tmp_path / "out" / "a.npy"), expected)
     np.testing.assert_array_equal(np.load(tmp_path / "out" / "b.npy"), 0 * values)
-
-
-def test_ranks_write_disjoint_zarr_blocks(tmp_path):
-    source = saved(tmp_path, values_of("f4", (90, 21, 70)))
-    stitch(grid_spec(source), tmp_path / "one.npy", in_numpy)
-    spec = grid_spec(source, sampler={"shard": "block"})
-    chunks = {}
-    for rank in [2, 0, 1]:
-        stitch(spec, tmp_path / "o.zarr", in_numpy, rank, 3)
-        now = {path: path.stat().st_ino for path in (tmp_path / "o.zarr" / "c").rglob("*") if path.is_file()}
-        assert now.items() > chunks.items()
-        chunks = now
-    np.testing.assert_array_equal(zarr.open_array(tmp_path / "o.zarr")[...], np.load(tmp_path / "one.npy"))
-    with pytest.raises(patchfeed.DataError, match="overwrite"):
-        stitch(spec, tmp_path / "o.zarr", in_numpy, 0, 3)
-    with pytest.raises(patchfeed.UsageError, match=r"\.zarr"):
-        stitch(spec, tmp_path / "o.h5", in_numpy, 0, 3)
-    with pytest.raises(patchfeed.UsageError, match="sampler.shard"):
-        stitch(grid_spec(source), tmp_path / "o.h5", in_numpy, 0, 3)
 
 
 def test_mistakes_are_refused_and_lose_nothing(tmp_path):

@@ -1,3 +1,6 @@
+#include <array>
+#include <atomic>
+#include <csignal>
 #include <filesystem>
 
 #include "core/error.h"
@@ -14,6 +17,36 @@ namespace patchfeed::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+std::atomic<int> caught_signal = 0;
+
+// While it lives, a signal to end waits for check(), so that the unfinished output is gone before the process is. The
+// signal then ends the process as it would have. A second one does so at once.
+class DeferredSignals {
+ public:
+  DeferredSignals() {
+    struct sigaction deferred {};
+    deferred.sa_handler = [](int number) { caught_signal = number; };
+    deferred.sa_flags = SA_RESTART | SA_RESETHAND;
+    for (auto& [number, before] : signals_) {
+      sigaction(number, nullptr, &before);
+      if (before.sa_handler != SIG_IGN) sigaction(number, &deferred, nullptr);
+    }
+  }
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+  ~DeferredSignals() {
+    for (const auto& [number, before] : signals_) sigaction(number, &before, nullptr);
+    if (caught_signal != 0) std::raise(caught_signal);
+  }
+
+  static void check() {
+    if (caught_signal != 0) fail(ErrorCode::kUsage, "interrupted");
+  }
+
+ private:
+  std::array<std::pair<int, struct sigaction>, 3> signals_{{{SIGHUP, {}}, {SIGINT, {}}, {SIGTERM, {}}}};
+};
 
 void check_output(const ConvertFlags& flags, const ArrayName& array) {
   check_output_name(flags.out, false);
@@ -113,13 +146,19 @@ void convert(const ConvertFlags& flags) {
   const Budget::Share share = storage.budget.reserve(
       std::max(slab_bytes, chunk_bytes) + 3 * chunk_bytes + volume->working_bytes(), "converting " + volume->name(),
       chunked ? "raise --memory, or lower --chunks" : "raise --memory");
-  const std::unique_ptr<ArrayWriter> writer = is_npy ? open_npy_writer(output) : open_writer(output);
+  if (!is_npy) check_writable(output);
   volume->prepare([&] { reporter.progress("unpacking", 0, 0); });
+  // Only a Zarr, being a folder, always has a name while it is written.
+  std::optional<DeferredSignals> signals;
+  if (lowercase(flags.out).ends_with(".zarr")) signals.emplace();
+  const std::unique_ptr<ArrayWriter> writer = is_npy ? open_npy_writer(output) : open_writer(output);
   int64_t done = 0;
   read_tiles(*volume, dtype, tile, [&](const MutableView& values) {
+    DeferredSignals::check();
     writer->write({values.data, values.box, values.strides});
     reporter.progress("converting", done += values.box.size.product(), info.shape.product());
   });
+  DeferredSignals::check();
   writer->finish();
   reporter.clear();
   if (!flags.json) return;

@@ -45,9 +45,13 @@ void read_into(ArrayFile& self, const Numbers& start, const Numbers& step, const
 }
 
 void add(GridStitcher& self, const Dense<int64_t>& subject, const Dense<int64_t>& center, const Dense<bool>& valid,
-         const Dense<uint8_t>& values, std::string_view dtype, const Numbers& shape) {
-  const GridStitcher::Rows rows{
-      {subject.data(), subject.size()}, {center.data(), center.size()}, {valid.data(), valid.size()}};
+         const Dense<int64_t>& index, const Dense<int64_t>& window_axes, const Dense<uint8_t>& values,
+         std::string_view dtype, const Numbers& shape) {
+  const GridStitcher::Rows rows{{subject.data(), subject.size()},
+                                {center.data(), center.size()},
+                                {valid.data(), valid.size()},
+                                {index.data(), index.size()},
+                                {window_axes.data(), window_axes.size()}};
   const std::optional<DType> known = dtype_named(dtype);
   if (!known) fail(ErrorCode::kUsage, "a prediction of {} cannot be stitched; give real numbers", dtype);
   interruptibly([&](Heartbeat heartbeat) { self.add(rows, {values.data(), *known, shape}, heartbeat); });
@@ -58,9 +62,10 @@ void bind_stitcher(nb::module_& module) {
       .def("__init__",
            [](GridStitcher* self, const std::vector<std::string>& plans, const std::string& out,
               const std::string& blend, const std::string& reduce, const std::string& dtype, bool overwrite,
-              const std::string& memory) {
-             new (self) GridStitcher(plans, out, {blend, reduce, dtype, overwrite, memory});
+              const std::string& memory, const std::string& run) {
+             new (self) GridStitcher(plans, out, {blend, reduce, dtype, overwrite, memory, run});
            })
+      .def_prop_ro("undoes_turns", &GridStitcher::undoes_turns)
       .def("add", add)
       .def("finish", [](GridStitcher& self) {
         std::vector<std::string> names;

@@ -17,13 +17,26 @@ class ArrayFile:
 
 class GridStitcher:
     def __init__(
-        self, plans: Sequence[str], out: str, blend: str, reduce: str, dtype: str, overwrite: bool, memory: str, /
+        self,
+        plans: Sequence[str],
+        out: str,
+        blend: str,
+        reduce: str,
+        dtype: str,
+        overwrite: bool,
+        memory: str,
+        run: str,
+        /,
     ) -> None: ...
+    @property
+    def undoes_turns(self) -> bool: ...
     def add(
         self,
         subject: NDArray[np.int64],
         center: NDArray[np.int64],
         valid: NDArray[np.bool_],
+        index: NDArray[np.int64],
+        window_axes: NDArray[np.int64],
         values: NDArray[np.uint8],
         dtype: str,
         shape: Sequence[int],

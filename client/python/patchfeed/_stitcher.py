@@ -35,8 +35,9 @@ class Stitcher:
         dtype: object = None,
         overwrite: bool = False,
         memory: str | int = "256MiB",
+        run: str | None = None,
     ) -> None:
-        """Checks the outputs' names, so that no inference is spent in vain.
+        """Checks the stream and the outputs, so that no inference is spent in vain.
 
         Args:
             out: Ends in .npy, .h5, .zarr, .nii, .nii.gz or .tif; {id} is the subject's.
@@ -45,23 +46,32 @@ class Stitcher:
             dtype: The output's. By default the prediction's; under argmax, uint8 if that holds the classes.
             overwrite: Whether an existing output may be replaced. Source data never is.
             memory: For the blended values. What does not fit goes to a temporary file beside the output.
+            run: Under `shard: block`, a name that the ranks of this run share with no other. By default the launcher's.
         """
         # Imported here, so that a process that only streams loads no format library.
         from patchfeed._io import GridStitcher
 
         dtype_name = dtype.__name__ if isinstance(dtype, type) else text_of(dtype).removeprefix("torch.")
         plans = loader._stream.stitch_plans()
-        options = (text_of(blend), text_of(reduce), dtype_name, bool(overwrite), text_of(memory))
+        options = (text_of(blend), text_of(reduce), dtype_name, bool(overwrite), text_of(memory), text_of(run))
         self._stitcher = GridStitcher(plans, os.path.expanduser(out), *options)
         # The work is done without the GIL.
         self._lock = threading.Lock()
 
     def add(self, batch: Mapping[str, Any], prediction: Any) -> None:
-        """`prediction` is [rows, channels, *window], from NumPy or torch. Writes each subject that is now complete."""
+        """Undoes the windows' flips and quarter turns, and writes each subject that is now complete.
+
+        `prediction` is [rows, channels, *window], from NumPy or torch. A NaN raises DataError, and no row is added.
+        """
         values = _on_host(prediction)
         subject, center, valid = (_on_host(batch[name]) for name in ("subject", "center", "valid"))
+        index, axes = (
+            _on_host(batch[name]) if self._stitcher.undoes_turns and name in batch else np.empty(0, np.int64)
+            for name in ("index", "window_axes")
+        )
+        data = values.ravel().view(np.uint8)
         with self._lock:
-            self._stitcher.add(subject, center, valid, values.ravel().view(np.uint8), values.dtype.name, values.shape)
+            self._stitcher.add(subject, center, valid, index, axes, data, values.dtype.name, values.shape)
 
     def finish(self) -> list[str]:
         """The outputs' names. Raises UsageError if any subject has voxels uncovered."""

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/number.h"
+#include "formats/zarr/complete.h"
 #include "formats/zarr/document.h"
 
 namespace patchfeed::zarr {
@@ -51,6 +52,12 @@ class Parser {
   void parse_v3(const Json& root) {
     info_.format = "Zarr v3";
     if (member(root, "zarr_format") != 3) fail_malformed("zarr_format");
+    if (member(member(root, "attributes"), kCompleteAttribute) == false) {
+      fail(ErrorCode::kData,
+           "{}: is not complete, since some of the ranks that stitch it have not finished; wait for them, or stitch it "
+           "again with overwrite",
+           name_);
+    }
     refuse_unknown_extensions(root);
     const Json& grid = member(root, "chunk_grid");
     if (extension_name(grid) != "regular") fail_unsupported("chunk grid", extension_name(grid));
