@@ -21,19 +21,29 @@ MIDLINE = 45  # in the stream's 2 mm voxels
 BATCH = 4
 
 
-def spec(sampler: dict[str, Any], x_range: list[int | None]) -> dict[str, Any]:
+def spec_for(steps: int) -> dict[str, Any]:
+    """The part `train` draws from one half of the scan, and `val` covers the other, with no augmentation."""
     classes = {region: 1 if region < FIRST_CEREBELLAR_REGION else 2 for region in range(1, 117)}
     # Fixed numbers, so that both halves are normalised alike.
     normalize = {"kind": "zscore", "mean": 80, "std": 40}
     return {
         "sources": {"t1": {"path": IMAGE}, "atlas": {"path": ATLAS, "kind": "label", "remap": classes}},
         "spacing": [2, 2, 2],
-        "sampler": {**sampler, "region": [[None, None], [None, None], x_range]},
+        "sampler": {
+            "kind": "label",
+            "source": "atlas",
+            "samples": steps * BATCH,
+            "foreground": 0.6,
+            "classes": {1: 1, 2: 1},
+            "region": [None, None, [None, MIDLINE]],
+        },
         "fields": {
             "image": {"source": "t1", "size": WINDOW, "dtype": "float32", "normalize": normalize},
             "label": {"source": "atlas", "size": WINDOW, "dtype": "int64", "fill": -1},
         },
+        "augment": "nnunet",
         "batch": BATCH,
+        "parts": {"val": {"sampler": {"kind": "grid", "overlap": 16, "region": [None, None, [MIDLINE, None]]}}},
     }
 
 
@@ -62,11 +72,10 @@ class UNet(nn.Module):
         return logits
 
 
-def train(model: UNet, steps: int, device: str) -> None:
-    sampler = {"kind": "label", "source": "atlas", "samples": steps * BATCH, "foreground": 0.6, "classes": {1: 1, 2: 1}}
+def train(model: UNet, spec: dict[str, Any], device: str) -> None:
     optimizer = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=steps)
-    with patchfeed.torch.Loader({**spec(sampler, [None, MIDLINE]), "augment": "nnunet"}, device=device) as loader:
+    with patchfeed.torch.Loader(spec, part="train", device=device) as loader:
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=len(loader))
         for step, batch in enumerate(loader, start=1):
             # Voxels that a rotation brings in from beyond the region have the label -1.
             loss = functional.cross_entropy(model(batch["image"]), batch["label"][:, 0], ignore_index=-1)
@@ -79,10 +88,10 @@ def train(model: UNet, steps: int, device: str) -> None:
 
 
 @torch.no_grad()
-def segment(model: UNet, out: str, device: str) -> None:
+def segment(model: UNet, spec: dict[str, Any], out: str, device: str) -> None:
     model.eval()
     with (
-        patchfeed.torch.Loader(spec({"kind": "grid", "overlap": 16}, [MIDLINE, None]), device=device) as loader,
+        patchfeed.torch.Loader(spec, part="val", device=device) as loader,
         patchfeed.Stitcher(loader, out, reduce="argmax", overwrite=True) as stitcher,
     ):
         for batch in loader:
@@ -108,8 +117,9 @@ def main() -> None:
 
     torch.manual_seed(0)
     model = UNet().to(arguments.device)
-    train(model, arguments.steps, arguments.device)
-    segment(model, arguments.out, arguments.device)
+    spec = spec_for(arguments.steps)
+    train(model, spec, arguments.device)
+    segment(model, spec, arguments.out, arguments.device)
     print_dice(arguments.out)
     print(f"wrote {arguments.out}, which overlays {IMAGE}")
 
