@@ -3,10 +3,12 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "core/error.h"
 #include "core/random.h"
 #include "dataset/csv.h"
+#include "dataset/discovery.h"
 #include "dataset/scan.h"
 #include "sampling/points.h"
 #include "sampling/sampler.h"
@@ -14,21 +16,25 @@
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "points 2";
+constexpr std::string_view kFormatVersion = "points 3";
 // Part of the digest's definition, so frozen.
 constexpr size_t kWordsInAWrite = 8192;
 
+constexpr size_t kIdsInALookUp = 4096;
+
 struct Footer {
   int64_t count = 0;
-  int64_t strangers = 0;  // rows of subjects that the stream does not have
+  int64_t strangers = 0;  // rows whose id is that of no file
   Digest digest;
 };
 
-// Owns all that it reads, since the disk cache keeps it.
+// Owns all that it reads but the storage, since the disk cache keeps it.
 class PointParser {
  public:
   explicit PointParser(const SamplerContext& context)
-      : file_(context.storage.files.open(context.storage.roots.expand(context.spec.path))),
+      : storage_(context.storage),
+        sources_(context.catalog.spec().sources),
+        file_(context.storage.files.open(context.storage.roots.expand(context.spec.path))),
         columns_(find_point_columns(context.storage, context.spec)),
         axes_(axes_of_coordinates(columns_, context.catalog.spec())),
         allows_strangers_(context.catalog.spec().selection.narrows()) {
@@ -67,13 +73,15 @@ class PointParser {
       write(std::exchange(written, written + std::ssize(bytes)), bytes);
       words.clear();
     };
+    std::map<std::string, int64_t> others;  // rows by id
     while (table.next()) {
       bytes_read_ = table.bytes_read();
       heartbeat();
       const std::string& id = table.text(table.id_column());
       const auto place = std::ranges::lower_bound(places_, id, {}, &Place::id);
       if (place == places_.end() || place->id != id) {
-        ++footer.strangers;
+        ++others[id];
+        if (others.size() == kIdsInALookUp) footer.strangers += rows_of_no_file(std::exchange(others, {}), heartbeat);
         if (allows_strangers_) continue;
         fail(ErrorCode::kData, "{}: there is no subject '{}'; write ids as the paths have them, such as '{}'",
              table.where(), id, places_.front().id);
@@ -86,6 +94,7 @@ class PointParser {
       ++footer.count;
       if (words.size() >= kWordsInAWrite) flush();
     }
+    footer.strangers += rows_of_no_file(others, heartbeat);
     flush();
     write(written, std::as_bytes(std::span(&footer, 1)));
   }
@@ -97,6 +106,16 @@ class PointParser {
     Box region;
     std::optional<SourceArray> mask;
   };
+
+  // The points of another part's subjects are to be expected, but an id that no file has may be a slip.
+  [[nodiscard]] int64_t rows_of_no_file(const std::map<std::string, int64_t>& rows, Heartbeat heartbeat) const {
+    std::vector<std::string> ids;
+    ids.reserve(rows.size());
+    for (const auto& [id, count] : rows) ids.push_back(id);
+    int64_t total = 0;
+    for (const std::string& id : unmatched_ids(storage_, sources_, std::move(ids), heartbeat)) total += rows.at(id);
+    return total;
+  }
 
   Box read_point(CsvReader& table, const Place& place) const {
     Box point{place.shape, Coords::filled(place.shape.rank(), 1)};
@@ -122,6 +141,8 @@ class PointParser {
     return flag != std::byte{0};
   }
 
+  Storage& storage_;
+  std::vector<SourceSpec> sources_;
   std::shared_ptr<const File> file_;
   PointColumns columns_;
   Coords axes_;
@@ -187,8 +208,9 @@ class PointSampler final : public Sampler {
 
   void report(const SamplerContext& context, const PointParser& parser) const {
     if (footer_.strangers > 0) {
-      context.reporter.warn(fmt::format("{}: {} rows are of subjects outside this stream, and are left out",
-                                        parser.file().name(), footer_.strangers));
+      context.reporter.warn(
+          fmt::format("{}: {} rows have ids that no file has, and are left out; write ids as the paths have them",
+                      parser.file().name(), footer_.strangers));
     }
   }
 

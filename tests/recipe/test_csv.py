@@ -1,6 +1,7 @@
 """Which row of a table is its header, what its numbers mean, and which axes its points go to."""
 
 import itertools
+import shutil
 
 import numpy as np
 import pytest
@@ -128,3 +129,13 @@ def test_points_of_other_ranks_and_stated_axes(recipe):
     assert point(recipe, "id,x,y,z,t", "00,3,2,1,0", (4, 4, 4, 4))[0] == (0, 1, 2, 3)
     assert point(recipe, "id,x,y,z", "00,3,2,1", sampler={"coordinates": ["x", "y", "z"]})[0] == (3, 2, 1)
     assert point(recipe, "id,z,y,x", "00,1,2,3", source={"axes": "xyz"})[0] == (3, 2, 1)
+
+
+def test_points_of_other_subjects_are_reported_only_if_no_file_has_their_id(recipe):
+    recipe.source("x", np.zeros((3, 4)))
+    job = (POINTS, {"v": {"source": "x", "size": [1]}})
+    (recipe.folder / "points.csv").write_text("id,x\n00,1\n01,1\n02,1\n")
+    assert "left out" not in recipe.messages(*job, status=0, subjects={"ids": "00"})
+    (recipe.folder / "points.csv").write_text("id,x\n00,1\n01,1\n0,2\n0,3\n")
+    shutil.rmtree(recipe.folder / "out")
+    assert "2 rows have ids that no file has" in recipe.messages(*job, status=0, subjects={"ids": "00"})

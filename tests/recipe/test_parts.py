@@ -188,7 +188,7 @@ def test_check_reports_an_empty_label_once_though_opening_warns_of_it_too(recipe
         ({"kind": "points", "path": "points.csv"}, None),
         (UNIFORM, {"kind": "zscore", "mask": "y"}),
     ],
-    ids=["no class", "no centre", "others' points", "nothing to measure"],
+    ids=["no class", "no centre", "points of no file", "nothing to measure"],
 )
 def test_check_reports_what_opening_any_part_warns_of(recipe, images, sampler, normalize):
     labels = np.ones((12, 10, 12), "u1")
@@ -197,7 +197,7 @@ def test_check_reports_what_opening_any_part_warns_of(recipe, images, sampler, n
     images[:, 1, 1] = -1
     recipe.source("y", labels, kind="label")
     recipe.source("x", images, nodata=-1)
-    (recipe.folder / "points.csv").write_text("id,a,b\n" + "".join(f"{s:02},4,4\n" for s in range(12)))
+    (recipe.folder / "points.csv").write_text("id,a,b\n" + "".join(f"{s:02},4,4\n" for s in range(13)))
     spec = recipe.spec(
         UNIFORM, field(), subjects=FOLDS, parts={"val": {"sampler": sampler, "fields": field(normalize)}}
     )

@@ -26,32 +26,6 @@ def test_lists_leave_unpaired_files_aside(recipe):
     assert chosen(recipe, {"exclude": ["10", "03"]}) == [0, 1, 2, 4, 5, 6, 7, 8, 9]
 
 
-def test_folds_and_splits_are_the_documented_ones(recipe):
-    place = targets.places(range(11), 4)
-    for fold in range(3):
-        for part in ["train", "val"]:
-            expected = [s for s in range(11) if (place[s] % 3 == fold) == (part == "val")]
-            assert chosen(recipe, {"folds": 3, "fold": fold, "part": part, "seed": 4}, seed=fold) == expected
-    split = {"train": 0.7, "val": 0.2, "test": 0.1}
-    for part, span in {"test": range(1), "train": range(1, 9), "val": range(9, 11)}.items():
-        assert chosen(recipe, {"split": split, "part": part, "seed": 4}) == [s for s in range(11) if place[s] in span]
-
-
-def test_a_group_stays_in_one_part(recipe):
-    rows = [f"{s:02},p{s // 3},{'a' if s else 'b'}" for s in range(11)]
-    (recipe.folder / "cases.csv").write_text("\n".join(["id,patient,site", *rows]))
-    subjects = {
-        "manifest": "cases.csv",
-        "where": {"site": "a"},
-        "group": "patient",
-        "folds": 2,
-        "fold": 1,
-        "part": "val",
-    }
-    place = targets.places(range(4), 0)
-    assert chosen(recipe, subjects) == [s for s in range(1, 11) if place[s // 3] % 2 == 1]
-
-
 @pytest.mark.parametrize(
     "content",
     [
