@@ -1,18 +1,19 @@
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
 include(CMakePackageConfigHelpers)
 
 # Everything but the CUDA path, which whoever links this chooses: the real one, or the tests' double.
 patchfeed_layer(client
-  SOURCES batch.cc connection.cc contents.cc endpoint.cc feed.cc host_ring.cc link.cc loader.cc options.cc
-          private_daemon.cc replica.cc replica_set.cc spec.cc state.cc
-  LINKS patchfeed_wire nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  SOURCES affinity.cc batch.cc connection.cc contents.cc diagnosis.cc endpoint.cc feed.cc fork_copies.cc host_ring.cc
+          link.cc loader.cc options.cc private_daemon.cc rank_agreement.cc replica.cc replica_set.cc spec.cc state.cc
+  LINKS patchfeed_wire nlohmann_json::nlohmann_json OpenSSL::SSL ${CMAKE_DL_LIBS})
 target_include_directories(patchfeed_client PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_BINARY_DIR}/layers/cuda)
 file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set_source_files_properties(private_daemon.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_BIN_FROM_LIB="${bin_from_lib}")
 
 add_library(patchfeed SHARED $<TARGET_OBJECTS:patchfeed_client>)
 add_library(patchfeed::patchfeed ALIAS patchfeed)
-target_link_libraries(patchfeed PRIVATE patchfeed_wire patchfeed_cuda ${CMAKE_DL_LIBS})
+target_link_libraries(patchfeed PRIVATE patchfeed_wire patchfeed_cuda OpenSSL::SSL ${CMAKE_DL_LIBS})
 target_link_options(patchfeed PRIVATE LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_include_directories(patchfeed PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(patchfeed PUBLIC cxx_std_20)

@@ -30,12 +30,7 @@ grpc::ChannelArguments channel_arguments() {
 }
 
 Error error_from(const grpc::Status& status) {
-  std::string cause = status.ok() ? "it ended the stream" : status.error_message();
-  constexpr std::string_view kPreamble = "last error: ";
-  if (const size_t at = cause.find(kPreamble); at != std::string::npos && cause.starts_with("failed to connect")) {
-    cause.erase(0, cause.find(": ", at + kPreamble.size()) + 2);
-  }
-  return error_of(status.error_code(), cause);
+  return error_of(status.error_code(), status.ok() ? "it ended the stream" : status.error_message());
 }
 
 std::shared_ptr<grpc::ChannelCredentials> credentials_of(const Options& options) {

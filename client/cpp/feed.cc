@@ -1,5 +1,6 @@
 #include "client/feed.h"
 
+#include "client/fork_copies.h"
 #include "client/options.h"
 #include "core/error.h"
 #include "core/tally.h"
@@ -161,6 +162,10 @@ std::shared_ptr<BatchData> Feed::take(const Position& position) {
   if (batch.host && !link.ended() && link.free_slots() + std::max(link.in_flight(), asked_of(link)) < link.prefetch()) {
     lock.unlock();
     batch.host = own_copy(batch.host.get(), batch.layout.bytes);
+    lock.lock();
+  } else if (batch.host && link.shares_memory()) {
+    lock.unlock();
+    batch.host = copied_on_fork(std::move(batch.host), batch.layout.bytes);
     lock.lock();
   }
   fetch_ahead(lock);

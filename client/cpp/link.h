@@ -38,6 +38,7 @@ class Link {
 
   // Fixed once attached.
   [[nodiscard]] size_t prefetch() const { return opened_.prefetch(); }
+  [[nodiscard]] bool shares_memory() const { return opened_.has_ring(); }
   [[nodiscard]] int daemon_slots() const { return opened_.has_ring() ? opened_.ring().slots() : opened_.prefetch(); }
   [[nodiscard]] std::span<std::byte> ring_bytes() const { return ring_->bytes(); }
 

@@ -6,6 +6,7 @@
 
 #include "client/feed.h"
 #include "client/options.h"
+#include "client/rank_agreement.h"
 #include "client/spec_impl.h"
 #include "client/state.h"
 #include "core/error.h"
@@ -38,6 +39,8 @@ struct Loader::Impl {
            fmt::format("memory, cache_dir and cache_size are ignored: the daemon at {} has its own", options.address));
     }
     feed = std::make_unique<Feed>(spec, options, device);
+    post = rank_post_of(spec, options, feed->contents());
+    other_ranks.emplace(options, post);
   }
 
   // Makes `place` the start of the next loop, and ends the running one.
@@ -50,6 +53,7 @@ struct Loader::Impl {
 
   std::optional<Batch> advance() {
     require_unforked();
+    other_ranks->check();
     if (next.step >= feed->contents().schedule.steps(next.restored)) {
       go_to({next.epoch + 1, 0, 0});
       return std::nullopt;
@@ -65,6 +69,8 @@ struct Loader::Impl {
   Options options;
   const pid_t owner = getpid();
   std::unique_ptr<Feed> feed;
+  detail::RankPost post;
+  std::optional<RanksFile> other_ranks;
 
   Position next;          // the batch to yield next
   bool yielded = false;   // the running loop has yielded, so a new one starts the next epoch
@@ -137,6 +143,8 @@ void Loader::load_state_dict(const std::string& state) {
 const std::vector<std::string>& detail::stitch_plans(const Loader& loader) {
   return loader.impl_->feed->contents().stitch_plans;
 }
+
+const detail::RankPost& detail::rank_post(const Loader& loader) { return loader.impl_->post; }
 
 void Loader::set_stream(void* stream) { impl_->options.stream = stream; }
 

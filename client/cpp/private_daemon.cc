@@ -12,6 +12,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "client/affinity.h"
 #include "core/error.h"
 #include "wire/private_daemon.h"
 
@@ -95,6 +96,7 @@ PrivateDaemon::PrivateDaemon(const Options& options, const std::string& listen) 
   {
     auto [connection, their_connection] = socket_pair(SOCK_NONBLOCK);
     auto [lifeline, their_lifeline] = socket_pair(0);
+    const WithoutOpenMpBinding unbound;
     pid_ = spawn(std::move(words), their_connection, their_lifeline);
     connection_ = std::move(connection);
     lifeline_ = std::move(lifeline);

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "client/diagnosis.h"
 #include "client/private_daemon.h"
 #include "core/error.h"
 #include "core/tally.h"
@@ -17,36 +18,6 @@ constexpr milliseconds kLastRetry(500);
 // After a refusal, when each try costs the daemon a reading of every header; or beside another address of one daemon.
 constexpr milliseconds kFutileRetry(5000);
 constexpr size_t kMaxWarnings = 64;
-
-bool mentions(const Error& error, std::string_view words) {
-  return std::string_view(error.what()).find(words) != std::string_view::npos;
-}
-
-// gRPC reports as an outage what is really a refusal.
-v1::Status greet(const Connection& connection, const Endpoint& endpoint, double patience) {
-  try {
-    return connection.status(false, std::clamp(patience, 2.0, 10.0));
-  } catch (const Error& error) {
-    if (mentions(error, "certificate verify failed") || mentions(error, "is not in peer certificate")) {
-      fail(ErrorCode::kAccess,
-           "{}: its certificate is not trusted ({}); give tls_ca the CA that signed it, and use a name that it is "
-           "valid for",
-           endpoint.text(), error.what());
-    }
-    if (mentions(error, "wrong version number")) {
-      fail(ErrorCode::kAccess, "{}: does not speak TLS; start it with --tls-cert, or unset tls_ca", endpoint.text());
-    }
-    if (const std::string path = unix_socket_path(endpoint.address);
-        !path.empty() && mentions(error, "Permission denied")) {
-      // A starting daemon sets the mode a moment after it makes the socket.
-      std::this_thread::sleep_for(kLastRetry);
-      if (connect_to_unix(path, 1) || errno != EACCES) throw;
-      fail(ErrorCode::kAccess, "{}: permission denied; run as the daemon's user, or give it a --socket-group of yours",
-           path);
-    }
-    throw;
-  }
-}
 
 }  // namespace
 
@@ -105,11 +76,13 @@ void Replica::record(const std::optional<Error>& fault) {
       common_.warn(fmt::format("lost {} ({}); no batch is lost or repeated", endpoint_.text(), fault->what()));
     } else if (common_.links > 0 && (refused || fault->code() == ErrorCode::kResources) &&
                std::exchange(warned_of_, fault->what()) != fault->what()) {
-      const std::string who = mentions(*fault, endpoint_.text()) ? "" : endpoint_.text() + ": ";
+      const std::string who =
+          std::string_view(fault->what()).starts_with(endpoint_.text()) ? "" : endpoint_.text() + ": ";
       common_.warn(fmt::format("left out for now: {}{}", who, fault->what()));
     }
   }
   fault_ = fault;
+  hung_up_ = std::exchange(accepted_, false);
   state_ = refused ? State::kRefused : State::kDown;
 }
 
@@ -128,7 +101,7 @@ void Replica::attempt() {
     if (retired_) return;
     connection_ = connection;
   }
-  if (!claim(daemon ? "" : greet(*connection, endpoint_, common_.options.connect_timeout).instance())) return;
+  if (!claim(daemon ? "" : greet(*connection).instance())) return;
   const std::shared_ptr<Link> link = open_link(*connection);
   const std::unique_ptr<DeviceRing> device_ring = pin(*link);
   {
@@ -143,6 +116,23 @@ void Replica::attempt() {
   }
   common_.monitor->changed.notify_all();
   link->receive(device_ring.get());
+}
+
+v1::Status Replica::greet(const Connection& connection) {
+  const double patience = std::clamp(common_.options.connect_timeout, 2.0, 10.0);
+  const double deadline = steady_seconds() + patience;
+  try {
+    return connection.status(false, patience);
+  } catch (const Error& error) {
+    Monitor::Lock lock(common_.monitor->mutex);
+    // What is silent would be silent to a second try too.
+    if (retired_ || error.code() != ErrorCode::kUnavailable || steady_seconds() >= deadline) throw;
+    lock.unlock();
+    const Diagnosis diagnosis = diagnose(endpoint_, common_.options);
+    accepted_ = diagnosis.accepted;
+    if (diagnosis.cause.empty()) throw;
+    fail(ErrorCode::kUnavailable, "{}", diagnosis.cause);
+  }
 }
 
 bool Replica::claim(const std::string& instance) {

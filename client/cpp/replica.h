@@ -53,6 +53,8 @@ class Replica {
   [[nodiscard]] State state() const { return state_; }
   // What ended the last attempt, if anything. When down, a kUnavailable gives only its cause.
   [[nodiscard]] const std::optional<Error>& fault() const { return fault_; }
+  // Whether the last attempt found something listening, which did not answer.
+  [[nodiscard]] bool hung_up() const { return hung_up_; }
   [[nodiscard]] bool has_served() const { return first_slots_ > 0; }
   // Null unless up.
   [[nodiscard]] const std::shared_ptr<Link>& link() const { return link_; }
@@ -64,6 +66,7 @@ class Replica {
  private:
   void run();
   void attempt();
+  v1::Status greet(const Connection& connection);
   bool claim(const std::string& instance);
   std::shared_ptr<Link> open_link(const Connection& connection);
   void agree(Contents contents);
@@ -79,7 +82,9 @@ class Replica {
   std::shared_ptr<Link> link_;
   std::string instance_;   // the one that it has claimed
   bool refusing_ = false;  // the present attempt's fault is final, whatever its code
-  int first_slots_ = 0;    // what the daemon gave its first stream
+  bool accepted_ = false;  // what hung_up() will say of the present attempt
+  bool hung_up_ = false;
+  int first_slots_ = 0;  // what the daemon gave its first stream
   bool retired_ = false;
   std::condition_variable retiring_;
   std::jthread thread_{[this] { run(); }};

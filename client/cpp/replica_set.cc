@@ -15,8 +15,6 @@ constexpr std::chrono::milliseconds kLookupEvery(3000);
 constexpr std::chrono::milliseconds kLookupAgainAfterFault(500);
 constexpr double kSecondsForOthersToOpen = 2;
 constexpr double kSecondsUntilWarning = 5;
-// How a connection that was accepted and then dropped shows, depending on timing.
-constexpr std::array kHangUps{"closed", "reset", "Broken pipe", "handshake", "Handshake", "alert"};
 
 }  // namespace
 
@@ -103,9 +101,8 @@ std::string ReplicaSet::causes() const {
   bool dropped = false;
   for (const Replica& replica : replicas_) {
     if (!replica.fault()) continue;
-    const std::string& cause = causes.emplace_back(replica.fault()->what());
-    dropped = dropped ||
-              std::ranges::any_of(kHangUps, [&](const char* words) { return cause.find(words) != std::string::npos; });
+    causes.emplace_back(replica.fault()->what());
+    dropped = dropped || replica.hung_up();
   }
   const char* hint = "; a daemon also hangs up on a client that lacks TLS, a client certificate or the right user";
   return list_text(causes, 3) + (dropped && !running_ ? hint : "");

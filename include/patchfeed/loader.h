@@ -69,7 +69,18 @@ class Loader;
 // For patchfeed's own libraries. Not part of the API.
 namespace detail {
 PATCHFEED_API const std::vector<std::string>& stitch_plans(const Loader& loader);
-}
+
+// What a loader tells the other ranks. Those with the same topic must have the same terms. Neither holds a space.
+struct RankPost {
+  std::string topic;
+  std::string terms;
+};
+PATCHFEED_API const RankPost& rank_post(const Loader& loader);
+// Takes the terms of all that two ranks have opened on one topic, in order. Returns whether theirs bear out our `nth`,
+// or false if that is still open. Throws ErrorCode::kUsage if they contradict it.
+PATCHFEED_API bool compare_ranks(const std::vector<std::string>& ours, std::size_t nth,
+                                 const std::vector<std::string>& theirs, std::int64_t their_rank);
+}  // namespace detail
 
 // One rank's stream of batches. Each loop over it is one epoch:
 //
@@ -140,6 +151,7 @@ class PATCHFEED_API Loader {
 
  private:
   friend const std::vector<std::string>& detail::stitch_plans(const Loader& loader);
+  friend const detail::RankPost& detail::rank_post(const Loader& loader);
   std::unique_ptr<Impl> impl_;
 };
 

@@ -4,9 +4,11 @@ import contextlib
 import json
 import os
 import signal
+import sys
+import textwrap
 
 import pytest
-from programs import MIB, REPO, Daemon, wait_until
+from programs import MIB, REPO, Daemon, run, wait_until
 from python.jobs import SAMPLES, daemons_of, has_ended, run_python, start_python
 
 
@@ -166,6 +168,53 @@ def test_a_forked_child_is_refused_and_its_exit_leaves_the_stream_alone(job):
     refusal, outcome = run_python(script, job.path).stdout.splitlines()
     assert "forked child" in refusal
     assert outcome == f"0 {SAMPLES}"
+
+
+@pytest.mark.parametrize("transport", ["shm", "grpc"])
+def test_a_batch_that_a_forked_child_holds_is_its_own(job, transport):
+    script = """
+        import os, sys
+        import patchfeed
+
+        with patchfeed.Loader(sys.argv[1], transport=sys.argv[2]) as loader:
+            loop = iter(loader)
+            held, scribbled = next(loop)["image"], next(loop)["image"]
+            expected = held.copy(), scribbled.copy()
+            epoch_is_over, say_so = os.pipe()
+            if os.fork() == 0:
+                scribbled[...] = 0
+                os.read(epoch_is_over, 1)
+                os._exit(int((held != expected[0]).any()))
+            del held
+            for batch in loop:
+                pass
+            os.write(say_so, b".")
+            print(os.wait()[1], (scribbled == expected[1]).all())
+    """
+    assert run_python(script, job.path, transport).stdout == "0 True\n"
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+@pytest.mark.parametrize("way", ["directly", "under a launcher", "under taskset"])
+def test_the_private_daemon_is_not_bound_by_openmp_but_is_by_taskset(job, monkeypatch, way):
+    # Loading GCC's OpenMP binds the thread, as importing torch does.
+    script = """
+        import ctypes, os, subprocess, sys
+        ctypes.CDLL("libgomp.so.1")
+        if sys.argv[2] == "under a launcher":
+            sys.exit(subprocess.run([*sys.orig_argv[:-1], "directly"]).returncode)
+        import patchfeed
+        from python.jobs import daemons_of
+
+        with patchfeed.Loader(sys.argv[1]):
+            print(len(os.sched_getaffinity(0)), len(os.sched_getaffinity(daemons_of().pop())))
+    """
+    cpus = os.sched_getaffinity(0)
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    launcher = ["taskset", "-c", min(cpus)] if way == "under taskset" else ["env"]
+    words = [*launcher[1:], sys.executable, "-c", textwrap.dedent(script), job.path, way]
+    printed = run(*words, program=launcher[0], cwd=REPO / "tests").stdout
+    assert printed == f"1 {1 if way == 'under taskset' else len(cpus)}\n"
 
 
 @pytest.mark.parametrize("ours_first", [True, False])

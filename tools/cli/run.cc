@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -12,6 +13,7 @@
 #include "core/error.h"
 #include "core/function_ref.h"
 #include "core/text.h"
+#include "wire/private_daemon.h"
 #include "wire/ring.h"
 
 namespace patchfeed::cli {
@@ -44,9 +46,11 @@ class SocketAddress {
   ~SocketAddress() {
     unlink(unix_socket_path(text_).c_str());
     unlink(ring_socket_name(text_, "").c_str());
+    unlink(ranks_file().c_str());
   }
 
   [[nodiscard]] const std::string& text() const { return text_; }
+  [[nodiscard]] std::string ranks_file() const { return unix_socket_path(text_) + kRanksFileSuffix; }
 
  private:
   std::string text_;
@@ -105,6 +109,10 @@ int run_with_daemon(const RunFlags& flags) {
   const Options options{
       .memory = flags.cache.memory, .cache_dir = flags.cache.cache_dir, .cache_size = flags.cache.cache_size};
   std::optional<PrivateDaemon> daemon(std::in_place, options, address.text());
+  if (!Descriptor(open(address.ranks_file().c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600))) {
+    fail(ErrorCode::kUnavailable, "{}: cannot create it: {}; set XDG_RUNTIME_DIR to a writable folder",
+         address.ranks_file(), errno_text());
+  }
   setenv("PATCHFEED_ADDRESS", address.text().c_str(), 1);
   return run_to_end(flags.command, [&] {
     if (!daemon || !daemon->has_ended()) return;

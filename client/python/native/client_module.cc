@@ -112,6 +112,9 @@ void bind_stream(nb::module_& module) {
       .def("samples", on_loader(+[](Loader& loader) { return loader.samples(); }))
       .def("subjects", on_loader(+[](Loader& loader) { return loader.subjects(); }))
       .def("stitch_plans", on_loader(+[](Loader& loader) { return detail::stitch_plans(loader); }))
+      .def("rank_post", on_loader(+[](Loader& loader) {
+             return std::tuple(detail::rank_post(loader).topic, detail::rank_post(loader).terms);
+           }))
       .def("transport", on_loader(+[](Loader& loader) { return std::string(loader.transport()); }))
       .def("set_epoch", on_loader(+[](Loader& loader, int64_t epoch) { loader.set_epoch(epoch); }))
       .def("seek", on_loader(+[](Loader& loader, int64_t epoch, int64_t first) { loader.seek(epoch, first); }))
@@ -137,6 +140,7 @@ void bind(nb::module_& module) {
   nb::class_<Spec>(module, "Spec")
       .def_static("from_file", &Spec::from_file)
       .def_static("from_string", [](const std::string& text) { return Spec::from_string(text); });
+  module.def("compare_ranks", detail::compare_ranks);
   bind_buffer(module);
   bind_options(module);
   bind_stream(module);

@@ -7,9 +7,11 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, Literal, NamedTuple, NoReturn, TypeVar
 
-from patchfeed import _client, _notices
+from patchfeed import _client, _frameworks, _notices
+from patchfeed._agreement import GroupAgreement
 from patchfeed._errors import StateError, UsageError
 from patchfeed._options import SpecLike, path_of, read_spec, seconds_of, text_of, whole_number
+from patchfeed._place import Place
 from patchfeed._ranks import check_ranks, choose_ranks
 from patchfeed._tensor import array_of
 
@@ -30,6 +32,9 @@ class DaemonMemory(NamedTuple):
 
 
 class BaseLoader(Generic[T]):
+    # As in a DataLoader whose dataset yields whole batches. Lightning reads it.
+    batch_sampler = None
+
     def __init__(
         self,
         spec: SpecLike,
@@ -59,7 +64,7 @@ class BaseLoader(Generic[T]):
                 PATCHFEED_ADDRESS; failing that, a private daemon starts.
             transport: "auto" is shared memory if the daemon is on this host, else gRPC.
             device: "cuda", "cuda:N" or N, for batches on a GPU.
-            rank, world: By default from torch.distributed, else torchrun, else srun, else 0 and 1.
+            rank, world: By default from torch.distributed, else torchrun, mpirun or srun, else 0 and 1.
             prefetch: Batches in flight. By default the daemon chooses.
             memory, cache_dir, cache_size: The private daemon's. Sizes are bytes, or text such as "256MiB".
             connect_timeout: Seconds to wait for a daemon that is starting, or starting again. By default
@@ -95,6 +100,8 @@ class BaseLoader(Generic[T]):
         self._samples = self._stream.samples()
         self._subjects = self._stream.subjects()
         self._transport = self._stream.transport()
+        self._place = Place(self._stream, self._steps, ranks.world)
+        self._agreement = GroupAgreement(*self._stream.rank_post(), ranks)
         # Lets a DataLoader see a stream in a loader that does not derive from torch's class.
         if data := sys.modules.get("torch.utils.data"):
             data.IterableDataset.register(type(self))
@@ -102,12 +109,14 @@ class BaseLoader(Generic[T]):
     def __iter__(self) -> Iterator[dict[str, T]]:
         """One epoch: the next, but after opening, set_epoch, seek or load_state_dict, the one that they chose."""
         _refuse_in_worker()
+        _frameworks.accelerate_wrapper(self.world)
         if self._ranks_inferred:
             check_ranks(self._ranks)
         return _Epoch(self)
 
     def __len__(self) -> int:
         """Steps in a full epoch."""
+        _frameworks.accelerate_wrapper(self.world)
         return self._steps
 
     @property
@@ -138,17 +147,22 @@ class BaseLoader(Generic[T]):
         """The running loop's epoch, or else the next loop's."""
         return int(self.state_dict()["epoch"])
 
+    @property
+    def sampler(self: AnyLoader) -> AnyLoader:
+        """The loader itself, since DDP scripts and Lightning call `loader.sampler.set_epoch`."""
+        return self
+
     def set_epoch(self, epoch: int) -> None:
         """The next loop is this epoch from its start; but a restored epoch keeps its place."""
-        self._stream.set_epoch(whole_number("epoch", epoch))
+        self._place.set_epoch(whole_number("epoch", epoch), _frameworks.called_by_lightning())
 
     def seek(self, epoch: int, step: int) -> None:
         """The next loop starts at this step of this epoch."""
-        self._stream.seek(whole_number("epoch", epoch), whole_number("step", step))
+        self._place.seek(whole_number("epoch", epoch), whole_number("step", step))
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch yielded, in JSON's types. It loads under any rank count and batch size."""
-        return dict(json.loads(self._stream.state()))
+        return self._place.state()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """The next loop goes on from there. Raises StateError, naming what differs, for another stream's state."""
@@ -156,7 +170,7 @@ class BaseLoader(Generic[T]):
             text = json.dumps(state_dict, default=dict)
         except (TypeError, ValueError) as error:
             raise StateError(f"not a loader's state ({error}); pass what state_dict() returned") from None
-        self._stream.load_state(text)
+        self._place.load_state(text)
 
     def daemon_memory(self) -> DaemonMemory:
         return DaemonMemory(*self._stream.daemon_memory())
@@ -215,12 +229,22 @@ class _Epoch(Iterator[dict[str, T]]):
     def __init__(self, loader: BaseLoader[T]) -> None:
         self._loader = loader
         self._loop = _client.Loop()
+        self._begun = False
 
     def __next__(self) -> dict[str, T]:
         loader = self._loader
-        # Signal handlers run between the turns.
-        while (buffers := loader._stream.step(self._loop, loader._cuda_stream())) is None:
-            pass
+        if not self._begun:
+            loader._place.begin_loop(loader)
+            self._begun = True
+        loader._agreement.check()
+        loader._place.before_batch()
+        try:
+            # Signal handlers run between the turns.
+            while (buffers := loader._stream.step(self._loop, loader._cuda_stream())) is None:
+                pass
+        except StopIteration:
+            loader._place.end_loop()
+            raise
         small = _COPIED_SHARE * sum(buffer.bytes for buffer in buffers.values())
         return {name: loader._tensor_of(buffer, buffer.bytes < small) for name, buffer in buffers.items()}
 

@@ -23,11 +23,6 @@ class Loader(BaseLoader[torch.Tensor], IterableDataset[dict[str, torch.Tensor]])
     A batch on a GPU is ready on the CUDA stream that is current when it is yielded.
     """
 
-    @property
-    def sampler(self) -> "Loader":
-        """The loader itself, since DDP scripts and Lightning call `loader.sampler.set_epoch`."""
-        return self
-
     def _device_name(self, device: object) -> str:
         name = super()._device_name(device)
         # Fixed now, so that a later torch.cuda.set_device cannot make us ask for another device's stream.
