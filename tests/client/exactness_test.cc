@@ -104,7 +104,8 @@ Case random_case(const Scratch& scratch) {
   }
   c.sampler = coin() ? "{kind: uniform, samples: " + std::to_string(between(1, 30)) + "}"
                      : "{kind: dense, stride: " + std::to_string(between(longest / 4 + 1, longest)) + "}";
-  c.yaml_head = "sources: {a: {path: '{id}.npy', axes: " + axes + "}}\nseed: " + std::to_string(between(0, 99));
+  c.yaml_head =
+      "sources: {a: {path: '{id}.npy', kind: image, axes: " + axes + "}}\nseed: " + std::to_string(between(0, 99));
   return c;
 }
 

@@ -10,10 +10,11 @@ import pytest
 from patchfeed._client import compare_ranks
 from programs import PATCHFEED, Daemon, run, write_spec
 
-# Opens the loaders that its argument lists, all at once, and prints for each what its first batch raised.
+# Opens the loaders that its argument lists by rank, spec and perhaps part. Prints what each first batch raised.
 OPEN_ALL = textwrap.dedent("""
     import json, sys, patchfeed
-    for loader in [patchfeed.Loader(spec, rank=rank, world=2) for rank, spec in json.loads(sys.argv[1])]:
+    listed = json.loads(sys.argv[1])
+    for loader in [patchfeed.Loader(spec, rank=rank, world=2, part="".join(part)) for rank, spec, *part in listed]:
         try:
             next(iter(loader))
             print("fine")
@@ -84,3 +85,14 @@ def test_a_post_without_a_pair_is_a_fault_only_opposite_another(ours, nth, their
             compare_ranks(list(ours), nth, list(theirs), 3)
     else:
         assert compare_ranks(list(ours), nth, list(theirs), 3) is verdict
+
+
+def test_parts_are_compared_each_with_its_own(job):
+    def spec(batch):
+        return job.spec(
+            parts={"train": {"subjects": {"ids": ["a"]}}, "val": {"subjects": {"ids": ["b"]}, "batch": batch}}
+        )
+
+    lines = outcomes((0, spec(1), "train"), (1, spec(2), "val"), (0, spec(1), "val"), (1, spec(2), "train"))
+    assert [line == "fine" for line in lines] == [True, False, False, True]
+    assert "differs in: batch size." in lines[1]
