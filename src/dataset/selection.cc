@@ -97,9 +97,29 @@ class PinReader {
   std::map<GroupKey, std::string> places_;
 };
 
+// A manifest that only pins a deal does not mean to leave scans out, so this reports the folders' other subjects.
+void compare_with_folders(Storage& storage, const CatalogSpec& catalog, const ById& rows, Heartbeat heartbeat,
+                          ProblemSink sink, std::vector<Unpaired>* unpaired) {
+  const SelectionSpec& spec = catalog.selection;
+  const std::set<std::string> excluded(spec.exclude.begin(), spec.exclude.end());
+  std::vector<std::string> ids;
+  std::vector<Unpaired> lacking;
+  // The manifest's subjects may open though their folders cannot be listed.
+  attempt(
+      {}, [](const Problem&) {}, [&] { ids = discover_subjects(storage, catalog.sources, heartbeat, {}, &lacking); });
+  std::erase_if(lacking, [&](const Unpaired& one) { return !rows.contains(one.id) || excluded.contains(one.id); });
+  if (unpaired != nullptr) *unpaired = std::move(lacking);
+  std::erase_if(ids, [&](const std::string& id) { return rows.contains(id) || excluded.contains(id); });
+  if (ids.empty()) return;
+  sink({Problem::Severity::kWarning, "spec", spec.manifest, "",
+        fmt::format("{0}: has no row for these subjects, which are in no part: {1}; deal them with patchfeed split "
+                    "SPEC --out {0}, or name them in subjects.exclude",
+                    spec.manifest, list_text(ids, 8))});
+}
+
 // Removes the ids of all its rows, whether or not `where` keeps them, from `unmatched`.
 ById read_manifest(Storage& storage, const CatalogSpec& catalog, std::set<std::string>& unmatched, Heartbeat heartbeat,
-                   ProblemSink sink) {
+                   ProblemSink sink, std::vector<Unpaired>* unpaired) {
   const SelectionSpec& spec = catalog.selection;
   CsvReader table(storage.files.open(storage.roots.expand(spec.manifest)), heartbeat);
   // Only the files can tell a first id such as "ann" from a heading.
@@ -142,6 +162,10 @@ ById read_manifest(Storage& storage, const CatalogSpec& catalog, std::set<std::s
     fail(ErrorCode::kData, "{}: no row has the text of subjects.where, which leaves no subject; spell the two alike",
          spec.manifest);
   }
+  const bool only_pins = !spec.deal.column.empty() && table.header().size() == 2 && spec.where.empty();
+  if (only_pins && spec.ids.empty() && is_named_by_id(catalog.sources)) {
+    compare_with_folders(storage, catalog, rows, heartbeat, sink, unpaired);
+  }
   return rows;
 }
 
@@ -168,10 +192,17 @@ void keep_part(const SelectionSpec& spec, ById& subjects) {
          spec.manifest, subject.id, deal.column);
   });
   if (!subjects.empty()) return;
-  fail(ErrorCode::kData, "subjects: leaves no subject of {} in the part {}; {}", all, spec.part,
-       deal.column.empty()
-           ? "pin a balanced deal with patchfeed split SPEC --out cases.csv"
-           : fmt::format("widen the choice, or deal anew with patchfeed split in place of the column {}", deal.column));
+  if (deal.column.empty()) {
+    fail(ErrorCode::kData,
+         "subjects: leaves no subject of {} in the part {}; pin a balanced deal with patchfeed split SPEC --out "
+         "cases.csv",
+         all, spec.part);
+  }
+  fail(
+      ErrorCode::kData,
+      "{}: its column {} leaves no subject of {} in the part {}; widen the choice, or deal anew with patchfeed split{}",
+      spec.manifest, deal.column, all, spec.part,
+      spec.part == "train" ? ", or take statistics over the dataset from a file of patchfeed stats" : "");
 }
 
 void require_files(Storage& storage, const CatalogSpec& catalog, std::vector<std::string> ids, std::string_view key,
@@ -190,7 +221,7 @@ std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catal
   std::set<std::string> unmatched(spec.exclude.begin(), spec.exclude.end());
   ById subjects;
   if (!spec.manifest.empty()) {
-    subjects = read_manifest(storage, catalog, unmatched, heartbeat, sink);
+    subjects = read_manifest(storage, catalog, unmatched, heartbeat, sink, unpaired);
     keep_listed(spec, subjects);
   } else {
     for (const std::string& id : spec.ids) check_id(id, "subjects.ids");

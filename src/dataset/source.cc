@@ -133,13 +133,25 @@ ValueRules SourceArray::field_rules(DType dtype, long double fill) const {
   ValueRules own = rules();
   own.missing = fill;
   own.rounds = is_label_ && (kind_of(dtype) != 'f' || !own.remap.empty());
-  // A label's conversion is checked anyway, but not its slope.
-  own.guards_integers = is_label_ ? volume_->info().encoding.scale.has_value() : !is_stated_image_;
+  const bool is_scaled = volume_->info().encoding.scale.has_value();
+  if (is_label_) {
+    // Its conversion is checked anyway, but not its slope.
+    if (is_scaled && !own.rounds) own.must_fit = DType::kFloat32;
+  } else if (!is_stated_image_ && (is_scaled || kind_of(dtype) == 'f')) {
+    own.must_fit = dtype == DType::kFloat64 && !is_scaled ? DType::kFloat64 : DType::kFloat32;
+  }
   if (!is_label_ || !nodata_is_tag_) return own;
   const bool is_whole = can_hold(DType::kInt64, *nodata_) || can_hold(DType::kUInt64, *nodata_);
   const bool is_remapped = is_whole && std::ranges::count(own.remap, static_cast<Label>(*nodata_), &Relabel::from) > 0;
   // Where the dtype is too narrow for it, a stated fill takes its place, and else it is an error like any such label.
   if (is_remapped || can_hold(dtype, *nodata_) || (is_whole && fill == 0)) own.nodata.reset();
+  return own;
+}
+
+ValueRules SourceArray::computed_rules(DType dtype) const {
+  ValueRules own = field_rules(DType::kFloat32, kOutside);
+  // No intensity outgrows a double, so such integers are ids, and served as integers they would pass for real ones.
+  if (is_stated_image_ && kind_of(dtype) != 'f') own.must_fit = DType::kFloat64;
   return own;
 }
 

@@ -44,6 +44,8 @@ class SourceArray {
   [[nodiscard]] ValueRules rules() const;
   // The same for a field of this dtype and fill, in which a label keeps the value that its file tags as nodata.
   [[nodiscard]] ValueRules field_rules(DType dtype, long double fill) const;
+  // The same for reading an image as float32, to compute a field of this dtype.
+  [[nodiscard]] ValueRules computed_rules(DType dtype) const;
   // The volume's version, and all about how it is seen.
   [[nodiscard]] Digest version() const;
   // On the spatial axes, in the array's own order; empty if neither the spec nor the file gives one.

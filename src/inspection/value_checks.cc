@@ -20,13 +20,13 @@ class ValueCheck {
     for (const FieldSpec& field : job.fields) {
       if (field.source != use.source) continue;
       if (field.dtype.value_or(own) != own && !field.normalize) converted_.push_back(&field);
-      // Only these can hold a value that a stream refuses.
-      const DType through = is_computed(field, source_, job) ? DType::kFloat32 : field.dtype.value_or(own);
-      const bool may_round = !source_.states_kind && kind_of(through) == 'f' &&
-                             size_of(volume_.info().encoding.dtype) >= 4 &&
-                             kind_of(volume_.info().encoding.dtype) != 'f';
-      if (source_.is_label ? through != volume_.info().encoding.dtype : may_round)
-        checked_.push_back({&field, through});
+      // Only these can meet a value that a stream refuses.
+      const DType stored = volume_.info().encoding.dtype;
+      const Conversion conversion{&field, field.dtype.value_or(field.normalize ? DType::kFloat32 : own),
+                                  is_computed(field, source_, job)};
+      const bool changes = conversion.is_computed || conversion.dtype != stored;
+      if (changes && (source_.is_label || (kind_of(stored) != 'f' && size_of(stored) >= 4)))
+        checked_.push_back(conversion);
     }
     is_weight_ = job.sampler.kind == "weighted" && job.sampler.source == use.source;
   }
@@ -62,6 +62,7 @@ class ValueCheck {
   struct Conversion {
     const FieldSpec* field;
     DType dtype;
+    bool is_computed;
   };
 
   void scan_slab(const SourceArray& array, int64_t channel, const Box& slab, std::byte* buffer) {
@@ -75,7 +76,8 @@ class ValueCheck {
     tally_.add({reinterpret_cast<const double*>(buffer), static_cast<size_t>(slab.size.product())});
     // The stream's own conversion decides whether a value fits.
     for (const Conversion& one : checked_) {
-      const ValueRules rules = array.field_rules(one.dtype, one.field->fill);
+      const ValueRules rules =
+          one.is_computed ? array.computed_rules(one.dtype) : array.field_rules(one.dtype, one.field->fill);
       if (too_narrow_ == nullptr && !read_as(one.dtype, source_.is_label, rules)) too_narrow_ = &one;
     }
   }
@@ -100,10 +102,7 @@ class ValueCheck {
 
   void report_image() const {
     if (too_narrow_ != nullptr) {
-      say(Severity::kError, "kind",
-          "holds integers that would be rounded to floats in fields.{}; give sources.{} kind: label if they are ids, "
-          "or kind: image if they are intensities",
-          too_narrow_->field->name, source_.name);
+      say(Severity::kError, "kind", "{}", rounding_fault(too_narrow_->field->name, source_.name));
     }
     // A mask or a map of weights may well be the same everywhere.
     const bool may_be_even = tally_.lowest != 0 && (is_weight_ || volume_.info().encoding.dtype == DType::kBool);

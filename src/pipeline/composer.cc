@@ -112,7 +112,7 @@ void Composer::compute(int64_t channel, const FieldTarget& target, const Workspa
   const std::span values(reinterpret_cast<float*>(work.data), all.size.product());
 
   const SourceArray& array = subject_.sources[field_.spec.source].holding(channel);
-  const ValueRules rules = array.field_rules(DType::kFloat32, kOutside);
+  const ValueRules rules = array.computed_rules(field_.dtype);
   sample({array, channel, DType::kFloat32, rules, false, true}, work, workspace, reader);
   if (field_.normalizer) {
     const std::optional<size_t> mask = field_.normalizer->patch_mask();

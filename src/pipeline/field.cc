@@ -147,10 +147,14 @@ void fail_inexact(const Field& field, const SourceArray& array) {
          "{}: holds a label that {} cannot hold exactly; widen fields.{}.dtype, or fix fractional labels",
          array.volume().name(), name_of(field.dtype), field.spec.name);
   }
-  fail(ErrorCode::kData,
-       "{}: holds integers that would be rounded to floats in fields.{}; give sources.{} kind: label if they are ids, "
-       "or kind: image if they are intensities",
-       array.volume().name(), field.spec.name, field.source_name);
+  fail(ErrorCode::kData, "{}: {}", array.volume().name(), rounding_fault(field.spec.name, field.source_name));
+}
+
+std::string rounding_fault(const std::string& field, const std::string& source) {
+  return fmt::format(
+      "holds integers that would be rounded to floats in fields.{}; give sources.{} kind: label if they are ids, or if "
+      "they are intensities, kind: image and the field a float dtype",
+      field, source);
 }
 
 // Saved state holds these two. A key that a later release adds may enter only where it departs from its default.

@@ -46,6 +46,8 @@ std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Ca
 
 // Throws kData for a value of `array` that a ValueMap with the field's rules has reported.
 [[noreturn]] void fail_inexact(const Field& field, const SourceArray& array);
+// The cause and remedy that it gives for an image.
+std::string rounding_fault(const std::string& field, const std::string& source);
 
 // Of the keys that shape the fields' tensors, and of those that change their values.
 Digest fields_digest(const std::vector<Field>& fields, const CatalogSpec& catalog);

@@ -175,8 +175,7 @@ ValueMap::ValueMap(const Encoding& from, DType to, bool must_be_exact, const Val
   rules_.rounds = rules.rounds && kind_of(from.value_dtype()) == 'f';
   const bool has_large_integers =
       kind_of(from.dtype) != 'f' && size_of(from.dtype) >= 4 && (!from.scale || from.scale->slope == 1);
-  rules_.guards_integers =
-      rules.guards_integers && has_large_integers && !rules_.rounds && (kind_of(to) == 'f' || from.scale);
+  if (!has_large_integers) rules_.must_fit.reset();
 }
 
 bool ValueMap::integers_survive(const View& source) const {
@@ -184,7 +183,7 @@ bool ValueMap::integers_survive(const View& source) const {
   bool survive = true;
   with_type(from_.dtype, [&]<typename T>(T) {
     if constexpr (std::is_integral_v<T> && sizeof(T) >= 4) {
-      const auto check = to_ == DType::kFloat64 && !from_.scale ? row_survives<T, double> : row_survives<T, float>;
+      const auto check = rules_.must_fit == DType::kFloat64 ? row_survives<T, double> : row_survives<T, float>;
       survive = all_rows(source, 0, source.data, [&](const std::byte* row) {
         return check(row, source.box.size[last], source.strides[last], from_, rules_);
       });
@@ -195,7 +194,7 @@ bool ValueMap::integers_survive(const View& source) const {
 
 bool ValueMap::copy(const View& source, const MutableView& target) const {
   const View aligned{source.data, target.box, source.strides};
-  bool exact = !rules_.guards_integers || integers_survive(aligned);
+  bool exact = !rules_.must_fit || integers_survive(aligned);
   if (!rules_.nodata && rules_.remap.empty() && !rules_.otherwise) {
     if (!rules_.rounds) return plain_.copy(source, target) && exact;
     // Labels that are stored as floats are nearly always whole already.

@@ -24,8 +24,8 @@ struct ValueRules {
   std::span<const Relabel> remap;     // sorted by `from`; borrowed
   long double missing = 0;            // takes the place of nodata
   std::optional<double> otherwise;    // takes the place of every value that is neither nodata nor in `remap`
-  bool rounds = false;           // values within kLabelTolerance of a whole number are that number, for `remap` too
-  bool guards_integers = false;  // copy() reports stored integers that a float on their way cannot hold
+  bool rounds = false;            // values within kLabelTolerance of a whole number are that number, for `remap` too
+  std::optional<DType> must_fit;  // float32 or float64; copy() reports stored integers that it cannot hold
 };
 
 // A Converter that also applies ValueRules, and is as fast as one where there are none. Cheap to make.

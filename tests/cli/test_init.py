@@ -164,6 +164,10 @@ def test_only_usable_subjects_count_for_a_split(tmp_path):
     spec = tmp_path / "job.yaml"
     spec.write_text(run("init", tmp_path).stdout.replace("#   exclude:", "  exclude:"))
     assert run("check", spec).stdout == "5 subjects: no problems\n"
+    run("init", tmp_path, "--out", spec, "--force")
+    assert [(one["subject"], one["kind"]) for one in run_json("check", spec, status=1)["problems"]] == [
+        ("007", "unpaired")
+    ]
     (tmp_path / "imagesTr/b_0000.nii.gz").write_text("")
     assert not {"subjects", "parts"} & set(run_json("init", tmp_path))
 

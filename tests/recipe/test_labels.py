@@ -77,6 +77,13 @@ def test_large_integers_pass_through_floats_only_as_a_stated_image(recipe, dtype
         recipe.dump(UNIFORM, fields, **keys)
 
 
+def test_ids_that_are_called_an_image_do_not_come_back_as_other_ids(recipe):
+    recipe.source("y", [np.arange(64, dtype="u8").reshape(8, 8) + np.uint64(2**60)], kind="image")
+    assert "kind: label if they are ids" in recipe.messages(UNIFORM, FIELD, augment=ROTATE)
+    assert "kind" in [one["kind"] for one in problems(recipe.spec(UNIFORM, FIELD, augment=ROTATE), 1)]
+    assert recipe.dump(UNIFORM, {"y": FIELD["y"] | {"dtype": "float32"}}, augment=ROTATE)["y"].max() == 2**60
+
+
 def test_a_label_keeps_the_value_that_its_file_tags_as_nodata(recipe, rng):
     labels = rng.choice([0, 1, 255], (20, 20)).astype("u1")
     tifffile.imwrite(recipe.folder / "y.tif", labels, extratags=[(42113, "s", 0, "255")])

@@ -125,6 +125,13 @@ def test_split_extends_a_deal_without_moving_anybody(recipe, pinned):
     assert set(collections.Counter(after.values()).values()) == {13}
 
 
+def test_scans_that_a_pinned_deal_lacks_are_reported(recipe):
+    split(recipe, FOLDS)
+    recipe.source("x", [np.full(1, s) for s in range(32)])
+    subjects = FOLDS | {"manifest": "deal.csv", "deal": "fold", "part": "train", "exclude": "31"}
+    assert "in no part: 30; deal them with patchfeed split" in recipe.messages(WHOLE, NUMBER, 0, subjects=subjects)
+
+
 def test_split_keeps_a_manifests_cells_and_groups(recipe):
     rows = [f'{s};P{int(s) // 2};1,{s}0;"a;""b"' for s in IDS]
     subjects = FOLDS | manifest(recipe, "id;patient;age;note", rows[:21]) | {"group": "patient"}

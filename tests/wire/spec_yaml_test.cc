@@ -34,6 +34,19 @@ TEST(SpecYaml, ReadsWhatPeopleWrite) {
   EXPECT_EQ(parse("seed: 1\rbatch: 2\r").batch(), 2);
 }
 
+TEST(SpecYaml, KeepsWhatProtobufWouldLose) {
+  const v1::StreamSpec spec = parse(
+      "fields: {a: {fill: 9007199254740993}, b: {fill: -2}}\n"
+      "parts: {val: {seed: 0, augment: [], batch: 2, sources: {a: {path: x.npy}}}}");
+  EXPECT_EQ(spec.fields().at("a").exact_fill(), "9007199254740993");
+  EXPECT_EQ(spec.fields().at("b").fill(), -2);
+  const v1::StreamSpec& part = spec.parts().at("val");
+  EXPECT_EQ(std::vector<std::string>(part.defaults().begin(), part.defaults().end()),
+            (std::vector<std::string>{"seed", "augment"}));
+  EXPECT_EQ(part.sources().at("a").path(0), "/data/x.npy");
+  EXPECT_TRUE(refused("&loop {parts: {val: *loop}}", {"parts.val.parts", "unknown key"}));
+}
+
 TEST(SpecYaml, NamesTheLineAndTheRemedy) {
   EXPECT_TRUE(refused("batch: 1\nfields:\n  x: {sise: [1]}", {"job.yaml:3", "fields.x.sise", "nearest is 'size'"}));
   EXPECT_TRUE(refused("\nfields: {x: {dtype: flaot32}}", {"job.yaml:2", "fields.x.dtype", "nearest is 'float32'"}));
