@@ -7,7 +7,8 @@ find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
 # What turns a spec into a stream. The CLI plans with it too.
 patchfeed_layer(server
-  SOURCES job_from_spec.cc sizing.cc spec_dataset.cc spec_sampler.cc spec_transforms.cc stitch_plans.cc
+  SOURCES job_from_spec.cc sizing.cc spec_dataset.cc spec_parts.cc spec_sampler.cc spec_transforms.cc
+          stitch_plans.cc
   USES pipeline wire)
 
 add_executable(patchfeedd

@@ -9,7 +9,4 @@ namespace patchfeed {
 // key, or kUsage.
 JobSpec job_from_spec(const v1::Open& open);
 
-// The values of Open.part that give all of a spec's streams, train first. Where there is just one, it is empty.
-std::vector<std::string> part_names(const v1::StreamSpec& spec);
-
 }  // namespace patchfeed

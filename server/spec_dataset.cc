@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "formats/text_fields.h"
-#include "server/spec_parts.h"
+#include "server/spec_keys.h"
 #include "transform/float_kernels.h"
 
 namespace patchfeed {

@@ -1,5 +1,5 @@
 #include "dataset/tally_index.h"
-#include "server/spec_parts.h"
+#include "server/spec_keys.h"
 
 namespace patchfeed {
 namespace {

@@ -1,5 +1,5 @@
 #include "pipeline/augment.h"
-#include "server/spec_parts.h"
+#include "server/spec_keys.h"
 #include "transform/float_kernels.h"
 #include "transform/intensity.h"
 

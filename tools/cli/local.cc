@@ -7,6 +7,7 @@
 #include "core/pending_file.h"
 #include "formats/text_fields.h"
 #include "server/job_from_spec.h"
+#include "server/spec_parts.h"
 #include "wire/spec_yaml.h"
 
 namespace patchfeed::cli {

@@ -6,7 +6,7 @@
 #include "json_output.h"
 #include "local.h"
 #include "patchfeed/v1/spec.pb.h"
-#include "server/job_from_spec.h"
+#include "server/spec_parts.h"
 #include "terminal.h"
 
 namespace patchfeed::cli {
