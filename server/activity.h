@@ -7,9 +7,9 @@
 #include <mutex>
 #include <string>
 
+#include "engine/scheduler.h"
 #include "patchfeed/error.h"
 #include "patchfeed/v1/feed.pb.h"
-#include "pipeline/feeder.h"
 
 namespace patchfeed {
 

@@ -12,10 +12,11 @@
 #include <csignal>
 
 #include "core/error.h"
+#include "engine/sizing.h"
 #include "server/log.h"
 #include "server/metrics.h"
 #include "server/service.h"
-#include "server/sizing.h"
+#include "server/stuck_reads.h"
 #include "server/tcp_listener.h"
 #include "wire/private_daemon.h"
 #include "wire/ring.h"
@@ -146,10 +147,9 @@ void serve(const DaemonFlags& flags) {
   const int64_t memory = parse_bytes(flags.memory, "--memory");
   Storage storage({flags.roots, memory, flags.cache_dir, parse_bytes(flags.cache_size, "--cache-size")});
   if (flags.page_cache == "drop") storage.files.drop_pages_after_reads();
-  Workers workers(flags.threads > 0 ? flags.threads : default_worker_count(memory));
-  const Budget::Share base =
-      storage.budget.reserve(base_bytes(resident_set().now, workers.threads()),
-                             fmt::format("the daemon itself, with {} threads,", workers.threads()));
+  Workers workers(storage, worker_count(memory, flags.threads));
+  const Budget::Share base = reserve_base(storage.budget, resident_set().now, workers.threads());
+  const std::jthread stuck_reads = log_stuck_reads(storage.files.watchdog());
 
   std::optional<UnixListener> listener;
   if (!addresses.socket.empty()) listener.emplace(unix_socket_path(addresses.socket), admission.socket_group);

@@ -46,7 +46,7 @@ void bind(CLI::App& app, DaemonFlags& flags) {
   app.add_option("--memory", flags.memory, "Bound on the resident set, mapped pages included")->capture_default_str();
   app.add_option("--cache-dir", flags.cache_dir, "Folder of the disk cache; by default ~/.cache/patchfeed");
   app.add_option("--cache-size", flags.cache_size, "Quota of the disk cache")->capture_default_str();
-  app.add_option("--threads", flags.threads, "Workers; by default the CPUs that affinity and the cgroup allow")
+  app.add_option("--threads", flags.threads, "The most workers; by default the CPUs that affinity and the cgroup allow")
       ->check(CLI::Range(1, 1024));
   app.add_option("--io", flags.io, "How to read uncompressed data; auto maps it if it fits the budget")
       ->check(CLI::IsMember({"auto", "mmap", "pread"}))

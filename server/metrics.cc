@@ -33,6 +33,8 @@ std::vector<MetricFamily> families_of(const v1::Status& status) {
   const v1::MemoryUse& memory = status.memory();
   Values errors(status.errors().begin(), status.errors().end());
   std::ranges::sort(errors);
+  Values stuck;
+  for (const v1::StuckRead& read : status.stuck_reads()) stuck.emplace_back(read.path(), read.seconds());
   int in_flight = 0;
   for (const v1::StreamStatus& stream : status.stream_details()) in_flight += stream.in_flight();
   return {
@@ -63,6 +65,7 @@ std::vector<MetricFamily> families_of(const v1::Status& status) {
              {{"memory", totals.chunks_from_memory()},
               {"disk_cache", totals.chunks_from_disk_cache()},
               {"decoded", totals.chunks_decoded()}}),
+      family("stuck_read_seconds", "How long a file's store has not answered, once that is over 5 s.", "path", stuck),
       family("errors_total", "Refused or broken streams, and failed batches.", "kind", errors),
   };
 }

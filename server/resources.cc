@@ -15,6 +15,11 @@ v1::Status status_of(const Resources& resources, bool details) {
   status.set_memory_free(unreserved);
   status.set_threads(resources.workers.threads());
   resources.activity.report(status, details);
+  for (const Watchdog::Stuck& stuck : resources.storage.files.watchdog().stuck()) {
+    v1::StuckRead& read = *status.add_stuck_reads();
+    read.set_path(printable(stuck.path));
+    read.set_seconds(stuck.seconds);
+  }
 
   // The readings are moments apart, so each part is held to what the others leave.
   v1::MemoryUse& memory = *status.mutable_memory();

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "pipeline/workers.h"
+#include "engine/workers.h"
 #include "server/activity.h"
 #include "server/ring_exchange.h"
 #include "storage/reader.h"

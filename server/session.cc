@@ -3,31 +3,31 @@
 #include <deque>
 
 #include "core/error.h"
-#include "pipeline/feeder.h"
+#include "engine/stream.h"
 #include "server/job_from_spec.h"
 #include "server/log.h"
 #include "server/peer_reporter.h"
 #include "server/slots.h"
 #include "server/stitch_plans.h"
 #include "wire/messages.h"
+#include "wire/ring.h"
 
 namespace patchfeed {
 namespace {
 
 constexpr int64_t kPieceBytes = kMiB;
+constexpr std::chrono::milliseconds kLookEvery(250);
 
 // Answers fetches in order, on a thread of its own: a stalled client blocks that thread and never a worker.
 class Sender {
  public:
   struct Answer {
-    BatchLayout layout;
     Slots::Taken slot;
-    int64_t rows = 0;
-    std::future<void> filled;
+    Scheduler::Started batch;
   };
 
-  Sender(Peer& peer, Feeder& feeder, Slots& slots, Activity& activity, Activity::Stream& stream)
-      : peer_(peer), feeder_(feeder), slots_(slots), activity_(activity), stream_(stream) {}
+  Sender(Peer& peer, Scheduler& scheduler, Slots& slots, Activity& activity, Activity::Stream& stream)
+      : peer_(peer), scheduler_(scheduler), slots_(slots), activity_(activity), stream_(stream) {}
 
   // Waits for every answer, since the workers write into their slots.
   ~Sender() {
@@ -46,13 +46,19 @@ class Sender {
   void run() {
     bool connected = true;
     while (std::optional<Answer> answer = pop()) {
-      answer->filled.wait();
+      // A stalled store must not keep the memory of a client that has left.
+      while (answer->batch.filled.wait_for(kLookEvery) == std::future_status::timeout) {
+        if (!peer_.gone()) continue;
+        connected = false;
+        scheduler_.cancel();
+      }
       stream_.sending();
       connected = connected && send(*answer);
-      const bool served = connected && answer->rows > 0;
-      stream_.answered(served ? answer->rows : 0, served ? answer->layout.bytes : 0, feeder_.take_effort());
+      const bool served = connected && answer->batch.rows > 0;
+      stream_.answered(served ? answer->batch.rows : 0, served ? answer->batch.layout.bytes : 0,
+                       scheduler_.take_effort());
       if (connected) continue;
-      feeder_.cancel();
+      scheduler_.cancel();
       slots_.close();
     }
   }
@@ -69,10 +75,10 @@ class Sender {
   bool send(Answer& answer) {
     v1::StreamResponse response;
     try {
-      answer.filled.get();
-      write_layout(answer.layout, *response.mutable_batch());
+      answer.batch.filled.get();
+      write_layout(answer.batch.layout, *response.mutable_batch());
     } catch (const std::exception& exception) {
-      answer.rows = 0;
+      answer.batch.rows = 0;
       activity_.count_error(code_of(exception));
       log_event(Severity::kError, "batch_failed",
                 fmt::format("a batch of stream {} failed: {}", stream_.id(), exception.what()),
@@ -82,15 +88,15 @@ class Sender {
     // The client may name the slot again the moment that it has the answer.
     if (slots_.ring() || response.has_failure()) answer.slot.reset();
     if (!peer_.write(response)) return false;
-    for (int64_t sent = 0; answer.slot && sent < answer.layout.bytes; sent += kPieceBytes) {
-      const auto size = static_cast<size_t>(std::min(kPieceBytes, answer.layout.bytes - sent));
+    for (int64_t sent = 0; answer.slot && sent < answer.batch.layout.bytes; sent += kPieceBytes) {
+      const auto size = static_cast<size_t>(std::min(kPieceBytes, answer.batch.layout.bytes - sent));
       if (!peer_.write_data({answer.slot.get() + sent, size}, answer.slot)) return false;
     }
     return true;
   }
 
   Peer& peer_;
-  Feeder& feeder_;
+  Scheduler& scheduler_;
   Slots& slots_;
   Activity& activity_;
   Activity::Stream& stream_;
@@ -178,32 +184,30 @@ Position position_of(const v1::StreamRequest& request, const Schedule& schedule)
 
 void serve_stream(Resources& resources, Peer& peer, Activity::Stream& stream) {
   // First, since a call that never sends anything holds threads too.
-  const Budget::Share overhead = resources.storage.budget.reserve(kStreamOverhead, "another stream");
+  const Budget::Share overhead = reserve_stream_overhead(resources.storage.budget);
   v1::StreamRequest request;
   if (!peer.read(request) || !request.has_open()) fail(ErrorCode::kUsage, "a stream starts with a well-formed open");
   const JobSpec spec = job_from_spec(request.open());
   std::optional<PeerReporter> reporter(std::in_place, peer, resources.activity);
-  Job job(resources.storage, spec, resources.workers.threads(), *reporter);
-  const auto slots =
-      std::make_shared<Slots>(resources.storage.budget, job.largest_layout().bytes, request.open().prefetch(),
-                              request.open().shared_memory(), request.open().max_slots());
-  job.prepare(resources.io, *reporter);
+  const bool shared = request.open().shared_memory();
+  Stream opened(resources.storage, resources.workers, spec,
+                {request.open().prefetch(), shared ? kHeldSlots : 0, request.open().max_slots()}, resources.io,
+                *reporter);
+  const Job& job = opened.job();
+  const auto slots = std::make_shared<Slots>(opened.slots(), opened.slot_share(), shared);
   reporter.reset();
   announce(job, spec, *slots, stream);
   send_subjects(job, spec, resources.storage, peer);
   send_opened(job, slots, resources.rings, peer);
 
-  Feeder feeder(job, resources.workers, resources.storage.blocks);
-  Sender sender(peer, feeder, *slots, resources.activity, stream);
+  Sender sender(peer, opened.scheduler(), *slots, resources.activity, stream);
   while (peer.read(request)) {
     resources.activity.require_running();
     const Position position = position_of(request, job.schedule());
-    Sender::Answer answer{job.layout_at(position),
-                          slots->ring() ? slots->take(request.fetch().slot()) : slots->take_any()};
+    Sender::Answer answer{slots->ring() ? slots->take(request.fetch().slot()) : slots->take_any()};
     if (!answer.slot) break;
     stream.fetched(request.fetch());
-    answer.rows = job.rows(position);
-    answer.filled = feeder.start(position, answer.layout, answer.slot.get());
+    answer.batch = opened.scheduler().start(position, answer.slot.get());
     sender.push(std::move(answer));
   }
 }

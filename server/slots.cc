@@ -8,14 +8,8 @@
 
 namespace patchfeed {
 
-Slots::Slots(Budget& budget, int64_t batch_bytes, int prefetch, bool shared, int max_slots)
-    : plan_(plan_slots(batch_bytes, prefetch, shared, budget.unreserved(), max_slots)),
-      share_(budget.reserve(
-          plan_.bytes(),
-          fmt::format("batch: staging {} of {}", count() == 1 ? "one batch" : fmt::format("{} batches", count()),
-                      bytes_text(batch_bytes)),
-          fmt::format("lower {}batch or the fields' size, or raise --memory", prefetch > 0 ? "prefetch, " : ""))),
-      taken_(count()) {
+Slots::Slots(const SlotPlan& plan, std::shared_ptr<const Budget::Share> share, bool shared)
+    : plan_(plan), share_(std::move(share)), taken_(count()) {
   // Resident from the start, so that memory is flat and a container charges it to the daemon.
   if (shared) {
     ring_ = create_ring(plan_.bytes());

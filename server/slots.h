@@ -7,7 +7,7 @@
 
 #include "core/budget.h"
 #include "core/system.h"
-#include "server/sizing.h"
+#include "engine/sizing.h"
 
 namespace patchfeed {
 
@@ -15,8 +15,8 @@ namespace patchfeed {
 // after the stream has ended.
 class Slots : public std::enable_shared_from_this<Slots> {
  public:
-  // Reserves what plan_slots says. Throws kResources.
-  Slots(Budget& budget, int64_t batch_bytes, int prefetch, bool shared, int max_slots);
+  // `share` is the budget's for them. Throws kResources.
+  Slots(const SlotPlan& plan, std::shared_ptr<const Budget::Share> share, bool shared);
 
   [[nodiscard]] int count() const { return plan_.count; }
   [[nodiscard]] int prefetch() const { return plan_.prefetch; }
@@ -36,7 +36,7 @@ class Slots : public std::enable_shared_from_this<Slots> {
   Taken lend(int slot);
 
   SlotPlan plan_;
-  Budget::Share share_;
+  std::shared_ptr<const Budget::Share> share_;
   Descriptor ring_;
   Mapping memory_;
   std::mutex mutex_;

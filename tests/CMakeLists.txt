@@ -20,6 +20,7 @@ function(patchfeed_test name)
   set_tests_properties(${name} PROPERTIES LABELS library TIMEOUT 600)
 endfunction()
 
+add_subdirectory(engine)
 add_subdirectory(formats)
 add_subdirectory(fuzz)
 add_subdirectory(python)

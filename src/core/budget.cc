@@ -27,11 +27,16 @@ std::optional<Budget::Share> Budget::try_reserve(int64_t bytes) {
   std::unique_lock lock(mutex_);
   if (bytes > total_ - reserved_) return std::nullopt;
   reserved_ += bytes;
-  while (reserved_ + borrowed_ > total_) {
+  // A loan is in use only for the length of one read, but that may hang.
+  constexpr int kMostWaits = 10'000;
+  for (int waits = 0; reserved_ + borrowed_ > total_;) {
     lock.unlock();
-    // A loan is in use only for the length of one read.
-    if (!reclaim_ || !reclaim_()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const bool reclaimed = reclaim_ && reclaim_();
+    if (!reclaimed) std::this_thread::sleep_for(std::chrono::milliseconds(1));
     lock.lock();
+    if (reclaimed || ++waits < kMostWaits) continue;
+    reserved_ -= bytes;
+    return std::nullopt;
   }
   return Share(this, &reserved_, bytes);
 }
@@ -39,6 +44,10 @@ std::optional<Budget::Share> Budget::try_reserve(int64_t bytes) {
 Budget::Share Budget::reserve(int64_t bytes, std::string_view what, std::string_view remedy) {
   if (auto share = try_reserve(bytes)) return std::move(*share);
   const int64_t free = unreserved();
+  if (bytes <= free) {
+    fail(ErrorCode::kResources, "{} needs {}, which reads that are stuck hold; see the daemon's log for their files",
+         what, bytes_text(bytes));
+  }
   fail(ErrorCode::kResources, "{} needs {} ({} bytes), but {} ({} bytes) of the {} memory budget is free; {}", what,
        bytes_text(bytes), bytes, bytes_text(free), free, bytes_text(total_), remedy);
 }

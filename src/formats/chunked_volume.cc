@@ -14,7 +14,12 @@ class ChunkedVolume::Chunk {
         box_(volume.box_of(cell)),
         index_(volume.index_of(cell)),
         source_(volume.shelf_.key) {
-    if (volume.own_files_ && stored() && stored()->bytes.file) source_.add(stored()->bytes.file->version());
+    if (!volume.own_files_) return;
+    naming_faults([&] {
+      const std::optional<uint64_t> version = volume.file_version(cell);
+      if (version) source_.add(static_cast<int64_t>(*version));
+      located_ = !version;
+    });
   }
 
   void read(const Box& box, Reader& reader, PieceSink sink) {
@@ -35,14 +40,18 @@ class ChunkedVolume::Chunk {
     sink(View{block->memory.data(), box_, volume_.strides_}.slice(part));
   }
 
-  void read_ahead(const Box& box) {
-    std::optional<Extent> raw = find_on_disk(ChunkStore::Look::kVerifiedOnly);
-    if (!raw && (in_memory() || !stored() || !stored()->bytes.file)) return;
-    if (in_place()) raw = raw_extent();
-    if (raw) return patchfeed::read_ahead(*raw->file, layout_at(*raw), within_chunk(intersect(box, box_)));
-    const Extent& bytes = stored()->bytes;
-    bytes.file->will_need(bytes.offset, std::min(bytes.size, max_encoded_size(volume_.chunk_bytes())));
+  // It follows the same ways as read().
+  void plan(const Box& box, ReadPlan& plan) {
+    std::optional<Extent> raw = in_place() && stored() ? raw_extent() : find_on_disk(ChunkStore::Look::kVerifiedOnly);
+    if (!raw && in_memory()) return plan.blocks.push_back(key());
+    if (!raw) raw = find_on_disk(ChunkStore::Look::kOnDisk);
+    if (raw) return plan_ranges(raw->file, layout_at(*raw), within_chunk(intersect(box, box_)), plan);
+    if (!stored()) return;
+    plan.blocks.push_back(key());
+    naming_faults([&] { volume_.plan_stored(cell_, *stored(), plan); });
   }
+
+  void decode() { decoded(); }
 
   bool warm() {
     if (find_on_disk(ChunkStore::Look::kOnDisk) || !stored()) return true;
@@ -187,18 +196,25 @@ void ChunkedVolume::read(const Box& box, Reader& reader, PieceSink sink) const {
   check_unchanged();
 }
 
-void ChunkedVolume::read_ahead(const Box& box) const {
+void ChunkedVolume::plan(const Box& box, ReadPlan& plan) const {
+  if (plan.blocks_only) {
+    if (info().access == Access::kInPlace) return;
+    return for_each_cell(box, [&](const Coords& cell) { plan.blocks.push_back({shelf_.key, index_of(cell)}); });
+  }
   try {
-    for_each_cell(box, [&](const Coords& cell) { Chunk(*this, cell).read_ahead(box); });
+    for_each_cell(box, [&](const Coords& cell) { plan.attempt([&] { Chunk(*this, cell).plan(box, plan); }); });
   } catch (const Error&) {
     return;  // the read itself reports it, at the sample that it belongs to
   }
 }
 
-void ChunkedVolume::give_notice(const Box& box, const BlockCache::Notice& notice) const {
-  if (info().access == Access::kInPlace) return;
-  for_each_cell(box, [&](const Coords& cell) { notice.add({shelf_.key, index_of(cell)}); });
+void ChunkedVolume::plan_stored(const Coords& /*cell*/, const StoredChunk& stored, ReadPlan& plan) const {
+  const Extent& bytes = stored.bytes;
+  if (bytes.file)
+    plan.ranges.push_back({bytes.file, bytes.offset, std::min(bytes.size, max_encoded_size(chunk_bytes()))});
 }
+
+void ChunkedVolume::decode_now(const Coords& cell) const { Chunk(*this, cell).decode(); }
 
 bool ChunkedVolume::warm(int threads, Heartbeat heartbeat) const {
   if (info().access == Access::kInPlace) return true;

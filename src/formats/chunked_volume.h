@@ -19,8 +19,7 @@ class ChunkedVolume : public Volume {
 
   bool prepare(Heartbeat heartbeat) final;
   void read(const Box& box, Reader& reader, PieceSink sink) const final;
-  void read_ahead(const Box& box) const final;
-  void give_notice(const Box& box, const BlockCache::Notice& notice) const final;
+  void plan(const Box& box, ReadPlan& plan) const final;
   [[nodiscard]] bool warm(int threads, Heartbeat heartbeat) const final;
   [[nodiscard]] int64_t mappable_bytes() const final;
   [[nodiscard]] int64_t working_bytes() const final;
@@ -29,8 +28,7 @@ class ChunkedVolume : public Volume {
   struct Chunking {
     Element fill{};  // of chunks that were never written, as stored
     Coords order;    // the axes within a chunk, slowest first; of rank 0 for C order
-    // The files that hold chunks are not covered by the `version` given to the constructor, so each is looked up
-    // before a cached chunk of it is used.
+    // The files that hold chunks are not covered by the `version` given to the constructor; see file_version().
     bool own_files = false;
   };
 
@@ -43,16 +41,23 @@ class ChunkedVolume : public Volume {
   ChunkedVolume(Storage& storage, const std::string& name, const ArrayInfo& info, const Digest& version,
                 const Chunking& chunking);
 
-  // Empty if the chunk was never written. These three may throw ChunkFault, and are called from many threads.
+  // Empty if the chunk was never written. These may throw ChunkFault and NotFetched, and are called from many threads.
   [[nodiscard]] virtual std::optional<StoredChunk> locate(const Coords& cell) const = 0;
   // Overwrites all of `out`, a whole chunk even at the array's edge.
   virtual void decode(const Coords& cell, const StoredChunk& stored, std::span<std::byte> out) const = 0;
+  // Adds the ranges that decode() reads.
+  virtual void plan_stored(const Coords& cell, const StoredChunk& stored, ReadPlan& plan) const;
+  // With own_files: the version of the chunk's file, or nothing if it has none.
+  [[nodiscard]] virtual std::optional<uint64_t> file_version(const Coords& /*cell*/) const { return std::nullopt; }
   // Throws if a file behind the constructor's `version` changed.
   virtual void check_unchanged() const = 0;
   // The memory that locate() and decode() need beside `out`.
   [[nodiscard]] virtual int64_t decoder_bytes() const = 0;
   // For messages.
   [[nodiscard]] virtual std::string chunk_name(const Coords& cell) const;
+
+  // For a format that learns what a chunk needs only by decoding it.
+  void decode_now(const Coords& cell) const;
 
   [[nodiscard]] Storage& storage() const { return storage_; }
   [[nodiscard]] int64_t chunk_bytes() const { return shelf_.chunk_bytes; }

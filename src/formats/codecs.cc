@@ -148,7 +148,7 @@ void decode_chunk(BlockCache& blocks, std::span<const Codec> codecs, uint32_t sk
   // Steps alternate between two buffers, and the last writes the output.
   const WorkBuffer first(blocks, bound);
   std::optional<WorkBuffer> second;
-  stored.file->read(stored.offset, first.bytes().first(stored.size));
+  stored.file->read_planned(stored.offset, first.bytes().first(stored.size));
   Input data = first.bytes().first(stored.size);
   bool in_first = true;
   for (size_t step = codecs.size(); step-- > last_step;) {

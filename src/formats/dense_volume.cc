@@ -95,7 +95,9 @@ class DenseVolume final : public Volume {
   void read(const Box& box, Reader& reader, PieceSink sink) const override {
     reader.read(*elements_, layout_, box, sink);
   }
-  void read_ahead(const Box& box) const override { patchfeed::read_ahead(*elements_, layout_, box); }
+  void plan(const Box& box, ReadPlan& plan) const override {
+    if (!plan.blocks_only) plan_ranges(elements_, layout_, box, plan);
+  }
   [[nodiscard]] int64_t mappable_bytes() const override { return info().shape.product() * layout_.element_size; }
 
  private:

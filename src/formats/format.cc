@@ -42,18 +42,11 @@ std::shared_ptr<const File> Probe::open_beside(std::string_view other) const {
   fail(ErrorCode::kData, "{}: its data file {} is missing; copy that too", name.file, path);
 }
 
-std::vector<std::string> names_in_folder(const Storage& storage, const std::string& folder) {
+std::vector<std::string> names_in_folder(Storage& storage, const std::string& folder) {
   std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator item(storage.roots.resolve(folder), error); !error && item != fs::directory_iterator();
-       item.increment(error)) {
-    std::string name = item->path().filename();
-    if (!name.starts_with('.')) names.push_back(std::move(name));
-  }
-  if (error) {
-    fail(error == std::errc::permission_denied ? ErrorCode::kAccess : ErrorCode::kData,
-         "{}: cannot list: {}; check the path and its permissions", folder, error.message());
-  }
+  storage.files.list(folder, [&](std::string_view name) {
+    if (!name.starts_with('.')) names.emplace_back(name);
+  });
   return names;
 }
 

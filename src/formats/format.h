@@ -60,6 +60,6 @@ std::optional<std::string> nifti_header_beside(Storage& storage, const std::stri
 void refuse_foreign_format(const Probe& probe);
 
 // The names in a folder under the roots, in no order, without hidden ones. Throws kData or kAccess.
-std::vector<std::string> names_in_folder(const Storage& storage, const std::string& folder);
+std::vector<std::string> names_in_folder(Storage& storage, const std::string& folder);
 
 }  // namespace patchfeed

@@ -20,8 +20,7 @@ const std::array kFileFormats{&kNpyFormat,   &kNpzFormat,  &kNrrdFormat,      &k
 const std::array kFolderFormats{&kZarrFormat, &kTiffSlicesFormat};
 
 Probe probe_path(Storage& storage, ArrayName name) {
-  std::error_code absent;
-  if (fs::is_directory(storage.roots.resolve(name.file), absent)) return {storage, name};
+  if (storage.files.look_at(name.file).is_folder()) return {storage, name};
   const fs::path path = name.file;
   if (path.filename() == "zarr.json" || path.filename() == ".zarray" || path.filename() == ".zgroup") {
     storage.files.open(name.file);

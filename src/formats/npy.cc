@@ -1,8 +1,7 @@
 #include "formats/npy.h"
 
-#include <charconv>
-
 #include "core/error.h"
+#include "core/number.h"
 #include "formats/format.h"
 #include "formats/header_fields.h"
 
@@ -48,11 +47,11 @@ Coords parse_shape(std::string_view value, const std::string& name) {
   Coords shape;
   // Python 2 wrote long integers with an L.
   for (value = skip(value.substr(1), " "); !value.starts_with(')'); value = skip(value, "L, ")) {
-    int64_t length = 0;
-    const auto [end, error] = std::from_chars(value.begin(), value.end(), length);
-    if (error != std::errc()) fail_header(name, "has a malformed shape");
-    add_axis(shape, length, name);
-    value = {end, value.end()};
+    const std::string_view digits = value.substr(0, value.find_first_of("L, )"));
+    const std::optional<int64_t> length = parse_number<int64_t>(digits);
+    if (!length) fail_header(name, "has a malformed shape");
+    add_axis(shape, *length, name);
+    value.remove_prefix(digits.size());
   }
   return shape;
 }

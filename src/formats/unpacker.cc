@@ -3,11 +3,11 @@
 #include <bzlib.h>
 
 #include <array>
-#include <charconv>
 #include <cstring>
 
 #include "core/box.h"
 #include "core/error.h"
+#include "core/number.h"
 #include "core/text.h"
 #include "storage/gzip.h"
 
@@ -135,13 +135,11 @@ class TextParser final : public BufferedUnpacker {
     return !word_.empty();
   }
 
-  template <typename T, typename... Base>
-  [[nodiscard]] T parse(Base... base) const {
-    T value{};
-    const char* end = word_.data() + word_.size();
-    const auto result = std::from_chars(word_.data() + (word_[0] == '+' ? 1 : 0), end, value, base...);
-    if (result.ec != std::errc() || result.ptr != end) fail_word();
-    return value;
+  template <typename T>
+  [[nodiscard]] T parse(int base = 10) const {
+    const std::optional<T> value = parse_number<T>(word_, base);
+    if (!value) fail_word();
+    return *value;
   }
 
   [[nodiscard]] uint64_t bits_of_word() const {

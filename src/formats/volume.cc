@@ -16,6 +16,12 @@ void add_axis(Coords& shape, int64_t length, const std::string& name) {
   shape.push_back(length);
 }
 
+void Volume::read_ahead(const Box& box) const {
+  ReadPlan needs;
+  plan(box, needs);
+  for (const Extent& range : needs.ranges) range.file->will_need(range.offset, range.size);
+}
+
 int64_t ArrayInfo::checked_bytes(const std::string& name) const {
   const int64_t bytes = checked_product(shape, size_of(encoding.dtype));
   if (bytes < 0) {

@@ -76,17 +76,17 @@ class Volume {
   // Hands `box`, which must lie inside the array, to `sink` in disjoint pieces of stored values, in any order.
   // Throws kData rather than deliver a value that the file does not hold.
   virtual void read(const Box& box, Reader& reader, PieceSink sink) const = 0;
-  // Says that `box` will be read soon. It must not wait for the data.
-  virtual void read_ahead(const Box& box) const = 0;
-  // Adds to `notice` the blocks that reading `box` would decode. It touches no file.
-  virtual void give_notice(const Box& /*box*/, const BlockCache::Notice& /*notice*/) const {}
+  // Adds to `plan` what reading `box` needs. It passes over faults of the data, which the read reports.
+  virtual void plan(const Box& box, ReadPlan& plan) const = 0;
+  // For a reader that has no fetcher: has the kernel start on `box`.
+  void read_ahead(const Box& box) const;
 
   // Puts all that belongs in the disk cache there, after prepare(). Returns false if some of it did not fit.
   [[nodiscard]] virtual bool warm(int /*threads*/, Heartbeat /*heartbeat*/) const { return true; }
 
   // The bytes that would be resident if all of it were mapped.
   [[nodiscard]] virtual int64_t mappable_bytes() const = 0;
-  // The memory that one thread's read needs when the block cache has no room. Streams reserve it.
+  // The memory that one thread's read needs when the block cache has no room.
   [[nodiscard]] virtual int64_t working_bytes() const { return 0; }
 
  protected:

@@ -11,9 +11,6 @@ namespace {
 // Opening waits on disks more than it computes, but each of its threads takes memory.
 constexpr int kMaxOpeningThreads = 8;
 
-// These read a few voxels for each draw, on the thread that reads ahead too.
-bool draws_from_data(const SamplerSpec& spec) { return spec.kind == "label" || spec.kind == "weighted"; }
-
 class ProgressOnly final : public Reporter {
  public:
   explicit ProgressOnly(Reporter& reporter) : reporter_(reporter) {}
@@ -34,11 +31,7 @@ Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
       catalog_(storage, spec_.catalog, std::min(threads, kMaxOpeningThreads), reporter),
       fields_(resolve_fields(storage, spec_, catalog_)),
       collator_(catalog_, fields_, columns_, spec_.sampler),
-      working_memory_(
-          storage.budget.reserve(catalog_.working_bytes() * (threads + (draws_from_data(spec_.sampler) ? 1 : 0)),
-                                 fmt::format("decoding chunks on {} threads", threads),
-                                 "raise --memory, lower --threads, or store smaller chunks")),
-      workspace_(storage.budget, fields_, spec_, threads) {
+      workspace_(fields_, spec_) {
   if (spec_.may_leak) {
     require_unseen(storage, spec_.catalog, spec_.part, *spec_.training,
                    [&] { reporter.progress("listing files", 0, 0); });
@@ -77,9 +70,7 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
     const int64_t per_thread = Volume::kPrepareBytes + measuring + catalog_.working_bytes();
     const auto threads = static_cast<int>(
         std::clamp<int64_t>(storage_.budget.unreserved() / 2 / per_thread, 1, std::min(threads_, kMaxOpeningThreads)));
-    // The workers' memory is idle so far, and serves the first thread.
-    const Budget::Share share =
-        storage_.budget.reserve(threads * per_thread - catalog_.working_bytes(), "unpacking and indexing");
+    const Budget::Share share = storage_.budget.reserve(threads * per_thread, "unpacking and indexing");
     catalog_.prepare(threads, reporter);
     sampler_ = make_sampler({spec_.sampler, spec_.seed, catalog_, storage_, threads, reporter});
     for (Field& field : fields_) {
@@ -125,11 +116,6 @@ BatchLayout Job::largest_layout() const {
   return largest;
 }
 
-BatchLayout Job::layout_at(const Position& position) const {
-  const Plan batch = plan(position);
-  return collator_.layout(batch.rows, batch.subjects);
-}
-
 std::map<std::string, std::string> Job::digests() const {
   // Saved state holds these. A key that a later release adds may enter only where it departs from its default.
   Digest fields = fields_digest(fields_, spec_.catalog);
@@ -152,71 +138,66 @@ std::map<std::string, std::string> Job::digests() const {
   return digests;
 }
 
-Job::Plan Job::plan(const Position& position) const {
-  Plan plan{spec_.repeats_epoch ? 0 : position.epoch, schedule_.first_index(position), schedule_.rows(position)};
+Job::Batch Job::batch_at(const Position& position) const {
+  Batch batch{spec_.repeats_epoch ? 0 : position.epoch, schedule_.first_index(position), schedule_.rows(position)};
   if (groups_) {
-    Groups::Group group = groups_->at(plan.epoch, plan.first % schedule_.samples);
-    return {plan.epoch, plan.first, std::ssize(group.subjects), group.first_index, std::move(group.subjects)};
+    Groups::Group group = groups_->at(batch.epoch, batch.first % schedule_.samples);
+    return {batch.epoch, batch.first, std::ssize(group.subjects), group.first_index, std::move(group.subjects)};
   }
-  if (!collator_.ragged()) return plan;
+  if (!collator_.ragged()) return batch;
   Reader reader(io_);
-  for (int64_t row = 0; row < plan.rows; ++row) plan.subjects.push_back(row_at(plan, row, reader).sample.subject);
-  return plan;
+  for (int64_t row = 0; row < batch.rows; ++row) batch.subjects.push_back(draw(batch, row, reader).sample.subject);
+  return batch;
 }
 
-Job::Drawn Job::row_at(const Plan& plan, int64_t row, Reader& reader) const {
+Job::Drawn Job::draw(const Batch& batch, int64_t row, Reader& reader) const {
   if (groups_) {
-    const int64_t subject = plan.subjects[row];
+    const int64_t subject = batch.subjects[row];
     return {{subject, center_of(catalog_.subjects()[subject].region)},
-            plan.group_index + row,
-            plan.first < schedule_.samples};
+            batch.group_index + row,
+            batch.first < schedule_.samples};
   }
-  const int64_t nth = (plan.first + row) % schedule_.samples;
+  const int64_t nth = (batch.first + row) % schedule_.samples;
   const int64_t index = shard_ ? shard_->index(nth) : nth;
-  return {sampler_->at(plan.epoch, index, reader), index, plan.first + row < schedule_.samples};
+  return {sampler_->at(batch.epoch, index, reader), index, batch.first + row < schedule_.samples};
 }
 
-void Job::fill(const Position& position, const BatchLayout& layout, std::byte* batch, const Rows& rows) const {
-  const Plan own = plan(position);
+void Job::list_reads(const Batch& batch, std::span<const Drawn> rows, ReadVisitor visit) const {
+  Gather gather(catalog_, fields_);
+  for (const Drawn& drawn : rows) {
+    gather.foresee(drawn.sample, visit);
+    const Augmentation augmentation(spec_.augment, spec_.seed, batch.epoch, drawn.index);
+    for (const size_t i : composed_) Composer(catalog_, spec_, fields_[i], drawn.sample, augmentation).foresee(visit);
+  }
+}
+
+void Job::fill(const Batch& batch, const BatchLayout& layout, std::byte* slot, const Rows& rows,
+               std::span<std::byte> scratch) const {
   Reader reader(io_);
   Gather gather(catalog_, fields_);
-  const WorkspacePool::Lease workspace = composed_.empty() ? nullptr : workspace_.take();
+  const Workspace workspace = workspace_.place_in(scratch);
   std::vector<std::byte*> field_rows(fields_.size());
   std::vector<double> point_numbers(sampler_->number_count());
-  for (int64_t number = rows.first; number < rows.end; ++number) {
-    const Drawn drawn = row_at(own, number, reader);
+  for (int64_t number = rows.first; number < rows.first + std::ssize(rows.drawn); ++number) {
+    const Drawn& drawn = rows.drawn[number - rows.first];
     for (size_t i = 0; i < fields_.size(); ++i) {
       if (fields_[i].route != Field::Route::kCopy) continue;
-      field_rows[i] = batch + layout.tensors[i].offset + number * fields_[i].row_bytes;
+      field_rows[i] = slot + layout.tensors[i].offset + number * fields_[i].row_bytes;
     }
     gather.copy(drawn.sample, field_rows, rows.part, reader);
 
     // A composed field may need statistics of its whole row, so the parts take one each in turn.
-    const Collator::Row row{layout, batch, own.subjects, number, drawn.sample};
-    const Augmentation augmentation(spec_.augment, spec_.seed, own.epoch, drawn.index);
+    const Collator::Row row{layout, slot, batch.subjects, number, drawn.sample};
+    const Augmentation augmentation(spec_.augment, spec_.seed, batch.epoch, drawn.index);
     for (int64_t i = rows.part.number; i < std::ssize(composed_); i += rows.part.count) {
       Composer(catalog_, spec_, fields_[composed_[i]], drawn.sample, augmentation)
-          .write(collator_.start_field(composed_[i], row), *workspace, reader);
+          .write(collator_.start_field(composed_[i], row), workspace, reader);
     }
     if (rows.part.number != 0) continue;
     if (!point_numbers.empty()) sampler_->read_numbers(drawn.sample, point_numbers, reader);
     collator_.write_axes(row, augmentation);
     collator_.write_rest(row, drawn.valid ? drawn.index : -1, point_numbers);
   }
-}
-
-void Job::foresee(const Position& position, const Rows& rows, ReadVisitor visit) const try {
-  const Plan own = plan(position);
-  Reader reader(io_);
-  Gather gather(catalog_, fields_);
-  for (int64_t row = rows.first; row < rows.end; ++row) {
-    const Drawn drawn = row_at(own, row, reader);
-    gather.foresee(drawn.sample, visit);
-    const Augmentation augmentation(spec_.augment, spec_.seed, own.epoch, drawn.index);
-    for (const size_t i : composed_) Composer(catalog_, spec_, fields_[i], drawn.sample, augmentation).foresee(visit);
-  }
-} catch (const Error&) {
-  return;
 }
 
 }  // namespace patchfeed

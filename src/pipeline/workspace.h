@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
@@ -18,23 +16,23 @@ struct Workspace {
   std::span<std::byte> mask;
 };
 
-// A Workspace for each thread that may fill a batch, reserved from the start. Thread-safe.
-class WorkspacePool {
+// Where a stream's Workspace lies in a worker's scratch. Immutable.
+class WorkspaceLayout {
  public:
-  // Throws kResources.
-  WorkspacePool(Budget& budget, const std::vector<Field>& fields, const JobSpec& spec, int threads);
+  WorkspaceLayout(const std::vector<Field>& fields, const JobSpec& spec);
 
-  // Goes back to the pool when it dies.
-  using Lease = std::unique_ptr<const Workspace, std::function<void(const Workspace*)>>;
-  // Never waits.
-  [[nodiscard]] Lease take() const;
+  [[nodiscard]] int64_t bytes() const { return block_ + controls_ + work_ + spare_ + mask_; }
+  [[nodiscard]] Workspace place_in(std::span<std::byte> scratch) const;
 
  private:
-  Budget::Share share_;
-  Mapping memory_;
-  std::vector<Workspace> all_;
-  mutable std::vector<const Workspace*> free_;
-  mutable std::mutex mutex_;
+  void make_room(const Field& field, const JobSpec& spec);
+
+  // In bytes.
+  int64_t block_ = 0;
+  int64_t controls_ = 0;
+  int64_t work_ = 0;
+  int64_t spare_ = 0;
+  int64_t mask_ = 0;
 };
 
 }  // namespace patchfeed

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/box.h"
+#include "storage/read_plan.h"
 
 namespace patchfeed {
 namespace {
@@ -13,26 +14,30 @@ constexpr size_t kMaxBlocks = 40'000;
 constexpr int64_t kUsefulReadsForABlock = 5;
 constexpr int64_t kMaxReadsForABlock = 6;
 constexpr int64_t kBookkeepingBytes = 512 + kMaxReadsForABlock * Forecast::kBytesForEach;
-// Indexes, work buffers and other streams' blocks come with no notice, so they keep one part in this many.
+// Indexes, work buffers and other streams' blocks come with no turn, so they keep one part in this many.
 constexpr int64_t kParts = 16;
+constexpr int64_t kFavourMilliseconds = 1000;
 
 }  // namespace
 
-BlockCache::Notice::Notice(BlockCache& cache) : cache_(cache) {
+BlockCache::Turn::Turn(BlockCache& cache) : cache_(cache) {
   const std::lock_guard lock(cache_.mutex_);
   turn_ = cache_.forecast_.open(coarse_milliseconds());
   cache_.trim_forecast();
 }
 
-BlockCache::Notice::~Notice() {
+BlockCache::Turn::~Turn() {
   const std::lock_guard lock(cache_.mutex_);
   cache_.end_turn(turn_);
 }
 
-void BlockCache::Notice::add(const BlockKey& key) const {
+void BlockCache::Turn::add(std::span<const BlockKey> keys) const {
   const std::lock_guard lock(cache_.mutex_);
-  if (cache_.forecast_.add(turn_, key)) cache_.enqueue_if_cached(key);
-  cache_.trim_forecast();
+  for (const BlockKey& key : keys) {
+    if (!cache_.forecast_.add(turn_, key)) break;
+    cache_.enqueue_if_cached(key);
+    cache_.trim_forecast();
+  }
 }
 
 BlockCache::BlockCache(Budget& budget) : budget_(budget) {
@@ -69,9 +74,32 @@ std::shared_ptr<const Block> BlockCache::decoded(const BlockKey& key, int64_t si
   return own;
 }
 
-std::shared_ptr<Block> BlockCache::unlisted(int64_t size) {
+std::shared_ptr<Block> BlockCache::unlisted(int64_t size, Evict evict) {
   const std::lock_guard lock(mutex_);
-  return make_room(size, Evict::kIdle, false);
+  return make_room(size, evict, false);
+}
+
+std::shared_ptr<Block> BlockCache::allocate(int64_t size) {
+  Lock lock(mutex_);
+  std::shared_ptr<Block> block = make_room(size, Evict::kAny, true);
+  lock.unlock();
+  if (block && !block->memory) block->memory = Mapping::anonymous(size);
+  return block;
+}
+
+void BlockCache::insert(const BlockKey& key, std::shared_ptr<Block> block, bool favoured) {
+  const std::lock_guard lock(mutex_);
+  const auto [place, is_new] = entries_.try_emplace(
+      key, Entry{.key = key, .block = std::move(block), .writable = true, .loading = false, .favoured = favoured});
+  if (is_new) enqueue(place->second);
+}
+
+std::shared_ptr<const Block> BlockCache::find(const BlockKey& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || found->second.loading) return nullptr;
+  enqueue(found->second);
+  return found->second.block;
 }
 
 bool BlockCache::contains(const BlockKey& key, const Digest& edition) const {
@@ -86,7 +114,7 @@ void BlockCache::erase(const BlockKey& key) {
   if (found != entries_.end() && !found->second.loading) take(found->second);
 }
 
-bool BlockCache::wants_notices() const {
+bool BlockCache::wants_more_turns() const {
   const std::lock_guard lock(mutex_);
   return forecast_.size() < kUsefulReadsForABlock * std::ssize(entries_);
 }
@@ -98,6 +126,7 @@ std::shared_ptr<const Block> BlockCache::find_or_load(Entry wanted, int64_t size
   for (auto found = entries_.find(key); found != entries_.end(); found = entries_.find(key)) {
     Entry& entry = found->second;
     if (entry.loading) {
+      if (entry.may_hang && NonBlocking::active()) return nullptr;
       loaded_.wait(lock);
     } else if (entry.edition != wanted.edition) {
       take(entry);
@@ -109,6 +138,7 @@ std::shared_ptr<const Block> BlockCache::find_or_load(Entry wanted, int64_t size
 
   std::shared_ptr<Block> block = wanted.block = make_room(size, evict, wanted.writable);
   if (!block) return nullptr;
+  wanted.may_hang = !NonBlocking::active();
   // Nobody else removes an entry that is loading.
   Entry& entry = entries_.emplace(key, std::move(wanted)).first->second;
   enqueue(entry);
@@ -156,6 +186,7 @@ BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
     for (const auto& [rank, entry] : queue->order) {
       if (evict == Evict::kIdle && coarse_milliseconds() - entry->last_used < kIdleMilliseconds) break;
       if (entry->block.use_count() > 1) continue;
+      if (entry->favoured && coarse_milliseconds() - entry->last_used < kFavourMilliseconds) continue;
       // use_count() is a relaxed load; changing the count orders the last holder's work before ours.
       std::shared_ptr<Block>(entry->block).reset();
       if (reusable_size == 0 || (entry->writable && entry->block->memory.size() == reusable_size)) return entry;

@@ -14,7 +14,7 @@
 
 namespace patchfeed {
 
-// A mapped window of a file, or a decoded chunk.
+// A mapped window or a fetched page of a file, a decoded chunk, or a worker's scratch.
 struct Block {
   Budget::Share share;  // declared first, so that it is returned after the memory
   Mapping memory;
@@ -22,7 +22,7 @@ struct Block {
 };
 
 // Everything that the daemon keeps resident by choice, in memory borrowed from the budget. The least recently used
-// block goes first, and never one that is held. Blocks that a Notice names come after those, the one needed last first.
+// block goes first, and never one that is held. Blocks that a Turn names come after those, the one needed last first.
 // Thread-safe. Hold a block only for the length of a read.
 class BlockCache {
  public:
@@ -30,18 +30,20 @@ class BlockCache {
     kAny,
     kIdle,  // only blocks unused for seconds: for callers with a cheap alternative, who should not thrash
   };
-  // A block is idle after this long, and a notice lapses, so that a stalled stream keeps nothing.
+  // A block is idle after this long, and a turn lapses, so that a stalled stream keeps nothing.
   static constexpr int64_t kIdleMilliseconds = 5000;
 
-  // Says that some blocks will be read, after those of all earlier notices. Let it die once they have been. It is only
-  // a hint, which the cache drops where it has no room. Thread-safe. The cache must outlive it.
-  class Notice {
+  // Some reads that are to come, after those of all earlier turns. Let it die once they are done. It is only a hint,
+  // which the cache drops where it has no room. Thread-safe. The cache must outlive it.
+  class Turn {
    public:
-    explicit Notice(BlockCache& cache);
-    Notice(const Notice&) = delete;
-    Notice& operator=(const Notice&) = delete;
-    ~Notice();
-    void add(const BlockKey& key) const;
+    explicit Turn(BlockCache& cache);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    void add(std::span<const BlockKey> keys) const;
+    [[nodiscard]] int64_t number() const { return turn_; }
 
    private:
     BlockCache& cache_;
@@ -60,13 +62,20 @@ class BlockCache {
   std::shared_ptr<const Block> decoded(const BlockKey& key, int64_t size,
                                        FunctionRef<void(std::span<std::byte>)> decode, const Digest& edition = {});
 
-  // Room for `size` bytes that the caller maps and nobody else sees. Null if only blocks in recent use could make it.
-  std::shared_ptr<Block> unlisted(int64_t size);
+  // Room for `size` bytes that the caller maps and nobody else sees. Null if there is none.
+  std::shared_ptr<Block> unlisted(int64_t size, Evict evict);
+
+  // For a caller that may block while it fills a block, so that nobody must wait for it. allocate() gives `size`
+  // writable bytes, or null if there is no room. find() is null until insert().
+  std::shared_ptr<Block> allocate(int64_t size);
+  // While it is used every second, a `favoured` block yields only to a reservation.
+  void insert(const BlockKey& key, std::shared_ptr<Block> block, bool favoured = false);
+  std::shared_ptr<const Block> find(const BlockKey& key);
 
   [[nodiscard]] bool contains(const BlockKey& key, const Digest& edition = {}) const;
   void erase(const BlockKey& key);
-  // False while notices reach as far ahead as is of use.
-  [[nodiscard]] bool wants_notices() const;
+  // False while the turns reach as far ahead as is of use to eviction.
+  [[nodiscard]] bool wants_more_turns() const;
 
  private:
   struct Entry;
@@ -80,6 +89,8 @@ class BlockCache {
     std::shared_ptr<Block> block;
     bool writable = false;
     bool loading = true;
+    bool favoured = false;
+    bool may_hang = false;  // whoever loads it may wait for a store
     int64_t last_used = 0;
     Queue* queue = nullptr;
     std::multimap<int64_t, Entry*>::iterator place;

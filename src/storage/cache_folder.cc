@@ -40,6 +40,11 @@ int64_t spare_disk_space(const std::string& folder) {
 
 }  // namespace
 
+std::string temporary_folder() {
+  const std::string folder = environment("TMPDIR");
+  return folder.empty() ? "/tmp" : folder;
+}
+
 bool make_private_folder(const std::string& folder) {
   std::error_code ignored;
   fs::create_directories(fs::path(folder).parent_path(), ignored);

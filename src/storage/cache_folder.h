@@ -11,6 +11,8 @@
 
 namespace patchfeed {
 
+std::string temporary_folder();
+
 // The cache holds copies of users' data, so only its owner may read it. True if the folder now exists.
 bool make_private_folder(const std::string& folder);
 

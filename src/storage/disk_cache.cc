@@ -27,11 +27,6 @@ struct DiskFault {
   int number;
 };
 
-std::string temporary_folder() {
-  const std::string folder = environment("TMPDIR");
-  return folder.empty() ? "/tmp" : folder;
-}
-
 std::string entry_name(const DiskCache::Recipe& recipe) { return recipe.key.hex() + "." + recipe.kind; }
 
 int64_t size_of_file(const Descriptor& descriptor) {
@@ -73,8 +68,8 @@ struct DiskCache::Spill {
   int64_t end = 0;
 };
 
-DiskCache::DiskCache(FileTable& files, std::string folder, int64_t quota)
-    : files_(files), folder_((folder.empty() ? default_folder() : std::move(folder)) + "/v1", quota) {}
+DiskCache::DiskCache(FileTable& files, const std::string& folder, int64_t quota)
+    : files_(files), folder_(folder_for(folder) + "/v1", quota) {}
 
 std::string DiskCache::default_folder() {
   if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) return base + "/patchfeed";

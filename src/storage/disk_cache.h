@@ -8,7 +8,7 @@
 
 #include "core/parallel.h"
 #include "storage/cache_folder.h"
-#include "storage/file.h"
+#include "storage/file_table.h"
 
 namespace patchfeed {
 
@@ -30,10 +30,11 @@ class DiskCache {
   };
 
   // An empty `folder` means default_folder(). Nothing is created until it is needed.
-  DiskCache(FileTable& files, std::string folder, int64_t quota);
+  DiskCache(FileTable& files, const std::string& folder, int64_t quota);
 
   // $XDG_CACHE_HOME/patchfeed, else ~/.cache/patchfeed, else one in the temporary folder.
   static std::string default_folder();
+  static std::string folder_for(const std::string& given) { return given.empty() ? default_folder() : given; }
 
   struct Entry {
     Extent extent;

@@ -2,93 +2,149 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstring>
 
 #include "core/box.h"
 #include "core/error.h"
-#include "storage/stamp.h"
+#include "core/tally.h"
+#include "storage/file_table.h"
+#include "store/file_store.h"
 
 namespace patchfeed {
 namespace {
 
 constexpr int64_t kCheckEveryMilliseconds = 200;
 
-Digest version_of(const std::string& real_path, const struct stat& status) {
-  Digest version;
-  version.add(real_path).add(status.st_size);
-  for (const timespec& time : {status.st_mtim, status.st_ctim}) version.add(time.tv_sec).add(time.tv_nsec);
-  return version;
-}
-
-[[noreturn]] void fail_to_open(const std::string& name) {
-  const int number = errno;
-  if (number == EMFILE || number == ENFILE) {
-    fail(ErrorCode::kResources, "{}: {}; raise the limit with ulimit -n", name, errno_text(number));
-  }
-  fail(number == EACCES ? ErrorCode::kAccess : ErrorCode::kData,
-       "{}: cannot open: {}; check the path and its permissions", name, errno_text(number));
+// The bytes that the kernel's cache could give at once, or -1 with errno set.
+int64_t read_cached(const Store::Handle& handle, int64_t offset, std::span<std::byte> out) {
+  const iovec buffer{out.data(), out.size()};
+  return preadv2(handle.descriptor()->get(), &buffer, 1, offset, RWF_NOWAIT);
 }
 
 }  // namespace
 
 File::~File() { table_.forget(*this); }
 
-// Not by ctime, unlike the version: a chmod or a backup's hard link must not end a week's training.
-bool File::has_our_content(const struct stat& status) const {
-  return status.st_size == size() && status.st_mtim.tv_sec == origin_.modified.tv_sec &&
-         status.st_mtim.tv_nsec == origin_.modified.tv_nsec;
+// Not by ctime: a chmod or a backup's hard link must not end a week's training.
+bool File::has_our_content(const FileStatus& status) const {
+  return status.kind == FileStatus::Kind::kFile && status.size == size() && status.modified == origin_.modified;
 }
 
-std::shared_ptr<const Descriptor> File::descriptor() const {
+std::unique_ptr<Store::Handle> File::open() const {
+  if (origin_.reopen) return make_file_handle(origin_.reopen(), name());
+  std::unique_ptr<Store::Handle> opened;
+  table_.watchdog().watch(name(), [&] {
+    opened = table_.store_.open(real_path(), name());
+    if (!opened || !has_our_content(opened->status())) fail_changed();
+  });
+  return opened;
+}
+
+std::shared_ptr<const Store::Handle> File::handle() const {
   if (!recently_used_.load(std::memory_order_relaxed)) recently_used_ = true;
   {
     const std::lock_guard lock(mutex_);
-    if (descriptor_) return descriptor_;
+    if (handle_) return handle_;
   }
-  Descriptor opened;
-  if (origin_.reopen) {
-    opened = origin_.reopen();
-  } else {
-    // O_NONBLOCK: a FIFO put in the file's place must not hang us.
-    opened = Descriptor(::open(real_path().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-    if (!opened && errno == ENOENT) fail_changed();
-    if (!opened) fail_to_open(name());
-    struct stat status {};
-    if (fstat(opened.get(), &status) != 0 || !has_our_content(status)) fail_changed();
-  }
-  // The kernel's guesses read several times what a patch needs; will_need says exactly what comes next.
-  posix_fadvise(opened.get(), 0, 0, POSIX_FADV_RANDOM);
-  auto shared = std::make_shared<const Descriptor>(std::move(opened));
+  std::unique_ptr<Store::Handle> opened;
+  retry_transient([&] { opened = open(); });
+  std::shared_ptr<const Store::Handle> shared = table_.share(std::move(opened), *this);
   {
     const std::lock_guard lock(mutex_);
-    if (descriptor_) return descriptor_;
-    descriptor_ = shared;
+    if (handle_) return handle_;
+    handle_ = shared;
   }
-  table_.count_descriptor(*this);
+  table_.count_handle(*this);
   return shared;
+}
+
+void File::close() const {
+  std::shared_ptr<const Store::Handle> closed;
+  const std::lock_guard lock(mutex_);
+  closed = std::exchange(handle_, nullptr);
+}
+
+std::shared_ptr<const Descriptor> File::descriptor() const {
+  std::shared_ptr<const Store::Handle> held = handle();
+  const Descriptor* descriptor = held->descriptor();
+  return {std::move(held), descriptor};
+}
+
+void File::check_range(int64_t offset, int64_t length) const {
+  if (offset >= 0 && offset <= size() && length <= size() - offset) return;
+  fail(ErrorCode::kData, "{}: truncated: {} bytes at offset {} lie beyond its {} bytes; copy or write it again", name(),
+       length, offset, size());
+}
+
+void File::read_from_store(int64_t offset, std::span<const std::span<std::byte>> buffers) const {
+  int64_t missing = 0;
+  for (const std::span<std::byte> buffer : buffers) missing += std::ssize(buffer);
+  std::shared_ptr<const Store::Handle> held = handle();
+  retry_transient([&] {
+    // The failure may have been the handle's own, as a stale one of NFS is.
+    const std::shared_ptr<const Store::Handle> tried =
+        held ? std::exchange(held, nullptr) : table_.share(open(), *this);
+    const auto read = [&] { missing -= tried->read(offset, buffers); };
+    try {
+      is_local() && NonBlocking::active() ? read() : table_.watchdog().watch(name(), read);
+    } catch (const TransientError&) {
+      close();
+      throw;
+    }
+  });
+  if (missing > 0) fail_changed();
+}
+
+bool File::read_from_pages(int64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const BlockKey key = page_key(offset / kPageBytes);
+    const std::shared_ptr<const Block> page = table_.blocks_.find(key);
+    if (!page) return false;
+    NonBlocking::note_use(key);
+    const int64_t count = std::min(std::ssize(out), kPageBytes - offset % kPageBytes);
+    std::memcpy(out.data(), page->memory.data() + offset % kPageBytes, count);
+    offset += count;
+    out = out.subspan(count);
+  }
+  return true;
+}
+
+void File::read_and_keep(int64_t offset, std::span<std::byte> out) const {
+  check_range(offset, std::ssize(out));
+  if (!is_local() && read_from_pages(offset, out)) return;
+  if (!is_local() && NonBlocking::active()) throw NotFetched(Extent{shared_from_this(), offset, std::ssize(out)});
+  read_from_store(offset, {&out, 1});
 }
 
 void File::read(int64_t offset, std::span<std::byte> out) const {
   read_and_keep(offset, out);
-  if (!table_.drops_pages_ || out.empty()) return;
-  // The kernel drops only whole pages.
-  const int64_t first = offset - offset % page_size();
-  posix_fadvise(descriptor()->get(), first, round_up(offset + std::ssize(out), page_size()) - first,
-                POSIX_FADV_DONTNEED);
+  if (is_local() || !NonBlocking::active()) drop_pages(offset, std::ssize(out));
 }
 
-void File::read_and_keep(int64_t offset, std::span<std::byte> out) const {
-  const int64_t wanted = std::ssize(out);
-  if (offset < 0 || offset > size() || wanted > size() - offset) {
-    fail(ErrorCode::kData, "{}: truncated: {} bytes at offset {} lie beyond its {} bytes; copy or write it again",
-         name(), wanted, offset, size());
+void File::drop_pages(int64_t offset, int64_t length) const {
+  if (!table_.drops_pages_ || length == 0) return;
+  // The kernel drops only whole pages.
+  const int64_t first = offset - offset % page_size();
+  if (const auto held = descriptor()) {
+    posix_fadvise(held->get(), first, round_up(offset + length, page_size()) - first, POSIX_FADV_DONTNEED);
   }
-  const int64_t count = read_fully(descriptor()->get(), offset, out);
-  if (count < 0) {
-    fail(ErrorCode::kData, "{}: cannot read at offset {}: {}; check the disk or mount", name(), offset, errno_text());
+}
+
+void File::read_planned(int64_t offset, std::span<std::byte> out) const {
+  // Where pages are dropped, one read takes the page that it shares with the next.
+  if (is_local() && NonBlocking::active() && !table_.drops_pages_ && tells_if_cached_.load(std::memory_order_relaxed)) {
+    check_range(offset, std::ssize(out));
+    const int64_t count = read_cached(*handle(), offset, out);
+    if (count == std::ssize(out)) return;
+    if (count > 0 || (count < 0 && errno == EAGAIN)) {
+      throw NotFetched(Extent{shared_from_this(), offset, std::ssize(out)});
+    }
+    if (count < 0 && errno == EOPNOTSUPP) tells_if_cached_ = false;
   }
-  if (count < wanted) fail_changed();
+  read(offset, out);
 }
 
 std::string File::read_text(int64_t offset, int64_t length) const {
@@ -97,36 +153,72 @@ std::string File::read_text(int64_t offset, int64_t length) const {
   return text;
 }
 
+bool File::is_cached(int64_t offset) const {
+  std::byte byte{};
+  const std::shared_ptr<const Store::Handle> held = handle();
+  const int64_t count = read_cached(*held, offset, {&byte, 1});
+  if (count >= 0 || errno != EOPNOTSUPP) return count == 1;
+  // No disk answers in less time.
+  constexpr double kCachedSeconds = 20e-6;
+  const double began = steady_seconds();
+  return read_fully(held->descriptor()->get(), offset, {&byte, 1}) == 1 && steady_seconds() - began < kCachedSeconds;
+}
+
 void File::will_need(int64_t offset, int64_t length) const {
   // The kernel cuts one request down to the device's read-ahead size, which is 128 KiB by default.
   constexpr int64_t kRequest = int64_t{128} << 10;
+  if (!is_local() && NonBlocking::active()) return;
   const auto held = descriptor();
   const int64_t end = offset + length;
-  for (offset -= offset % page_size(); offset < end; offset += kRequest) {
+  for (offset -= offset % page_size(); held && offset < end; offset += kRequest) {
     posix_fadvise(held->get(), offset, std::min(kRequest, end - offset), POSIX_FADV_WILLNEED);
   }
 }
 
+void File::load_pages(int64_t first, int64_t count) const {
+  std::vector<std::shared_ptr<Block>> pages;
+  std::vector<std::span<std::byte>> buffers;
+  for (int64_t page = first; page < first + count; ++page) {
+    std::shared_ptr<Block> block = table_.blocks_.allocate(kPageBytes);
+    if (!block) break;
+    buffers.push_back(block->memory.bytes().first(std::min(kPageBytes, size() - page * kPageBytes)));
+    pages.push_back(std::move(block));
+  }
+  if (pages.empty()) return;
+  read_from_store(first * kPageBytes, buffers);
+  drop_pages(first * kPageBytes, count * kPageBytes);
+  // What is cached under a version must come from that version.
+  check_unchanged();
+  for (std::shared_ptr<Block>& page : pages) table_.blocks_.insert(page_key(first++), std::move(page));
+}
+
+Mapping File::map(int64_t offset, int64_t length) const {
+  Mapping mapping(length, PROT_READ, MAP_SHARED, descriptor()->get(), offset);
+  if (mapping) madvise(mapping.data(), length, MADV_RANDOM);
+  return mapping;
+}
+
 std::shared_ptr<const Block> File::window(int64_t index, BlockCache::Evict evict) const {
+  if (!is_local()) return nullptr;
   const int64_t length = std::min(kWindowStep + kMaxSpan, size() - index * kWindowStep);
   return table_.blocks_.mapped({version(), index}, length, evict, [&] {
     ever_mapped_ = true;
-    Mapping mapping(length, PROT_READ, MAP_SHARED, descriptor()->get(), index * kWindowStep);
-    if (mapping) madvise(mapping.data(), length, MADV_RANDOM);
-    return mapping;
+    return map(index * kWindowStep, length);
   });
 }
 
-std::shared_ptr<const Block> File::huge_pages(int64_t offset, int64_t length) const {
-  return offset + length <= size() ? table_.huge_pages_.map(*descriptor(), offset, length) : nullptr;
+std::shared_ptr<const Block> File::map_once(int64_t offset, int64_t length) const {
+  std::shared_ptr<Block> block = is_local() ? table_.blocks_.unlisted(length, BlockCache::Evict::kIdle) : nullptr;
+  if (block) block->memory = map(offset, length);
+  return block && block->memory ? block : nullptr;
 }
 
 void File::check_unchanged() const {
-  if (origin_.reopen) return;
+  // A remote file's pages were checked when they were loaded.
+  if (origin_.reopen || (!is_local() && NonBlocking::active())) return;
   const int64_t now = coarse_milliseconds();
   if (now < next_check_.load(std::memory_order_relaxed)) return;
-  struct stat status {};
-  if (stat(real_path().c_str(), &status) != 0 || !has_our_content(status)) fail_changed();
+  if (!has_our_content(table_.stat(real_path()))) fail_changed();
   next_check_.store(now + kCheckEveryMilliseconds, std::memory_order_relaxed);
 }
 
@@ -134,73 +226,6 @@ void File::fail_changed() const {
   next_check_ = 0;
   fail(ErrorCode::kData, "{}: truncated, changed, removed or unreadable since it was opened; restore it and open again",
        name());
-}
-
-FileTable::FileTable(const Roots& roots, BlockCache& blocks, int max_descriptors)
-    : roots_(roots), blocks_(blocks), max_descriptors_(max_descriptors) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (max_descriptors == 0) max_descriptors_ = std::clamp<rlim_t>(limit.rlim_cur / 3, 4, 16384);
-}
-
-std::shared_ptr<const File> FileTable::open(const std::string& path) {
-  if (auto file = open_if_present(path)) return file;
-  fail(ErrorCode::kData, "{}: no such file; check the path", path);
-}
-
-std::shared_ptr<const File> FileTable::open_if_present(const std::string& path) {
-  const std::string real_path = roots_.resolve(path);
-  struct stat status {};
-  if (stat(real_path.c_str(), &status) != 0) {
-    if (errno != ENOENT && errno != ENOTDIR) fail_to_open(path);
-    if (lstat(path.c_str(), &status) != 0) return nullptr;
-    fail(ErrorCode::kData, "{}: a dangling link to {}; restore the target or remove the link", path, real_path);
-  }
-  if (!S_ISREG(status.st_mode)) fail(ErrorCode::kData, "{}: not a regular file; name a file", path);
-  StampRecorder::note(status);
-  return adopt({path, real_path, status.st_size, version_of(real_path, status), nullptr, status.st_mtim});
-}
-
-std::shared_ptr<const File> FileTable::adopt(File::Origin origin) {
-  std::shared_ptr<const File> known;  // outlives the lock, since a file's destructor takes it
-  const std::lock_guard lock(mutex_);
-  std::weak_ptr<const File>& slot = by_version_[origin.version.low()];
-  known = slot.lock();
-  if (known && known->version() == origin.version) return known;
-  auto file = std::make_shared<const File>(*this, std::move(origin));
-  slot = file;
-  return file;
-}
-
-void FileTable::count_descriptor(const File& file) {
-  std::vector<std::shared_ptr<const File>> visited;  // outlives the lock, as above
-  const std::lock_guard lock(mutex_);
-  with_descriptor_.push_back(file.weak_from_this());
-  while (with_descriptor_.size() > max_descriptors_) {
-    const auto& oldest = visited.emplace_back(with_descriptor_.front().lock());
-    with_descriptor_.pop_front();
-    if (!oldest) continue;
-    if (visited.size() <= max_descriptors_ && oldest->recently_used_.exchange(false)) {
-      with_descriptor_.push_back(oldest);
-    } else {
-      const std::lock_guard file_lock(oldest->mutex_);
-      oldest->descriptor_.reset();
-    }
-  }
-}
-
-void FileTable::forget(const File& file) {
-  if (file.ever_mapped_) {
-    for (int64_t i = 0; i * File::kWindowStep < file.size(); ++i) blocks_.erase({file.version(), i});
-  }
-  const std::lock_guard lock(mutex_);
-  // A dead file's place in the queue keeps its memory, and a Zarr array goes through files by the thousand.
-  if (++forgotten_ > 64 + with_descriptor_.size() / 4) {
-    std::erase_if(with_descriptor_, [](const auto& entry) { return entry.expired(); });
-    forgotten_ = 0;
-  }
-  const auto found = by_version_.find(file.version().low());
-  if (found != by_version_.end() && found->second.expired()) by_version_.erase(found);
 }
 
 }  // namespace patchfeed

@@ -1,28 +1,27 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <atomic>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
-#include <unordered_map>
 
 #include "core/digest.h"
 #include "core/system.h"
 #include "storage/block_cache.h"
-#include "storage/huge_pages.h"
-#include "storage/roots.h"
+#include "storage/read_plan.h"
+#include "store/store.h"
 
 namespace patchfeed {
 
 class FileTable;
 
-// One version of a file, read-only. Its descriptor is closed and reopened as the table's limit demands. Once the
-// file on disk is no longer that version, reads throw kData. Thread-safe.
+// One version of a file, read-only. Its handle is closed and reopened as the table's limit demands. Once the file in
+// the store is no longer that version, reads throw kData. Thread-safe.
+//
+// A local file is read through the kernel's page cache. A remote one has its own pages in the block cache, which the
+// Fetcher loads, so that a NonBlocking thread never calls its store.
 class File : public std::enable_shared_from_this<File> {
  public:
   struct Origin {
@@ -31,92 +30,79 @@ class File : public std::enable_shared_from_this<File> {
     int64_t size = 0;
     Digest version;
     std::function<Descriptor()> reopen;  // set for our own files, which need no watching
-    timespec modified{};
+    int64_t modified = 0;
+    uint64_t mount = 0;
+    bool is_local = true;
   };
+
   File(FileTable& table, Origin origin) : table_(table), origin_(std::move(origin)) {}
   ~File();
 
   [[nodiscard]] const std::string& name() const { return origin_.name; }
   [[nodiscard]] const std::string& real_path() const { return origin_.real_path; }
   [[nodiscard]] int64_t size() const { return origin_.size; }
-  // Of the real path, size, mtime and ctime.
+  [[nodiscard]] int64_t modified() const { return origin_.modified; }
+  [[nodiscard]] uint64_t mount() const { return origin_.mount; }
+  [[nodiscard]] bool is_local() const { return origin_.is_local; }
+  // See VersionTable.
   [[nodiscard]] const Digest& version() const { return origin_.version; }
 
-  // Fills all of `out` or throws.
+  // Fills all of `out` or throws. For headers and indexes, which even a NonBlocking thread takes from a local disk.
   void read(int64_t offset, std::span<std::byte> out) const;
-  // The same, but it leaves the pages cached even if the table drops them: for indexes, which are small and hot.
-  void read_and_keep(int64_t offset, std::span<std::byte> out) const;
   // Up to `length` bytes; fewer where the file ends.
   [[nodiscard]] std::string read_text(int64_t offset, int64_t length) const;
-  // Starts to bring the range into the page cache.
+  // As read(), but it leaves the pages cached even if the table drops them: for our own indexes, which are hot.
+  void read_and_keep(int64_t offset, std::span<std::byte> out) const;
+  // As read(), for voxels, which a plan covers: a NonBlocking thread does not wait for a local disk either.
+  void read_planned(int64_t offset, std::span<std::byte> out) const;
+
+  // Whether the kernel has this byte of a local file in its cache.
+  [[nodiscard]] bool is_cached(int64_t offset) const;
+  // Starts to bring the range into the kernel's cache.
   void will_need(int64_t offset, int64_t length) const;
+
+  // A remote file's pages.
+  static constexpr int64_t kPageBytes = int64_t{32} << 10;
+  [[nodiscard]] BlockKey page_key(int64_t page) const { return {version(), -1 - page}; }
+  // Brings as many of them into the block cache as it has room for, with one read.
+  void load_pages(int64_t first, int64_t count) const;
 
   // Windows start every kWindowStep bytes and overlap by kMaxSpan, so that any span lies whole in one.
   static constexpr int64_t kWindowStep = int64_t{4} << 20;
   static constexpr int64_t kMaxSpan = int64_t{256} << 10;
-  // Null if the cache has no room or the file cannot be mapped.
+  // These are null if the cache has no room, or the file is remote or cannot be mapped.
   [[nodiscard]] std::shared_ptr<const Block> window(int64_t index, BlockCache::Evict evict) const;
-  // A mapping for one read, as HugePageMapper::map gives it.
-  [[nodiscard]] std::shared_ptr<const Block> huge_pages(int64_t offset, int64_t length) const;
+  // A mapping that is the caller's alone. `offset` is a multiple of the kernel's page size.
+  [[nodiscard]] std::shared_ptr<const Block> map_once(int64_t offset, int64_t length) const;
 
-  // Throws if the file changed. Looks at the disk a few times a second at most, so it suits every read.
+  // Throws if the file changed. Asks the store a few times a second at most, so it suits every read.
   void check_unchanged() const;
   [[noreturn]] void fail_changed() const;
 
+  // Null if the kernel does not know the file.
   [[nodiscard]] std::shared_ptr<const Descriptor> descriptor() const;
 
  private:
   friend class FileTable;
 
-  [[nodiscard]] bool has_our_content(const struct stat& status) const;
+  [[nodiscard]] std::shared_ptr<const Store::Handle> handle() const;
+  [[nodiscard]] std::unique_ptr<Store::Handle> open() const;
+  void close() const;
+  [[nodiscard]] bool has_our_content(const FileStatus& status) const;
+  void check_range(int64_t offset, int64_t length) const;
+  void read_from_store(int64_t offset, std::span<const std::span<std::byte>> buffers) const;
+  [[nodiscard]] bool read_from_pages(int64_t offset, std::span<std::byte> out) const;
+  void drop_pages(int64_t offset, int64_t length) const;
+  [[nodiscard]] Mapping map(int64_t offset, int64_t length) const;
 
   FileTable& table_;
   const Origin origin_;
   mutable std::mutex mutex_;
-  mutable std::shared_ptr<const Descriptor> descriptor_;
+  mutable std::shared_ptr<const Store::Handle> handle_;
   mutable std::atomic<bool> recently_used_ = false;
   mutable std::atomic<bool> ever_mapped_ = false;
+  mutable std::atomic<bool> tells_if_cached_ = true;  // its file system knows RWF_NOWAIT
   mutable std::atomic<int64_t> next_check_ = 0;
-};
-
-// Opens files under the roots, shares them between streams and bounds their descriptors. Thread-safe. It must
-// outlive its files.
-class FileTable {
- public:
-  // With no `max_descriptors`, a third of the process's limit.
-  FileTable(const Roots& roots, BlockCache& blocks, int max_descriptors = 0);
-
-  // Makes reads give their pages back to the kernel. Call it before any file is open.
-  void drop_pages_after_reads() { drops_pages_ = true; }
-
-  // Throws kAccess or kData.
-  std::shared_ptr<const File> open(const std::string& path);
-  // The same, but null if nothing is at `path`.
-  std::shared_ptr<const File> open_if_present(const std::string& path);
-  // For the disk cache's files, which lie outside the roots.
-  std::shared_ptr<const File> adopt(File::Origin origin);
-
- private:
-  friend class File;
-  void count_descriptor(const File& file);
-  void forget(const File& file);
-
-  const Roots& roots_;
-  BlockCache& blocks_;
-  HugePageMapper huge_pages_{blocks_};
-  size_t max_descriptors_;
-  bool drops_pages_ = false;
-  std::mutex mutex_;
-  std::unordered_map<uint64_t, std::weak_ptr<const File>> by_version_;
-  std::deque<std::weak_ptr<const File>> with_descriptor_;  // a second-chance queue
-  size_t forgotten_ = 0;                                   // since the queue was last swept
-};
-
-// A range of a file.
-struct Extent {
-  std::shared_ptr<const File> file;
-  int64_t offset = 0;
-  int64_t size = 0;
 };
 
 }  // namespace patchfeed

@@ -1,8 +1,12 @@
 #include "storage/reader.h"
 
+#include <sys/resource.h>
 #include <cstring>
 #include <numeric>
 
+#include <array>
+
+#include "core/tally.h"
 #include "storage/bus_errors.h"
 
 namespace patchfeed {
@@ -11,8 +15,9 @@ namespace {
 // Reading through a gap of up to a page is cheaper than another system call, and touches no further page.
 constexpr int64_t kMaxGap = 4096;
 
+constexpr int64_t kHugePage = int64_t{2} << 20;
 // A mapping is rounded to huge pages at both ends.
-constexpr int64_t kMaxPassingSpan = Reader::kMaxPassingBytes - 2 * HugePageMapper::kPageBytes;
+constexpr int64_t kMaxPassingSpan = Reader::kMaxPassingBytes - 2 * kHugePage;
 // Costs, in the bytes that pread copies in the same time.
 constexpr int64_t kPreadCallCost = int64_t{4} << 10;
 constexpr int64_t kMappingCost = int64_t{512} << 10;
@@ -82,20 +87,55 @@ void use_mapped(const File& file, const Block& block, FunctionRef<void()> use) {
   if (!guard_against_bus_errors(block, use)) file.fail_changed();
 }
 
+int64_t faults_of_this_thread() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+// The kernel does not say how large its pages are, but both ends of a huge one come with a single fault.
+bool is_mostly_huge(const Block& block, int64_t pages) {
+  const int64_t before = faults_of_this_thread();
+  const bool whole = guard_against_bus_errors(block, [&] {
+    const volatile std::byte* page = block.memory.data();
+    for (int64_t i = 0; i < pages; ++i, page += kHugePage) {
+      [[maybe_unused]] const std::array ends{page[0], page[kHugePage - 1]};
+    }
+  });
+  return whole && faults_of_this_thread() - before - pages <= pages / 4;
+}
+
+// Mapping for one read pays only where the page cache holds huge pages, which cost one page-table entry each.
+std::shared_ptr<const Block> map_huge_pages(const File& file, int64_t offset, int64_t pages) {
+  // After a failure the thread leaves it for this many times as long as it took, which bounds the waste.
+  constexpr double kPause = 64;
+  constexpr double kLongestPauseSeconds = 0.1;
+  thread_local double paused_until = 0;
+  const double began = steady_seconds();
+  if (began < paused_until || !file.is_local() || offset + pages * kHugePage > file.size()) return nullptr;
+  bool cached = true;
+  for (int64_t end = offset + kHugePage; cached && end <= offset + pages * kHugePage; end += kHugePage) {
+    cached = file.is_cached(end - 1) && file.is_cached(end - kHugePage);
+  }
+  std::shared_ptr<const Block> block = cached ? file.map_once(offset, pages * kHugePage) : nullptr;
+  if (block && is_mostly_huge(*block, pages)) return block;
+  paused_until = steady_seconds() + std::min(kLongestPauseSeconds, kPause * (steady_seconds() - began));
+  return nullptr;
+}
+
 // Hands on `box` as one piece. False if pread is cheaper, or the only way.
 bool read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
                      PieceSink sink) {
-  constexpr int64_t kPage = HugePageMapper::kPageBytes;
   const int64_t first = offset_of(layout, box.start);
   int64_t end = first + layout.element_size;
   for (int axis = 0; axis < box.rank(); ++axis) end += (box.size[axis] - 1) * layout.strides[axis];
-  const int64_t start = first - first % kPage;
-  const int64_t pages = ceil_div(end - start, kPage);
+  const int64_t start = first - first % kHugePage;
+  const int64_t pages = ceil_div(end - start, kHugePage);
   const Range range = range_of(layout, order, box);
   const int64_t preads = box.size.product() / range.shape.product();
   if (preads * (kPreadCallCost + range.length) < kMappingCost + pages * kHugePageCost) return false;
 
-  const std::shared_ptr<const Block> block = file.huge_pages(start, pages * kPage);
+  const std::shared_ptr<const Block> block = map_huge_pages(file, start, pages);
   if (!block) return false;
   use_mapped(file, *block, [&] { sink({block->memory.data() + (first - start), box, layout.strides}); });
   return true;
@@ -137,7 +177,7 @@ void Reader::read_by_spans(const File& file, const StridedLayout& layout, const 
     if (with_mapped(file, first, [&](const std::byte* data) { sink({data, tile, layout.strides}); })) return;
     std::byte* scratch = thread_scratch();
     for_each_range(layout, order, tile, [&](int64_t offset, int64_t length) {
-      file.read(offset, {scratch + (offset - first), static_cast<size_t>(length)});
+      file.read_planned(offset, {scratch + (offset - first), static_cast<size_t>(length)});
     });
     sink({scratch, tile, layout.strides});
   });
@@ -149,9 +189,15 @@ void Reader::copy(const File& file, int64_t offset, std::span<std::byte> out) {
   if (out.empty() || !mappable || !with_mapped(file, offset, copy_out)) file.read_and_keep(offset, out);
 }
 
-void read_ahead(const File& file, const StridedLayout& layout, const Box& box) {
-  for_each_range(layout, storage_order(layout.strides), box,
-                 [&](int64_t offset, int64_t length) { file.will_need(offset, length); });
+void plan_ranges(const std::shared_ptr<const File>& file, const StridedLayout& layout, const Box& box, ReadPlan& plan) {
+  for_each_range(layout, storage_order(layout.strides), box, [&](int64_t offset, int64_t length) {
+    Extent* last = plan.ranges.empty() ? nullptr : &plan.ranges.back();
+    if (last != nullptr && last->file == file && offset >= last->offset && offset <= last->offset + last->size) {
+      last->size = std::max(last->size, offset + length - last->offset);
+    } else {
+      plan.ranges.push_back({file, offset, length});
+    }
+  });
 }
 
 }  // namespace patchfeed

@@ -57,7 +57,7 @@ class Reader {
   size_t next_replaced_ = 0;
 };
 
-// Starts to bring exactly the pages of `box` into the page cache.
-void read_ahead(const File& file, const StridedLayout& layout, const Box& box);
+// Adds the ranges that reading `box` touches.
+void plan_ranges(const std::shared_ptr<const File>& file, const StridedLayout& layout, const Box& box, ReadPlan& plan);
 
 }  // namespace patchfeed

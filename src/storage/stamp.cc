@@ -14,9 +14,10 @@ StampRecorder::~StampRecorder() { current = outer_; }
 
 bool StampRecorder::active() { return current != nullptr; }
 
-void StampRecorder::note(const struct stat& status) {
+void StampRecorder::note(const FileStatus& status) {
   if (current == nullptr) return;
-  const Digest file = Digest().add(status.st_size).add(status.st_mtim.tv_sec).add(status.st_mtim.tv_nsec);
+  constexpr int64_t kSecond = 1'000'000'000;
+  const Digest file = Digest().add(status.size).add(status.modified / kSecond).add(status.modified % kSecond);
   if (current->files_.insert(file.low()).second) current->chain_.add(file);
 }
 

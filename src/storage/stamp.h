@@ -1,11 +1,10 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <cstdint>
 #include <set>
 
 #include "core/digest.h"
+#include "store/store.h"
 
 namespace patchfeed {
 
@@ -22,7 +21,7 @@ class StampRecorder {
   [[nodiscard]] uint64_t stamp() const { return chain_.low(); }
 
   static bool active();
-  static void note(const struct stat& status);
+  static void note(const FileStatus& status);
 
  private:
   StampRecorder* outer_;

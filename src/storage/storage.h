@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -8,8 +9,10 @@
 #include "storage/block_cache.h"
 #include "storage/chunk_store.h"
 #include "storage/disk_cache.h"
-#include "storage/file.h"
-#include "storage/roots.h"
+#include "storage/fetcher.h"
+#include "storage/file_table.h"
+#include "store/file_store.h"
+#include "store/roots.h"
 
 namespace patchfeed {
 
@@ -18,24 +21,29 @@ struct StorageOptions {
   int64_t memory = kGiB;
   std::string cache_dir;
   int64_t cache_size = 20 * kGiB;
+  std::shared_ptr<const Store> store;  // by default the file system under the roots
 };
 
 // What all volumes of a process share. It must outlive them.
 struct Storage {
   explicit Storage(const StorageOptions& options)
       : roots(options.roots),
+        store(options.store ? options.store : make_file_store(roots)),
         budget(options.memory),
         blocks(budget),
-        files(roots, blocks),
+        files(*store, budget, blocks, options.cache_size > 0 ? DiskCache::folder_for(options.cache_dir) : ""),
         disk_cache(files, options.cache_dir, options.cache_size),
-        chunk_store(files, blocks, disk_cache, budget) {}
+        chunk_store(files, blocks, disk_cache, budget),
+        fetcher(files, budget, blocks) {}
 
   const Roots roots;
+  const std::shared_ptr<const Store> store;
   Budget budget;
   BlockCache blocks;
   FileTable files;
   DiskCache disk_cache;
   ChunkStore chunk_store;
+  Fetcher fetcher;
 };
 
 }  // namespace patchfeed

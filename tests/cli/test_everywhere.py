@@ -55,6 +55,12 @@ def test_json_of_the_commands_that_write_files(tmp_path):
     assert run_json("stats", spec, "--out", tmp_path / "s.json") == json.loads((tmp_path / "s.json").read_text())
 
 
+def test_warming_takes_a_part(tmp_path):
+    parts = {"val": {"subjects": {"ids": "a"}}}
+    spec = write_spec(nnunet(tmp_path, ["a", "b", "c"]), nnunet_spec(subjects={"exclude": "a"}, parts=parts))
+    assert [run_json("cache", "warm", spec, *flags)["cached"] for flags in [["--part", "val"], []]] == [2, 6]
+
+
 def test_check_warms_the_cache_that_the_variable_names(tmp_path):
     spec = write_spec(nnunet(tmp_path, ["a"]), nnunet_spec())
     run("check", spec, env=os.environ | {"PATCHFEED_CACHE_DIR": str(tmp_path / "cache")})

@@ -36,11 +36,11 @@ def random_boxes(shape, count=12, seed=0):
     return boxes
 
 
-def read_boxes(arrays, boxes, *, root="/", memory="256MiB", cache="/dev/null", cache_size="0", **run_options):
+def read_boxes(arrays, boxes, *, store="local", root="/", memory="256MiB", cache="/dev/null", cache_size="0", **run_options):
     """`boxes` are pairs of an array's number and slices."""
     lines = [[number, *(s.start for s in box), *(s.stop - s.start for s in box)] for number, box in boxes]
     text = "".join(" ".join(map(str, line)) + "\n" for line in lines)
-    command = [READ_BOXES, root, memory, cache, cache_size, *arrays]
+    command = [READ_BOXES, store, root, memory, cache, cache_size, *arrays]
     return subprocess.run(command, input=text.encode(), capture_output=True, timeout=300, check=False, **run_options)
 
 
@@ -58,7 +58,10 @@ def describe(path):
 
 
 def conforms(array, expected, **facts):
-    """Checks the header, then reads with the disk cache off, cold and warm. `facts` are keys of `inspect --json`."""
+    """Checks the header, then reads as from a remote store, and with the disk cache off, cold and warm.
+
+    `facts` are keys of `inspect --json`.
+    """
     info = describe(array)[0]
     assert (info["shape"], info["dtype"]) == (list(expected.shape), expected.dtype.name)
     for key, value in facts.items():
@@ -67,6 +70,7 @@ def conforms(array, expected, **facts):
         else:
             assert info[key] == value, key
     assert_reads(array, expected)
+    assert_reads(array, expected, store="remote")
     if info["access"] != "mapped":
         with tempfile.TemporaryDirectory() as cache:
             for _ in ("cold", "warm"):

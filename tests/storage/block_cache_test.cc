@@ -72,7 +72,7 @@ TEST(BlockCache, AnotherEditionReplacesABlockAndLeavesItsHoldersTheirs) {
   EXPECT_LT(storage.budget.borrowed(), 2 * kMiB);
 }
 
-class Notices : public testing::Test {
+class Turns : public testing::Test {
  protected:
   static constexpr int kRoom = 64;
   static constexpr int64_t kSize = 256 * kKiB;
@@ -87,13 +87,13 @@ class Notices : public testing::Test {
     EXPECT_EQ(*block->memory.data(), static_cast<std::byte>(index));
     return decoded;
   }
-  void announce(int64_t index) { notices_.emplace_back(storage_.blocks).add({{}, index}); }
+  void announce(int64_t index) { turns_.emplace_back(storage_.blocks).add(std::array{BlockKey{{}, index}}); }
   void fill() {
     for (int index = 0; index < kRoom; ++index) read(index);
   }
 
   Storage storage_{{.memory = kRoom * kSize + kSize / 2}};
-  std::deque<BlockCache::Notice> notices_;
+  std::deque<BlockCache::Turn> turns_;
 };
 
 // The misses of a full cache that evicts the block with the highest `rank`.
@@ -110,7 +110,7 @@ int misses_of(const std::vector<int64_t>& reads, int room, const std::function<i
   return misses;
 }
 
-TEST_F(Notices, BringTheMissesCloseToTheFewestPossible) {
+TEST_F(Turns, BringTheMissesCloseToTheFewestPossible) {
   constexpr size_t kAhead = 2 * kRoom;
   std::mt19937 random(0);
   std::vector<int64_t> reads(1500);
@@ -124,15 +124,15 @@ TEST_F(Notices, BringTheMissesCloseToTheFewestPossible) {
 
   fill();
   int misses = 0;
-  for (size_t now = 0; now < reads.size(); ++now, notices_.pop_front()) {
-    while (notices_.size() < std::min(kAhead, reads.size() - now)) announce(reads[now + notices_.size()]);
+  for (size_t now = 0; now < reads.size(); ++now, turns_.pop_front()) {
+    while (turns_.size() < std::min(kAhead, reads.size() - now)) announce(reads[now + turns_.size()]);
     misses += read(reads[now]) ? 1 : 0;
   }
   EXPECT_GE(misses, fewest);
   EXPECT_LT(misses, fewest + (by_recency - fewest) / 4) << fewest << " to " << by_recency;
 }
 
-TEST_F(Notices, LeaveRoomForBlocksThatComeWithNone) {
+TEST_F(Turns, LeaveRoomForBlocksThatComeWithNone) {
   fill();
   for (int index = 0; index < kRoom; ++index) announce(index);
   int misses = 0;
@@ -142,7 +142,7 @@ TEST_F(Notices, LeaveRoomForBlocksThatComeWithNone) {
   EXPECT_FALSE(storage_.blocks.contains({{}, kRoom - 1}));
 }
 
-TEST_F(Notices, OfAStalledStreamLapse) {
+TEST_F(Turns, OfAStalledStreamLapse) {
   fill();
   announce(0);
   const auto survives_a_flood = [&](int64_t first) {
@@ -154,20 +154,20 @@ TEST_F(Notices, OfAStalledStreamLapse) {
   EXPECT_FALSE(survives_a_flood(2000));
 }
 
-TEST_F(Notices, AreBoundedByTheBlocksAndYieldToAReservation) {
+TEST_F(Turns, AreBoundedByTheBlocksAndYieldToAReservation) {
   fill();
-  while (storage_.blocks.wants_notices() && notices_.size() < 10 * kRoom) announce(std::ssize(notices_) % kRoom);
-  EXPECT_LT(notices_.size(), 10 * kRoom);
+  while (storage_.blocks.wants_more_turns() && turns_.size() < 10 * kRoom) announce(std::ssize(turns_) % kRoom);
+  EXPECT_LT(turns_.size(), 10 * kRoom);
   EXPECT_TRUE(storage_.budget.try_reserve(storage_.budget.total()));
   EXPECT_EQ(storage_.budget.borrowed(), 0);
   fill();
-  EXPECT_TRUE(storage_.blocks.wants_notices());
+  EXPECT_TRUE(storage_.blocks.wants_more_turns());
 }
 
-TEST_F(Notices, ChangeNoValueOnManyThreads) {
+TEST_F(Turns, ChangeNoValueOnManyThreads) {
   run_in_parallel(2000, 4, [&](int64_t number) {
-    const BlockCache::Notice notice(storage_.blocks);
-    for (int64_t ahead = 0; ahead < 40; ++ahead) notice.add({{}, (number + ahead) * 37 % 100});
+    const BlockCache::Turn turn(storage_.blocks);
+    for (int64_t ahead = 0; ahead < 40; ++ahead) turn.add(std::array{BlockKey{{}, (number + ahead) * 37 % 100}});
     read(number * 37 % 100);
     if (number % 100 == 0) storage_.budget.try_reserve(kRoom / 2 * kSize);
   });

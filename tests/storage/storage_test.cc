@@ -95,11 +95,9 @@ class InPassing : public Words {
   static constexpr int64_t kSide = 512;
 
   void SetUp() override {
-    constexpr int kCollapse = 25;
-    fsync(descriptor_.get());
-    const Mapping first(2 * kMiB, PROT_READ, MAP_SHARED, descriptor_.get(), 0);
-    if (madvise(first.data(), first.size(), kCollapse) != 0) {
-      GTEST_SKIP() << "this kernel does not merge a file's cached pages into huge ones";
+    Storage storage({});
+    if (read(storage, large_) == 0) {
+      GTEST_SKIP() << "this kernel or file system does not cache a newly written file in huge pages";
     }
   }
 
@@ -139,6 +137,7 @@ TEST_F(InPassing, ALargeBoxIsMappedWithinTheBudgetAndASmallOneIsNot) {
 }
 
 TEST_F(InPassing, WhatIsNotCachedIsNotMapped) {
+  fsync(descriptor_.get());
   posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_DONTNEED);
   unsigned char cached = 0;
   mincore(Mapping(1, PROT_READ, MAP_SHARED, descriptor_.get(), 8 * kMiB).data(), 1, &cached);
@@ -160,7 +159,7 @@ TEST(FileTable, BoundsDescriptorsAndNoticesAChangeOnReopening) {
   const auto descriptors = [] { return std::distance(fs::directory_iterator("/proc/self/fd"), {}); };
   const Scratch scratch;
   Storage storage({});
-  FileTable table(storage.roots, storage.blocks, 4);
+  FileTable table(*storage.store, storage.budget, storage.blocks, "", 4);
   const auto before = descriptors();
   std::vector<std::shared_ptr<const File>> files;
   files.reserve(50);

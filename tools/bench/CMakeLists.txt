@@ -7,6 +7,9 @@ if(PATCHFEED_TESTS)
   set_target_properties(copy_limit PROPERTIES EXCLUDE_FROM_ALL OFF)
 endif()
 
+add_executable(slow_store slow_store.cc)
+target_link_libraries(slow_store PRIVATE patchfeed_server)
+
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
   add_executable(kernel_benchmarks kernel_benchmarks.cc)

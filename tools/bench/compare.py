@@ -59,8 +59,6 @@ def best_setting(request: Request) -> Side:
 
 def compare(request: Request, runs: int) -> list[Side]:
     """patchfeed and then the peers. They take turns, so that a change in the machine's load meets them all."""
-    if settle := WORKLOADS[request.workload].settle:
-        run(request._replace(seconds=settle / 1.5))
     peers = [best_setting(request._replace(loader=peer)) for peer in WORKLOADS[request.workload].peers]
     sides = [Side(request, [run(request)]), *peers]
     for seed in range(1, runs):

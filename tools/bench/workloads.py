@@ -67,7 +67,6 @@ class Workload:
     foreground: float = 0  # the share of centres that lie on a label
     augment: list[Any] = field(default_factory=list)
     stretch: int = 1  # a run takes this many times as long, where samples differ much in cost
-    settle: int = 0  # seconds of patchfeed before any run, in which the kernel merges the cached pages into huge ones
 
     @property
     def files(self) -> str:
@@ -88,8 +87,7 @@ class Workload:
 
 
 WORKLOADS = {
-    # First, so that the next few find the page cache settled. Huge pages spare np.memmap its faults too.
-    "cubes": Workload("96³ image and label, batch 4", ["memmap", "dali"], NPY, PAIR, settle=30),
+    "cubes": Workload("96³ image and label, batch 4", ["memmap", "dali"], NPY, PAIR),
     "slices": Workload("25², 51² and 75² slices and a label, batch 128", ["memmap"], NPY, SLICES, batch=128),
     "affine": Workload(
         "96³ pair, always rotated and scaled, batch 2",
@@ -124,7 +122,6 @@ WORKLOADS = {
         {**PAIR, "image": {**PAIR["image"], "dtype": "float32"}},
         disk_cache=True,
         foreground=1,
-        settle=9,
     ),
     # Last, since it empties the page cache.
     "cold": Workload("96³ image, page cache cold, one patch a subject", ["memmap"], NPY, IMAGE, cold=True),

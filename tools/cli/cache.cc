@@ -2,11 +2,11 @@
 #include <map>
 
 #include "core/error.h"
-#include "dataset/discovery.h"
+#include "dataset/selection.h"
 #include "json_output.h"
 #include "local.h"
+#include "patchfeed/v1/spec.pb.h"
 #include "progress_bar.h"
-#include "wire/spec_yaml.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -21,31 +21,49 @@ bool is_spec(const fs::path& path) {
 }
 
 // Raw sources are left out: they are read in place.
-std::vector<ArrayName> arrays_of_spec(Storage& storage, const fs::path& path) {
-  const std::string text = storage.files.open(path)->read_text(0, kMaxSpecBytes + 1);
-  const v1::StreamSpec spec = parse_spec(text, path, fs::weakly_canonical(fs::absolute(path).parent_path()));
-  std::map<std::string, SourceSpec> by_name;
-  for (const auto& [name, source] : spec.sources()) {
-    if (!source.has_raw() && !source.path().empty())
-      by_name[name] = {name, {source.path().begin(), source.path().end()}};
-  }
-  std::vector<SourceSpec> sources;
-  sources.reserve(by_name.size());
-  for (auto& [name, source] : by_name) sources.push_back(std::move(source));
-  if (sources.empty()) return {};
-  std::vector<ArrayName> arrays;
-  const std::vector<std::string> ids = discover_subjects(storage, sources, [] {});
+void add_arrays(Storage& storage, const std::vector<SourceSpec>& sources, const std::vector<std::string>& ids,
+                std::map<std::string, ArrayName>& arrays) {
   for (const std::string& id : ids) {
     for (const SourceSpec& source : sources) {
       for (const std::string& pattern : source.paths) {
-        if (has_id(pattern) || id == ids.front()) arrays.push_back(fill_in(storage.roots, pattern, id));
+        const ArrayName name = fill_in(storage.roots, pattern, id);
+        if (!source.raw) arrays.emplace(name.text(), name);
       }
     }
   }
+}
+
+// All that the paths match, in the spec and in its parts.
+void add_arrays(Storage& storage, const v1::StreamSpec& spec, std::map<std::string, ArrayName>& arrays) {
+  std::vector<SourceSpec> sources;
+  for (const auto& [name, source] : spec.sources()) {
+    if (!source.has_raw() && !source.path().empty())
+      sources.push_back({name, {source.path().begin(), source.path().end()}});
+  }
+  std::ranges::sort(sources, {}, &SourceSpec::name);
+  if (!sources.empty()) add_arrays(storage, sources, discover_subjects(storage, sources, [] {}), arrays);
+  for (const auto& [name, part] : spec.parts()) add_arrays(storage, part, arrays);
+}
+
+std::vector<ArrayName> arrays_of_spec(Storage& storage, const std::string& path, const std::string& part) {
+  std::map<std::string, ArrayName> by_text;
+  if (part.empty()) {
+    add_arrays(storage, read_spec(path), by_text);
+  } else {
+    const CatalogSpec catalog = read_job(path, part).catalog;
+    std::vector<std::string> ids;
+    for (Selected& one : select_subjects(
+             storage, catalog, [] {}, [](const Problem&) {}))
+      ids.push_back(std::move(one.id));
+    add_arrays(storage, catalog.sources, ids, by_text);
+  }
+  std::vector<ArrayName> arrays;
+  arrays.reserve(by_text.size());
+  for (auto& [text, name] : by_text) arrays.push_back(std::move(name));
   return arrays;
 }
 
-std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::string>& paths) {
+std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::string>& paths, const std::string& part) {
   std::vector<ArrayName> arrays;
   for (const std::string& path : paths) {
     // Absolute, as a daemon would name it in the listing.
@@ -53,7 +71,7 @@ std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::str
     if (!name.inner.empty()) {
       arrays.push_back(name);
     } else if (is_spec(path)) {
-      std::ranges::move(arrays_of_spec(storage, path), std::back_inserter(arrays));
+      std::ranges::move(arrays_of_spec(storage, path, part), std::back_inserter(arrays));
     } else {
       for (const std::string& inner : list_arrays(storage, name.file)) arrays.push_back({name.file, inner});
     }
@@ -89,7 +107,7 @@ void cache_list(const CacheCommandFlags& flags) {
 
 void cache_warm(const CacheCommandFlags& flags) {
   Storage storage(storage_options(flags.cache));
-  const std::vector<ArrayName> arrays = arrays_named(storage, flags.paths);
+  const std::vector<ArrayName> arrays = arrays_named(storage, flags.paths, flags.part);
   const Budget::Share base =
       storage.budget.reserve(resident_set().now + 8 * kMiB + 2 * kKiB * std::ssize(arrays), "warming");
   const auto fail_to_fit = [&](const Volume& volume) {

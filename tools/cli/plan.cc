@@ -1,12 +1,13 @@
+#include <list>
 #include <set>
 
 #include "client/connection.h"
 #include "client/private_daemon.h"
 #include "core/error.h"
+#include "engine/stream.h"
 #include "inspection/class_shares.h"
 #include "json_output.h"
 #include "local.h"
-#include "server/sizing.h"
 #include "terminal.h"
 #include "wire/ring.h"
 
@@ -84,6 +85,8 @@ void add_caches(const Job& job, int threads, Memory& memory) {
   const bool mapped = keeps_mappings(job.io());
   memory.disk_cache = job.sampler().index_bytes();
   int64_t held = mapped ? memory.disk_cache : 0;
+  // One worker's scratch is reserved, and the others borrow theirs.
+  add(held, std::min(memory.budget, job.scratch_bytes()) * (threads - 1));
   if (job.io() == IoMode::kMapInPassing) add(held, threads * Reader::kMaxPassingBytes);
   for (const Volume* volume : volumes) {
     const ArrayInfo& info = volume->info();
@@ -101,50 +104,40 @@ v1::Status status_of_a_daemon(int64_t memory) {
   return Connection(daemon.take_connection()).status();
 }
 
-// Reserves what the daemon would, in its order, so that what does not fit is refused in the daemon's way.
+// Opens the streams as the daemon would, so that what does not fit is refused in the daemon's way.
 Plan make_plan(const PlanFlags& flags) {
   const JobSpec spec = read_job(flags.spec, flags.part, flags.world);
   Storage storage(storage_options(flags.cache, flags.roots));
   Budget& budget = storage.budget;
   const v1::Status daemon = status_of_a_daemon(budget.total());
-  Plan plan{.threads = flags.threads > 0 ? flags.threads : daemon.threads()};
+  Plan plan{.threads = worker_count(budget.total(), flags.threads)};
   Memory& memory = plan.memory;
   memory.budget = budget.total();
-  memory.base = base_bytes(daemon.memory().base() - base_bytes(0, daemon.threads()), plan.threads);
   const Budget::Share base =
-      budget.reserve(memory.base, fmt::format("the daemon itself, with {} threads,", plan.threads));
-  const Budget::Share overhead = budget.reserve(kStreamOverhead, "a stream");
+      reserve_base(budget, daemon.memory().base() - base_bytes(0, daemon.threads()), plan.threads);
+  memory.base = base.bytes();
+  Workers workers(storage, plan.threads);
   WatchingReporter reporter(budget);
-  Job job(storage, spec, plan.threads, reporter);
-  plan.layout = job.largest_layout();
-  std::vector<Budget::Share> shares;
-  const auto reserve_slots = [&](int64_t rank) {
-    const SlotPlan slots =
-        plan_slots(plan.layout.bytes, flags.prefetch, flags.transport != "grpc", budget.unreserved());
-    shares.push_back(budget.reserve(
-        slots.bytes(),
-        fmt::format("batch: staging {} of {} for rank {}", slots.count, bytes_text(plan.layout.bytes), rank),
-        "lower batch or the fields' size, or raise --memory"));
-    memory.slots += slots.bytes();
-    return slots;
-  };
-  plan.slots = reserve_slots(0);
-  job.prepare(std::nullopt, reporter);
-  memory.opening = std::max<int64_t>(0, budget.unreserved() - reporter.least_unreserved());
-  plan.classes = class_shares(job, spec, flags.samples, budget, reporter);
-
-  const int64_t streams = flags.streams > 0 ? flags.streams : flags.world;
-  // Some of the first stream's share serves all, so a second is opened to learn what each further one takes.
-  std::optional<Job> second;
-  int64_t per_stream = 0;
-  for (int64_t rank = 1; rank < streams; ++rank) {
-    const int64_t before = budget.unreserved();
-    shares.push_back(budget.reserve(second ? per_stream : kStreamOverhead, fmt::format("the stream of rank {}", rank)));
-    if (rank == 1) second.emplace(storage, spec, plan.threads, reporter);
-    const int64_t slots = reserve_slots(rank).bytes();
-    if (rank == 1) second->prepare(std::nullopt, reporter);
-    per_stream = before - budget.unreserved() - slots;
+  const SlotRequest request{flags.prefetch, flags.transport == "grpc" ? 0 : kHeldSlots};
+  std::vector<Budget::Share> overheads;
+  std::list<Stream> streams;
+  for (int64_t number = 0; number < (flags.streams > 0 ? flags.streams : flags.world); ++number) {
+    JobSpec own = spec;
+    own.rank = number % spec.world;
+    try {
+      overheads.push_back(reserve_stream_overhead(budget));
+      memory.slots += streams.emplace_back(storage, workers, own, request, std::nullopt, reporter).slots().bytes();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kResources) throw;
+      fail(error.code(), "rank {}: {}", number, error.what());
+    }
+    if (number > 0) continue;
+    memory.opening = std::max<int64_t>(0, budget.unreserved() - reporter.least_unreserved());
+    plan.classes = class_shares(streams.front().job(), spec, flags.samples, budget, reporter);
   }
+  const Job& job = streams.front().job();
+  plan.layout = job.largest_layout();
+  plan.slots = streams.front().slots();
   memory.streams = memory.budget - budget.unreserved() - memory.base - memory.slots;
   memory.device = (plan.slots.prefetch + kHeldSlots) * plan.slots.slot_bytes;
   add_caches(job, plan.threads, memory);

@@ -53,6 +53,10 @@ Json frame_json(const std::string& address, const v1::Status& status, const std:
                          {"copying", rates.copying}}},
                        {"bottleneck", rates.verdict.name}});
   }
+  Json stuck_reads = Json::array();
+  for (const v1::StuckRead& read : status.stuck_reads()) {
+    stuck_reads.push_back({{"path", read.path()}, {"seconds", read.seconds()}});
+  }
   const v1::MemoryUse& memory = status.memory();
   return {{"address", address},
           {"release", status.release()},
@@ -68,6 +72,7 @@ Json frame_json(const std::string& address, const v1::Status& status, const std:
             {"cache", memory.cache()},
             {"free", memory.free()}}},
           {"errors", std::map<std::string, int64_t>(status.errors().begin(), status.errors().end())},
+          {"stuck_reads", stuck_reads},
           {"streams", streams}};
 }
 
@@ -87,6 +92,9 @@ void print_daemon(const std::string& address, const v1::Status& status) {
   }
   std::ranges::sort(errors);
   if (!errors.empty()) fmt::print("errors:   {}\n", printable(list_text(errors)));
+  for (const v1::StuckRead& read : status.stuck_reads()) {
+    fmt::print("stuck:    {} has not answered for {:.0f} s\n", printable(read.path()), read.seconds());
+  }
 }
 
 void print_streams(const v1::Status& status, const std::vector<StreamRates>& all_rates) {
@@ -121,11 +129,7 @@ class Watched {
   bool read() {
     constexpr double kPatienceSeconds = 5;
     try {
-      v1::Status status = connection_.status(true, kPatienceSeconds);
-      if (status.instance().empty()) {
-        fail(ErrorCode::kUnavailable, "its release, {}, does not count its work", status.release());
-      }
-      before_ = std::exchange(now_, std::move(status));
+      before_ = std::exchange(now_, connection_.status(true, kPatienceSeconds));
       return true;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kUnavailable) throw;

@@ -18,7 +18,7 @@ Sizes to_sizes(const Coords& coords) {
 
 Digest version_of(const Dataset& dataset) {
   Digest version = Digest().add(dataset.name.inner);
-  for (const auto& file : dataset.files) version.add(file->version());
+  for (const auto& [path, file] : dataset.files) version.add(file->version());
   return version;
 }
 
@@ -39,29 +39,39 @@ class DatasetVolume : public ChunkedVolume {
 
  protected:
   void check_unchanged() const final {
-    for (const auto& file : files_) file->check_unchanged();
+    for (const auto& [path, file] : files_) file->check_unchanged();
+  }
+
+  [[nodiscard]] bool is_local() const {
+    return std::ranges::all_of(files_, [](const auto& entry) { return entry.second->is_local(); });
   }
 
   void with_dataset(FunctionRef<void(Session&, hid_t)> use) const {
-    Session session(storage(), "");
-    use(session, pool_->dataset(session, version(), [&] {
-      const Id file = session.open_file(name().substr(0, path_length_));
-      return session.own(H5Dopen2(file.get(), name().substr(path_length_ + 1).c_str(), H5P_DEFAULT));
-    }));
-    pool_->trim(session);
-    session.check_sources_were_read(files_);
-    // The library opens by name, and so may have found newer files than those that this volume describes.
-    for (const auto& file : session.files()) {
-      if (std::ranges::find(files_, file) != files_.end()) continue;
-      pool_->close(session, version());
-      file->fail_changed();
-    }
+    fetch_between_sessions([&] {
+      Session session(storage(), "", &files_);
+      try {
+        use(session, pool_->dataset(session, version(), [&] {
+          const Id file = session.open_file(name().substr(0, path_length_));
+          return session.own(H5Dopen2(file.get(), name().substr(path_length_ + 1).c_str(), H5P_DEFAULT));
+        }));
+        pool_->trim(session);
+        session.check_sources_were_read(files_);
+        // A path that is new to this volume may lead to other files than those that it describes.
+        for (const auto& [path, file] : session.files()) {
+          if (std::ranges::count(files_, file, &KnownFiles::value_type::second) == 0) file->fail_changed();
+        }
+      } catch (...) {
+        // The library's state after a failed read is not to be trusted.
+        pool_->close(session, version());
+        throw;
+      }
+    });
   }
 
  private:
   std::shared_ptr<DatasetPool> pool_;
   size_t path_length_;
-  std::vector<std::shared_ptr<const File>> files_;
+  KnownFiles files_;
   Budget::Share share_;
 };
 
@@ -87,6 +97,7 @@ class DirectVolume final : public DatasetVolume {
 
   [[nodiscard]] std::optional<StoredChunk> locate(const Coords& cell) const override {
     const int64_t index = index_of(cell);
+    NonBlocking::note_use({places_key_, index / kPlacesInBlock});
     const auto block = storage().blocks.decoded({places_key_, index / kPlacesInBlock}, kPlacesInBlock * sizeof(Place),
                                                 [](std::span<std::byte> out) { std::ranges::fill(out, std::byte{0}); });
     Place& place = reinterpret_cast<Place*>(block->memory.data())[index % kPlacesInBlock];
@@ -110,7 +121,8 @@ class DirectVolume final : public DatasetVolume {
     const Box box = box_of(cell);
     const Sizes start = to_sizes(box.start);
     hsize_t size = 0;
-    if (H5Dget_chunk_storage_size(dataset, start.data(), &size) < 0 && !is_unwritten()) session.fail_with_last_error();
+    if (H5Dget_chunk_storage_size(dataset, start.data(), &size) < 0 && !Session::found_nothing())
+      session.fail_with_last_error();
     if (size == 0) return {Place::kUnwritten};
     if (size > static_cast<hsize_t>(max_encoded_size(chunk_bytes()))) {
       throw ChunkFault(fmt::format("it takes {} bytes, far more than the {} that it holds", size, chunk_bytes()));
@@ -125,17 +137,11 @@ class DirectVolume final : public DatasetVolume {
       status = H5Dread_chunk(dataset, H5P_DEFAULT, start.data(), &skipped, untouched.data());
 #endif
     });
-    if (status < 0 && is_unwritten()) return {Place::kUnwritten};
+    if (status < 0 && Session::found_nothing()) return {Place::kUnwritten};
     session.check(status);
     if (!extent || extent->offset == 0 || extent->file != file_) throw ChunkFault("its address is invalid");
     if (raw_edge_chunks_ && !Box::whole(info().shape).contains(box)) skipped = ~0U;
     return {extent->offset, static_cast<uint32_t>(extent->size), skipped};
-  }
-
-  // Only the wording tells an unwritten chunk from a damaged index.
-  static bool is_unwritten() {
-    const std::string reason = Session::last_error();
-    return reason == "chunk storage is not allocated" || reason == "chunk address isn't defined";
   }
 
   void decode(const Coords& /*cell*/, const StoredChunk& stored, std::span<std::byte> out) const override {
@@ -159,6 +165,10 @@ class LibraryVolume final : public DatasetVolume {
 
  private:
   [[nodiscard]] std::optional<StoredChunk> locate(const Coords& /*cell*/) const override { return StoredChunk{}; }
+
+  void plan_stored(const Coords& cell, const StoredChunk& /*stored*/, ReadPlan& /*plan*/) const override {
+    if (!is_local() && NonBlocking::active()) decode_now(cell);
+  }
 
   void decode(const Coords& cell, const StoredChunk& /*stored*/, std::span<std::byte> out) const override {
     // The library leaves the overhang alone, and unwritten elements too if the fill time is "never".

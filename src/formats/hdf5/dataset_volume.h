@@ -12,7 +12,7 @@ namespace patchfeed::hdf5 {
 struct Dataset {
   ArrayName name;
   ArrayInfo info;  // with the chunks to read it in
-  std::vector<std::shared_ptr<const File>> files;
+  KnownFiles files;
   Element fill{};
   // Set if the library is asked only where chunks lie, and we read and decode them. Else it does all, under its lock.
   std::optional<std::vector<Codec>> codecs;

@@ -1,3 +1,4 @@
+#include <filesystem>
 #include "core/error.h"
 #include "formats/dense_volume.h"
 #include "formats/format.h"
@@ -76,8 +77,9 @@ Coords tile_for(Coords shape) {
 
 // Through a link, this is not the file that was named.
 std::shared_ptr<const File> file_holding(Session& session, const Id& dataset) {
-  return session.storage().files.open(
-      text_from([&](char* text, size_t size) { return H5Fget_name(dataset.get(), text, size); }));
+  const std::string path = text_from([&](char* text, size_t size) { return H5Fget_name(dataset.get(), text, size); });
+  if (std::shared_ptr<const File> file = session.file_at(path)) return file;
+  return session.storage().files.open(path);
 }
 
 void describe_chunks(Session& session, const Id& dataset, const Id& creation, bool converted, Dataset& result) {
@@ -98,7 +100,8 @@ void describe_chunks(Session& session, const Id& dataset, const Id& creation, bo
 // Fills in `result`, and returns the parts of a dataset that is a run of raw elements.
 std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
   const std::string name = probe.name.text();
-  Session session(probe.storage, name);
+  const KnownFiles known{{std::filesystem::absolute(probe.name.file), probe.file}};
+  Session session(probe.storage, name, &known);
   const Id file = open_root(session, probe);
   const Id dataset = open_dataset(session, file, probe.name);
   const std::optional<ElementType> type = element_type_of(session.own(H5Dget_type(dataset.get())).get());
@@ -118,6 +121,8 @@ std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
   info = {.format = "HDF5", .shape = shape_of(session, dataset, name), .encoding = type->encoding};
   const int64_t bytes = info.checked_bytes(name);
   read_conventions(file.get(), dataset.get(), probe.name.inner, info);
+  // Attributes are optional, so a failed read of one would pass for its absence.
+  session.check_sources_were_read({});
   result.files = session.files();
 
   if (H5Pget_external_count(creation.get()) > 0) {
@@ -142,8 +147,10 @@ std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
 
 std::unique_ptr<Volume> open(const Probe& probe) {
   std::shared_ptr<DatasetPool> pool = DatasetPool::of(probe.storage);
-  Dataset dataset{probe.name};
-  std::vector<DenseData> parts = describe(probe, dataset);
+  Dataset dataset;
+  std::vector<DenseData> parts;
+  fetch_between_sessions([&] { parts = describe(probe, dataset = {probe.name}); });
+
   if (parts.empty()) return make_dataset_volume(probe.storage, std::move(pool), std::move(dataset));
   return make_dense_volume(probe.storage, probe.name.text(), dataset.info,
                            {std::move(parts), {}, probe.file, pool->library_share()});

@@ -31,11 +31,11 @@ struct Driver {
       // The library tries several folders for a link's target, so absence is no fault yet.
       const std::string file_name = std::filesystem::path(path).filename();
       current_session->missed_.insert(file_name);
-      const auto file = current_session->storage_.files.open_if_present(path);
+      const auto file = current_session->file_at(path);
       if (!file) return nullptr;
       current_session->missed_.erase(file_name);
       auto& files = current_session->files_;
-      if (std::ranges::find(files, file) == files.end()) files.push_back(file);
+      if (std::ranges::count(files, path, &KnownFiles::value_type::first) == 0) files.emplace_back(path, file);
       ++files_open;
       return new Handle{{}, file};
     } catch (...) {
@@ -128,7 +128,8 @@ hid_t make_file_access() {
 
 }  // namespace
 
-Session::Session(Storage& storage, std::string_view name) : lock_(library_mutex), storage_(storage), name_(name) {
+Session::Session(Storage& storage, std::string_view name, const KnownFiles* known)
+    : lock_(library_mutex), storage_(storage), name_(name), known_(known) {
   // Nothing is written, and the library's clean-up at exit would run under threads that still read.
   [[maybe_unused]] static const herr_t no_clean_up = H5dont_atexit();
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // a setting of each thread
@@ -143,6 +144,29 @@ Session::~Session() {
 Id Session::open_file(const std::string& path) {
   static const hid_t access = make_file_access();
   return own(H5Fopen(std::filesystem::absolute(path).c_str(), H5F_ACC_RDONLY, access));
+}
+
+std::shared_ptr<const File> Session::file_at(const std::string& path) {
+  for (const KnownFiles* files : {known_, &std::as_const(files_)}) {
+    if (files == nullptr) continue;
+    const auto found = std::ranges::find(*files, path, &KnownFiles::value_type::first);
+    if (found != files->end()) return found->second;
+  }
+  return storage_.files.open_if_present(path);
+}
+
+bool Session::found_nothing() {
+  bool nothing = true;
+  const auto judge = [](unsigned depth, const H5E_error2_t* error, void* verdict) {
+    bool is_expected = error->maj_num == H5E_DATASET && (depth > 0 || error->min_num == H5E_CANTGET);
+#if H5_VERSION_GE(1, 12, 0)
+    is_expected = is_expected || error->maj_num == H5E_VOL;
+#endif
+    *static_cast<bool*>(verdict) &= is_expected;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, judge, &nothing);
+  return nothing;
 }
 
 int Session::open_file_count() { return files_open; }
@@ -163,12 +187,12 @@ void Session::rethrow_fault() const {
   if (open_fault_ && !missed_.empty()) std::rethrow_exception(open_fault_);
 }
 
-void Session::check_sources_were_read(std::span<const std::shared_ptr<const File>> sources) const {
+void Session::check_sources_were_read(const KnownFiles& sources) const {
   if (read_fault_) std::rethrow_exception(read_fault_);
   if (missed_.empty()) return;
   // Other names are the library looking for the end of a numbered series.
-  for (const auto& file : sources) {
-    if (missed_.contains(std::filesystem::path(file->name()).filename())) file->fail_changed();
+  for (const auto& [path, file] : sources) {
+    if (missed_.contains(std::filesystem::path(path).filename())) file->fail_changed();
   }
 }
 
@@ -189,6 +213,20 @@ std::optional<Extent> Session::intercept_read(const void* buffer, FunctionRef<vo
   call();
   intercepted_buffer_ = nullptr;
   return std::exchange(intercepted_, std::nullopt);
+}
+
+void fetch_between_sessions(FunctionRef<void()> work) {
+  // Beyond this, the pages probably do not fit the cache together.
+  constexpr int kMostAttempts = 64;
+  for (int attempt = 0; attempt < kMostAttempts && !NonBlocking::active(); ++attempt) {
+    ReadPlan missing;
+    if (const NonBlocking scope; missing.attempt(work)) return;
+    for (const Extent& range : missing.ranges) {
+      const int64_t first = range.offset / File::kPageBytes;
+      range.file->load_pages(first, ceil_div(range.offset + range.size, File::kPageBytes) - first);
+    }
+  }
+  work();
 }
 
 std::string text_from(FunctionRef<ssize_t(char*, size_t)> get) {

@@ -33,11 +33,14 @@ class Id {
   hid_t id_;
 };
 
+// The files that the library has asked for, by the paths that it gave.
+using KnownFiles = std::vector<std::pair<std::string, std::shared_ptr<const File>>>;
+
 // The right to call the library, which one thread has at a time. Never wait for memory while holding it.
 class Session {
  public:
-  // `name` is for messages, and must outlive the session.
-  Session(Storage& storage, std::string_view name);
+  // `name` is for messages. The store is not asked again for the `known` files. Both must outlive the session.
+  Session(Storage& storage, std::string_view name, const KnownFiles* known = nullptr);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -57,9 +60,12 @@ class Session {
   [[noreturn]] void fail_with_last_error();
   void rethrow_fault() const;
   // For a call that succeeded: to the library, a virtual dataset's source that it cannot open or read is no failure.
-  void check_sources_were_read(std::span<const std::shared_ptr<const File>> sources) const;
+  void check_sources_were_read(const KnownFiles& sources) const;
   // Forgets the files that were opened or missed so far.
   void forget_files();
+  // Whether the last call failed in the dataset's own code alone, for want of something to get. A damaged index or a
+  // failed read leaves entries of other parts of the library too.
+  static bool found_nothing();
   // The innermost reason on the library's error stack. Any further call clears it.
   static std::string last_error();
 
@@ -67,8 +73,10 @@ class Session {
   std::optional<Extent> intercept_read(const void* buffer, FunctionRef<void()> call);
 
   [[nodiscard]] Storage& storage() const { return storage_; }
+  // The file that the library knows by this path, or else the store's. Null if there is none.
+  std::shared_ptr<const File> file_at(const std::string& path);
   // Every file that the library opened in this session, the targets of links included.
-  [[nodiscard]] const std::vector<std::shared_ptr<const File>>& files() const { return files_; }
+  [[nodiscard]] const KnownFiles& files() const { return files_; }
 
  private:
   friend struct Driver;
@@ -79,10 +87,15 @@ class Session {
   std::exception_ptr read_fault_;
   std::exception_ptr open_fault_;
   std::set<std::string> missed_;  // file names that were found in no folder
-  std::vector<std::shared_ptr<const File>> files_;
+  const KnownFiles* known_;
+  KnownFiles files_;
   const void* intercepted_buffer_ = nullptr;
   std::optional<Extent> intercepted_;
 };
+
+// Runs `work`, which makes a Session. A remote store that stalls must not stall the library for all other files, so
+// `work` is abandoned wherever it would wait for one, and is run again once the bytes are there.
+void fetch_between_sessions(FunctionRef<void()> work);
 
 // The result of one of the library's calls that fill a buffer with a name, or give its length.
 std::string text_from(FunctionRef<ssize_t(char*, size_t)> get);

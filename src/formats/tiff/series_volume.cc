@@ -70,10 +70,8 @@ class SeriesVolume final : public ChunkedVolume {
     return StoredChunk{{files_[place_of(cell).file]}};
   }
 
-  void decode(const Coords& cell, const StoredChunk& stored, std::span<std::byte> out) const override {
-    TiffFile tiff(stored.bytes.file, place_of(cell).directory);
-    const Page page = tiff.page();
-    if (page.type != type_) stored.bytes.file->fail_changed();
+  // The chunk's box on a page's own axes.
+  [[nodiscard]] Box in_page(const Coords& cell) const {
     const Box in_array = box_of(cell);
     Box chunk = Box::whole(Coords::filled(kPageRank, 1));
     for (int own = 0; own < kPageRank; ++own) {
@@ -81,19 +79,38 @@ class SeriesVolume final : public ChunkedVolume {
       chunk.start[own] = in_array.start[axis_of_.at(own)];
       chunk.size[own] = in_array.size[axis_of_.at(own)];
     }
-    const Box inside = intersect(chunk, Box::whole(to_coords(type_.shape)));
-    if (inside != chunk) std::ranges::fill(out, std::byte{0});
-    // Pages of one series may be cut in different ways, so a chunk is whichever blocks overlap it.
+    return chunk;
+  }
+
+  // Pages of one series may be cut in different ways, so a chunk is whichever blocks overlap it.
+  void for_each_block(const Coords& cell, FunctionRef<void(TiffFile&, const Page&, const Box&)> visit) const {
+    const std::shared_ptr<const File>& file = files_[place_of(cell).file];
+    TiffFile tiff(file, place_of(cell).directory);
+    const Page page = tiff.page();
+    if (page.type != type_) file->fail_changed();
+    const Box inside = intersect(in_page(cell), Box::whole(to_coords(type_.shape)));
     const Coords block = to_coords(page.block);
     Box blocks = inside;
     for (int own = 0; own < kPageRank; ++own) {
+      const int64_t end = round_up(inside.end(own), block[own]);
       blocks.start[own] -= inside.start[own] % block[own];
-      blocks.size[own] = (page.tiled ? round_up(inside.end(own), block[own])
-                                     : std::min<int64_t>(round_up(inside.end(own), block[own]), type_.shape.at(own))) -
-                         blocks.start[own];
+      blocks.size[own] = (page.tiled ? end : std::min<int64_t>(end, type_.shape.at(own))) - blocks.start[own];
     }
+    for_each_tile(blocks, block, [&](const Box& box) { visit(tiff, page, box); });
+  }
+
+  void plan_stored(const Coords& cell, const StoredChunk& /*stored*/, ReadPlan& plan) const override {
+    for_each_block(cell, [&](TiffFile& tiff, const Page& page, const Box& block) {
+      if (std::optional<Extent> range = tiff.locate_block(page, block.start)) plan.ranges.push_back(std::move(*range));
+    });
+  }
+
+  void decode(const Coords& cell, const StoredChunk& /*stored*/, std::span<std::byte> out) const override {
+    const Box chunk = in_page(cell);
+    if (!Box::whole(to_coords(type_.shape)).contains(chunk)) std::ranges::fill(out, std::byte{0});
     const MutableView target{out.data(), chunk, c_strides(chunk.size, size_of(info().encoding.dtype))};
-    for_each_tile(blocks, block, [&](const Box& box) { decode_block(tiff, page, box, target); });
+    for_each_block(cell,
+                   [&](TiffFile& tiff, const Page& page, const Box& box) { decode_block(tiff, page, box, target); });
   }
 
   void decode_block(TiffFile& tiff, const Page& page, const Box& block, const MutableView& target) const {

@@ -148,7 +148,9 @@ TiffFile::TiffFile(std::shared_ptr<const File> file, uint64_t directory)
     : file_(std::move(file)), handle_(nullptr, TIFFClose) {
   // m: no mapping. O: offsets of strips and tiles on demand. h: no directory yet.
   handle_.reset(Callbacks::open(*this, directory == 0 ? "rmO" : "rmOh"));
-  if (!handle_ || (directory != 0 && TIFFSetSubDirectory(handle_.get(), directory) == 0)) fail_with_last_error();
+  // The library passes over a tag that it cannot read, so the file's own fault counts too.
+  if (!handle_ || (directory != 0 && TIFFSetSubDirectory(handle_.get(), directory) == 0) || fault_)
+    fail_with_last_error();
 }
 
 TiffFile::~TiffFile() = default;
@@ -252,28 +254,43 @@ std::array<double, 2> TiffFile::pixels_per_unit() const {
   return {field<float>(handle_.get(), TIFFTAG_XRESOLUTION), field<float>(handle_.get(), TIFFTAG_YRESOLUTION)};
 }
 
-bool TiffFile::read_block(const Page& page, const Coords& start, std::span<std::byte> out) {
-  TIFF* handle = handle_.get();
-  error_.clear();
+uint32_t TiffFile::block_number(const Page& page, const Coords& start) const {
   if (!page.tiled && page.type.shape[kDepth] > 1) throw ChunkFault("strips of an image with a depth are not supported");
-  const uint32_t index = page.tiled ? TIFFComputeTile(handle, start[kColumn], start[kRow], start[kDepth], start[kPlane])
-                                    : TIFFComputeStrip(handle, start[kRow], start[kPlane]);
+  return page.tiled ? TIFFComputeTile(handle_.get(), start[kColumn], start[kRow], start[kDepth], start[kPlane])
+                    : TIFFComputeStrip(handle_.get(), start[kRow], start[kPlane]);
+}
+
+void TiffFile::fail_block(const Page& page, uint32_t number) const {
+  if (fault_) std::rethrow_exception(fault_);
+  throw ChunkFault(fmt::format("{} {} of {} is damaged ({})", page.tiled ? "tile" : "strip", number, file_->name(),
+                               error_.empty() ? "it is missing or cut short" : error_));
+}
+
+std::optional<Extent> TiffFile::locate_block(const Page& page, const Coords& start) {
+  error_.clear();
+  const uint32_t number = block_number(page, start);
   int missing = 0;
-  const uint64_t size = TIFFGetStrileByteCountWithErr(handle, index, &missing);
-  const uint64_t offset = missing == 0 ? TIFFGetStrileOffsetWithErr(handle, index, &missing) : 0;
-  if (missing == 0 && size == 0 && offset == 0 && error_.empty()) return false;
+  const uint64_t size = TIFFGetStrileByteCountWithErr(handle_.get(), number, &missing);
+  const uint64_t offset = missing == 0 ? TIFFGetStrileOffsetWithErr(handle_.get(), number, &missing) : 0;
   const auto file_size = static_cast<uint64_t>(file_->size());
   if (missing == 0 && (offset > file_size || size > file_size - offset)) error_ = "it lies beyond the file's end";
+  if (missing != 0 || fault_ || !error_.empty()) fail_block(page, number);
+  if (size == 0 && offset == 0) return std::nullopt;
+  return Extent{file_, static_cast<int64_t>(offset), static_cast<int64_t>(size)};
+}
+
+bool TiffFile::read_block(const Page& page, const Coords& start, std::span<std::byte> out) {
+  const std::optional<Extent> stored = locate_block(page, start);
+  if (!stored) return false;
+  const uint32_t number = block_number(page, start);
   // libtiff would read on into whatever follows.
-  if (missing == 0 && page.compression == COMPRESSION_NONE && size < out.size()) error_ = "it is cut short";
+  if (page.compression == COMPRESSION_NONE && stored->size < std::ssize(out)) error_ = "it is cut short";
   const auto read = page.tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
-  if (missing == 0 && error_.empty() && read(handle, index, out.data(), std::ssize(out)) == std::ssize(out) &&
-      error_.empty()) {
-    return true;
+  if (!error_.empty() || read(handle_.get(), number, out.data(), std::ssize(out)) != std::ssize(out) || fault_ ||
+      !error_.empty()) {
+    fail_block(page, number);
   }
-  if (fault_) std::rethrow_exception(fault_);
-  throw ChunkFault(fmt::format("{} {} of {} is damaged ({})", page.tiled ? "tile" : "strip", index, file_->name(),
-                               error_.empty() ? "it is missing or cut short" : error_));
+  return true;
 }
 
 }  // namespace patchfeed::tif

@@ -67,12 +67,16 @@ class TiffFile {
   // Columns and rows; 0 where the tags are missing.
   [[nodiscard]] std::array<double, 2> pixels_per_unit() const;
 
+  // Where the strip or tile that starts at `start` is stored. Empty if it was never written. Throws ChunkFault.
+  std::optional<Extent> locate_block(const Page& page, const Coords& start);
   // Decodes the strip or tile that starts at `start` into all of `out`, in this machine's byte order. False if it
   // was never written. Throws ChunkFault.
   bool read_block(const Page& page, const Coords& start, std::span<std::byte> out);
 
  private:
   struct Callbacks;
+  [[nodiscard]] uint32_t block_number(const Page& page, const Coords& start) const;
+  [[noreturn]] void fail_block(const Page& page, uint32_t number) const;
   [[noreturn]] void fail_with_last_error() const;
 
   std::shared_ptr<const File> file_;

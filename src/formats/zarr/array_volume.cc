@@ -1,20 +1,16 @@
 #include "formats/zarr/array_volume.h"
 
-#include <sys/stat.h>
-
 #include <cstring>
-#include <filesystem>
 #include <mutex>
 
 #include "core/error.h"
 #include "formats/chunked_volume.h"
+#include "formats/zarr/chunk_files.h"
 #include "formats/zarr/metadata.h"
 #include "storage/stamp.h"
 
 namespace patchfeed::zarr {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int64_t kIndexEntryBytes = 16;
 constexpr int64_t kMaxIndexBytes = 64 * kMiB;
@@ -24,40 +20,18 @@ Coords divide(Coords whole, const Coords& part) {
   return whole;
 }
 
-// A sum, so that the order of listing does not matter.
-uint64_t sum_of_file_versions(const Roots& roots, const fs::path& folder, int depth) {
-  uint64_t sum = 0;
-  std::error_code error;
-  for (fs::directory_iterator item(roots.resolve(folder), error); !error && item != fs::directory_iterator();
-       item.increment(error)) {
-    struct stat status {};
-    if (stat(item->path().c_str(), &status) != 0) continue;
-    if (S_ISDIR(status.st_mode)) {
-      if (depth > 0) sum += sum_of_file_versions(roots, item->path(), depth - 1);
-      continue;
-    }
-    Digest version = Digest().add(item->path().native()).add(status.st_size);
-    for (const timespec& time : {status.st_mtim, status.st_ctim}) version.add(time.tv_sec).add(time.tv_nsec);
-    sum += version.low();
-  }
-  if (error) {
-    fail(ErrorCode::kData, "{}: cannot list: {}; check the path and its permissions", folder.string(), error.message());
-  }
-  return sum;
-}
-
 class ArrayVolume final : public ChunkedVolume {
  public:
-  ArrayVolume(Storage& storage, std::string folder, const std::string& name, const Array& array)
-      : ChunkedVolume(storage, name, array.info, Digest(array.document->version()).add(storage.roots.resolve(folder)),
+  ArrayVolume(Storage& storage, const std::string& folder, const std::string& name, const Array& array)
+      : ChunkedVolume(storage, name, array.info, Digest(array.document->version()).add(storage.store->resolve(folder)),
                       {array.fill, array.order, true}),
-        folder_(std::move(folder)),
         document_(array.document),
         file_chunk_(array.file_chunk),
         shardings_(array.shardings),
         codecs_(array.codecs),
         key_prefix_(array.key_prefix),
-        key_separator_(array.key_separator) {
+        key_separator_(array.key_separator),
+        files_(std::make_shared<ChunkFiles>(storage.files, folder, *document_, file_grid().product())) {
     Coords shard = file_chunk_;
     for (const Sharding& sharding : shardings_) {
       const int64_t bytes =
@@ -75,7 +49,7 @@ class ArrayVolume final : public ChunkedVolume {
   [[nodiscard]] const Digest& version() const override {
     const std::lock_guard lock(version_mutex_);
     if (!whole_version_) {
-      const uint64_t files = sum_of_file_versions(storage().roots, folder_, info().shape.rank());
+      const uint64_t files = files_->sum_of_versions(info().shape.rank());
       whole_version_ = Digest(Volume::version()).add(static_cast<int64_t>(files));
     }
     return *whole_version_;
@@ -85,42 +59,48 @@ class ArrayVolume final : public ChunkedVolume {
   // Writing chunks leaves the metadata as it was. There may be millions, so beyond a few only a sample is looked at.
   void stamp_chunks() const {
     constexpr int64_t kMostFiles = 64;
-    Coords files = info().shape;
-    for (int axis = 0; axis < files.rank(); ++axis) files[axis] = ceil_div(files[axis], file_chunk_[axis]);
+    const Coords files = file_grid();
     const int64_t count = files.product();
     for (int64_t nth = 0; nth < std::min(count, kMostFiles); ++nth) {
       // At random, since even steps could keep to one empty edge.
       const auto index = count <= kMostFiles ? nth : static_cast<int64_t>(Digest().add(nth).low() % count);
       Coords cell = unravel(index, files);
       for (int axis = 0; axis < cell.rank(); ++axis) cell[axis] *= file_chunk_[axis] / info().chunk[axis];
-      try {
-        storage().files.open_if_present(folder_ + "/" + key_of(cell));
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a read of that chunk reports it
-      }
+      files_->stamp(key_of(cell));
     }
   }
 
-  [[nodiscard]] std::string key_of(const Coords& cell) const {
-    std::string key = key_prefix_ ? "c" : "";
-    for (const Coords position = divide(box_of(cell).start, file_chunk_); const int64_t index : position) {
-      if (!key.empty()) key += key_separator_;
-      key += std::to_string(index);
+  [[nodiscard]] Coords file_grid() const {
+    Coords files = info().shape;
+    for (int axis = 0; axis < files.rank(); ++axis) files[axis] = ceil_div(files[axis], file_chunk_[axis]);
+    return files;
+  }
+
+  [[nodiscard]] ChunkFiles::Key key_of(const Coords& cell) const {
+    const Coords files = file_grid();
+    const Coords position = divide(box_of(cell).start, file_chunk_);
+    ChunkFiles::Key key{0, key_prefix_ ? "c" : ""};
+    for (int axis = 0; axis < position.rank(); ++axis) {
+      key.number = key.number * files[axis] + position[axis];
+      if (!key.name.empty()) key.name += key_separator_;
+      key.name += std::to_string(position[axis]);
     }
-    return key.empty() ? "0" : key;
+    if (key.name.empty()) key.name = "0";
+    return key;
   }
 
   [[nodiscard]] std::string chunk_name(const Coords& cell) const override {
-    if (shardings_.empty()) return "chunk " + key_of(cell);
-    return fmt::format("{} of shard {}", ChunkedVolume::chunk_name(cell), key_of(cell));
+    if (shardings_.empty()) return "chunk " + key_of(cell).name;
+    return fmt::format("{} of shard {}", ChunkedVolume::chunk_name(cell), key_of(cell).name);
+  }
+
+  [[nodiscard]] std::optional<uint64_t> file_version(const Coords& cell) const override {
+    return files_->version(key_of(cell));
   }
 
   [[nodiscard]] std::optional<StoredChunk> locate(const Coords& cell) const override {
-    const std::string key = key_of(cell);
-    const auto file = storage().files.open_if_present(folder_ + "/" + key);
-    if (!file) {
-      check_merely_absent(key);
-      return std::nullopt;
-    }
+    const std::shared_ptr<const File> file = files_->open(key_of(cell));
+    if (!file) return std::nullopt;
     std::optional<Extent> extent = Extent{file, 0, file->size()};
     const Coords start = box_of(cell).start;
     const Coords* shard = &file_chunk_;
@@ -131,20 +111,6 @@ class ArrayVolume final : public ChunkedVolume {
     return StoredChunk{*extent};
   }
 
-  // A chunk with no file is fill, but not if the array was removed or a folder on the way is a dangling link.
-  void check_merely_absent(std::string key) const {
-    struct stat status {};
-    std::string parent;
-    do {
-      const size_t slash = key.rfind('/');
-      key.resize(slash == std::string::npos ? 0 : slash);
-      parent = key.empty() ? folder_ : folder_ + "/" + key;
-    } while (lstat(parent.c_str(), &status) != 0 && !key.empty());
-    if (stat(parent.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
-      throw ChunkFault(fmt::format("{} is gone, a dangling link or no folder", parent));
-    }
-  }
-
   [[nodiscard]] std::optional<Extent> part_of_shard(const Extent& shard, const Coords& shape, const Sharding& sharding,
                                                     const Coords& start) const {
     const Coords parts = divide(shape, sharding.inner);
@@ -153,6 +119,7 @@ class ArrayVolume final : public ChunkedVolume {
     if (shard.size < stored_bytes) throw ChunkFault("the shard is shorter than its index");
     const int64_t index_offset = shard.offset + (sharding.index_first ? 0 : shard.size - stored_bytes);
     const Digest owner = Digest(shard.file->version()).add(Volume::version()).add(&sharding - shardings_.data());
+    NonBlocking::note_use({owner, index_offset});
     const auto index = storage().blocks.decoded({owner, index_offset}, index_bytes, [&](std::span<std::byte> out) {
       try {
         decode_chunk(storage().blocks, sharding.index_checksums, 0, {shard.file, index_offset, stored_bytes}, out);
@@ -186,13 +153,13 @@ class ArrayVolume final : public ChunkedVolume {
     return std::max(for_index, codecs_.empty() ? 0 : decoding_bytes(codecs_, chunk_bytes()));
   }
 
-  std::string folder_;
   std::shared_ptr<const File> document_;
   Coords file_chunk_;
   std::vector<Sharding> shardings_;
   std::vector<Codec> codecs_;
   bool key_prefix_;
   char key_separator_;
+  std::shared_ptr<ChunkFiles> files_;
   int64_t index_bytes_ = 0;  // of the largest
   mutable std::mutex version_mutex_;
   mutable std::optional<Digest> whole_version_;

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "core/error.h"
 #include "formats/format.h"
@@ -14,14 +13,12 @@ namespace {
 void collect_arrays(const Probe& probe, const std::string& inner, std::vector<std::string> ancestors,
                     std::vector<std::string>& arrays) {
   const std::string folder = probe.name.file + inner;
-  const std::string real_path = probe.storage.roots.resolve(folder);
-  std::error_code absent;
-  if (probe.broken_links != nullptr && !std::filesystem::exists(real_path, absent))
-    probe.broken_links->push_back(inner);
-  if (!std::filesystem::is_directory(real_path, absent) || std::ranges::count(ancestors, real_path) > 0) return;
+  const FileTable::Entry entry = probe.storage.files.look_at(folder);
+  if (probe.broken_links != nullptr && entry.is_absent()) probe.broken_links->push_back(inner);
+  if (!entry.is_folder() || std::ranges::count(ancestors, entry.real_path) > 0) return;
   // Some writers leave groups without metadata, so any other folder is looked into.
   if (node_in(probe.storage, folder) == Node::kArray) return arrays.push_back(inner);
-  ancestors.push_back(real_path);
+  ancestors.push_back(entry.real_path);
   for (const std::string& name : names_in_folder(probe.storage, folder)) {
     collect_arrays(probe, fmt::format("{}/{}", inner, name), ancestors, arrays);
   }

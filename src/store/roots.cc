@@ -1,4 +1,4 @@
-#include "storage/roots.h"
+#include "store/roots.h"
 
 #include <algorithm>
 #include <deque>

@@ -1,0 +1,60 @@
+#include "engine/lookahead.h"
+
+#include <algorithm>
+
+#include "storage/block_cache.h"
+
+namespace patchfeed {
+namespace {
+
+// The forecast spans no more batches than were asked for in this time. So its turns do not lapse, and those of a slow
+// stream do not outrank a fast one's by much.
+constexpr int64_t kHorizon = BlockCache::kIdleMilliseconds * 2 / 5;
+constexpr int64_t kMaxDepth = 256;
+// A mapped read does not tell when it waits for the disk, so one batch in this many is fetched to find out.
+constexpr int64_t kProbeEvery = 32;
+
+}  // namespace
+
+void Lookahead::requested(bool as_foreseen, int64_t now) {
+  ++batches_;
+  ++batches_since_decoding_;
+  recent_.push_back(now);
+  while (recent_.front() < now - kHorizon || std::ssize(recent_) > 8 * kMaxDepth) recent_.pop_front();
+  // The steps between went to other replicas, or the client sought elsewhere.
+  if (!as_foreseen) depth_ /= 2;
+}
+
+void Lookahead::note_cold(int64_t now) {
+  fetch_until_batch_ = batches_ + kQuietBatches;
+  fetch_until_time_ = now + kHorizon;
+}
+
+void Lookahead::fetched(bool late, int64_t now) {
+  note_cold(now);
+  if (!late || batches_ < may_grow_at_) return;
+  depth_ = std::min(kMaxDepth, depth_ + 1 + depth_ / 8);
+  may_grow_at_ = batches_ + 1;
+}
+
+void Lookahead::used(int64_t bytes) {
+  task_bytes_ = task_bytes_ < 0 ? bytes : task_bytes_ + (bytes - task_bytes_) / 16;
+}
+
+void Lookahead::missed(bool evicted, int64_t now) {
+  note_cold(now);
+  if (!evicted || batches_ < may_shrink_at_) return;
+  may_grow_at_ = may_shrink_at_ = batches_ + depth_ + 1;
+  depth_ = depth_ * 3 / 4;
+}
+
+bool Lookahead::fetches() const {
+  return batches_ <= fetch_until_batch_ || recent_.back() < fetch_until_time_ || batches_ % kProbeEvery == 0;
+}
+
+int64_t Lookahead::window(int64_t allowance) const {
+  constexpr int64_t kFirstWindow = 4;
+  return task_bytes_ < 0 ? kFirstWindow : std::max<int64_t>(1, allowance / std::max<int64_t>(1, task_bytes_));
+}
+
+}  // namespace patchfeed

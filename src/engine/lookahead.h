@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+namespace patchfeed {
+
+// Decides, from what a stream's reads have met, whether to plan them and how far ahead. Times are in milliseconds.
+// One thread at a time.
+class Lookahead {
+ public:
+  // The client asks for a batch, which is or is not the one that followed the last.
+  void requested(bool as_foreseen, int64_t now);
+  // A fetch brought something that was not in memory. It is `late` if its batch had been asked for by then.
+  void fetched(bool late, int64_t now);
+  // A task is done, for which this many bytes were fetched.
+  void used(int64_t bytes);
+  // A worker lacked bytes: `evicted` ones if they had been fetched.
+  void missed(bool evicted, int64_t now);
+  void decoded() { batches_since_decoding_ = 0; }
+
+  // Whether reads go through the fetcher. Data that is in memory already is read directly.
+  [[nodiscard]] bool fetches() const;
+  // Whether the cache should learn which chunks will be needed.
+  [[nodiscard]] bool forecasts() const { return batches_since_decoding_ < kQuietBatches; }
+
+  // The batches to fetch, and to forecast, beyond those that were asked for.
+  [[nodiscard]] int64_t fetch_depth() const { return fetches() ? depth_ : 0; }
+  [[nodiscard]] int64_t forecast_depth() const { return forecasts() ? static_cast<int64_t>(recent_.size()) : 0; }
+  // The tasks that may be fetched and not yet done, if they may hold `allowance` bytes.
+  [[nodiscard]] int64_t window(int64_t allowance) const;
+
+ private:
+  static constexpr int64_t kQuietBatches = 16;
+
+  void note_cold(int64_t now);
+
+  int64_t batches_ = 0;
+  std::deque<int64_t> recent_;  // when batches were asked for
+  int64_t batches_since_decoding_ = kQuietBatches;
+  int64_t fetch_until_batch_ = 4;  // so the first few find out how the data lies
+  int64_t fetch_until_time_ = 0;
+  int64_t depth_ = 0;
+  int64_t may_grow_at_ = 0;  // a count of batches, since a change shows only in later ones
+  int64_t may_shrink_at_ = 0;
+  int64_t task_bytes_ = -1;  // a moving mean
+};
+
+}  // namespace patchfeed
