@@ -11,8 +11,8 @@
 #include <memory>
 #include <vector>
 
-#include "core/error.h"
-#include "core/number.h"
+#include "base/error.h"
+#include "base/number.h"
 #include "wire/address.h"
 #include "wire/ring.h"
 #include "wire/secrets.h"

@@ -1,6 +1,6 @@
 #include "server/activity.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace patchfeed {
 namespace {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/tally.h"
+#include "base/tally.h"
 
 namespace patchfeed {
 namespace {

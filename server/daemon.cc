@@ -11,7 +11,7 @@
 
 #include <csignal>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "engine/sizing.h"
 #include "server/log.h"
 #include "server/metrics.h"

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "core/system.h"
+#include "base/system.h"
 
 namespace patchfeed {
 

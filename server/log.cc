@@ -6,7 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace patchfeed {
 namespace {

@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 
-#include "core/error.h"
-#include "core/program.h"
-#include "core/system.h"
+#include "base/error.h"
+#include "base/program.h"
+#include "base/system.h"
 #include "server/daemon.h"
 #include "server/probe.h"
 #include "wire/address.h"

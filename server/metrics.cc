@@ -3,7 +3,7 @@
 #include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "wire/address.h"
 
 namespace patchfeed {

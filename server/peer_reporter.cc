@@ -1,6 +1,6 @@
 #include "server/peer_reporter.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace patchfeed {
 namespace {

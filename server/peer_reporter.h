@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/reporter.h"
+#include "base/reporter.h"
 #include "server/activity.h"
 #include "server/peer.h"
 

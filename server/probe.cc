@@ -5,7 +5,7 @@
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/byte_buffer.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "server/access.h"
 
 namespace patchfeed {

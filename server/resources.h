@@ -3,11 +3,11 @@
 #include <optional>
 #include <string>
 
+#include "cache/reader.h"
+#include "cache/storage.h"
 #include "engine/workers.h"
 #include "server/activity.h"
 #include "server/ring_exchange.h"
-#include "storage/reader.h"
-#include "storage/storage.h"
 
 namespace patchfeed {
 

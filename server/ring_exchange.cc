@@ -8,8 +8,8 @@
 #include <deque>
 #include <vector>
 
-#include "core/digest.h"
-#include "core/error.h"
+#include "base/digest.h"
+#include "base/error.h"
 #include "wire/ring.h"
 
 namespace patchfeed {

@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "core/system.h"
+#include "base/system.h"
 #include "server/access.h"
 #include "server/unix_listener.h"
 

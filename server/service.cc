@@ -11,17 +11,17 @@
 
 #include <future>
 
-#include "core/error.h"
-#include "core/number.h"
+#include "base/error.h"
+#include "base/number.h"
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "server/hang_up.h"
 #include "server/log.h"
 #include "server/session.h"
 #include "server/side_call_limit.h"
 #include "server/tcp_listener.h"
+#include "spec/spec_yaml.h"
 #include "wire/messages.h"
 #include "wire/secrets.h"
-#include "wire/spec_yaml.h"
 
 namespace patchfeed {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <deque>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "engine/stream.h"
-#include "server/job_from_spec.h"
 #include "server/log.h"
 #include "server/peer_reporter.h"
 #include "server/slots.h"
 #include "server/stitch_plans.h"
+#include "spec/job_from_spec.h"
 #include "wire/messages.h"
 #include "wire/ring.h"
 

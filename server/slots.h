@@ -5,8 +5,8 @@
 #include <mutex>
 #include <vector>
 
-#include "core/budget.h"
-#include "core/system.h"
+#include "base/budget.h"
+#include "base/system.h"
 #include "engine/sizing.h"
 
 namespace patchfeed {

@@ -1,6 +1,6 @@
 #include "server/stitch_plans.h"
 
-#include "core/stitch_plan.h"
+#include "base/stitch_plan.h"
 #include "formats/geometry_from.h"
 #include "formats/tiff/geotags.h"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "pipeline/job.h"
+#include "recipe/job.h"
 
 namespace patchfeed {
 

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "server/log.h"
 
 namespace patchfeed {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/system.h"
+#include "base/system.h"
 
 namespace patchfeed {
 

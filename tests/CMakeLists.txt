@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 
 add_library(patchfeed_test_support STATIC support/arrays.cc support/main.cc support/scratch.cc)
 target_include_directories(patchfeed_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(patchfeed_test_support PUBLIC patchfeed_core GTest::gtest GTest::gmock rapidcheck)
+target_link_libraries(patchfeed_test_support PUBLIC patchfeed_base GTest::gtest GTest::gmock rapidcheck)
 
 add_custom_target(library_tests)
 
@@ -20,6 +20,7 @@ function(patchfeed_test name)
   set_tests_properties(${name} PROPERTIES LABELS library TIMEOUT 600)
 endfunction()
 
+add_subdirectory(cache)
 add_subdirectory(engine)
 add_subdirectory(formats)
 add_subdirectory(fuzz)
@@ -27,9 +28,9 @@ add_subdirectory(python)
 
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 patchfeed_test(layers
-  SOURCES core/core_test.cc dataset/mask_index_test.cc storage/block_cache_test.cc storage/storage_test.cc
-          transform/converter_test.cc recipe/float_kernels_test.cc transform/placement_test.cc wire/spec_yaml_test.cc
-  LINKS patchfeed_dataset patchfeed_wire PkgConfig::hwy)
+  SOURCES base/base_test.cc catalog/mask_index_test.cc kernels/converter_test.cc kernels/float_kernels_test.cc
+          kernels/placement_test.cc spec/spec_yaml_test.cc
+  LINKS patchfeed_catalog patchfeed_wire PkgConfig::hwy)
 
 add_library(patchfeed_test_daemon STATIC client/daemon_process.cc)
 target_compile_definitions(patchfeed_test_daemon PUBLIC PATCHFEEDD="$<TARGET_FILE:patchfeedd>")
@@ -41,8 +42,8 @@ patchfeed_test(client
 
 patchfeed_test(cuda_double
   SOURCES cuda/device_test.cc cuda/double/fake_gpu.cc ${PROJECT_SOURCE_DIR}/client/cuda/device_ring.cc
-          io/stitcher_test.cc ${PROJECT_SOURCE_DIR}/client/io/stitcher.cc
-  LINKS patchfeed_test_daemon patchfeed_client patchfeed_io)
+          stitch/stitcher_test.cc ${PROJECT_SOURCE_DIR}/client/io/stitcher.cc
+  LINKS patchfeed_test_daemon patchfeed_client patchfeed_stitch)
 target_include_directories(cuda_double_test BEFORE PRIVATE cuda/double)
 
 # Built as its instructions say, apart from everything else.

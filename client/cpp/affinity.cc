@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "core/system.h"
+#include "base/system.h"
 
 namespace patchfeed {
 namespace {

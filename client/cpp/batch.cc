@@ -2,10 +2,10 @@
 
 #include <dlpack/dlpack.h>
 
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "client/batch_data.h"
-#include "core/dtype.h"
-#include "core/error.h"
-#include "core/text.h"
 
 namespace patchfeed {
 namespace {

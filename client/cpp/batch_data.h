@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/batch_layout.h"
+#include "base/batch_layout.h"
 #include "cuda/device_ring.h"
 
 namespace patchfeed {

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <stop_token>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "wire/messages.h"
 #include "wire/ring.h"

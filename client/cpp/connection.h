@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
+#include "base/system.h"
 #include "client/endpoint.h"
-#include "core/system.h"
 #include "patchfeed/loader.h"
 #include "patchfeed/v1/feed.pb.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/schedule.h"
+#include "base/schedule.h"
 #include "patchfeed/error.h"
 
 namespace patchfeed {

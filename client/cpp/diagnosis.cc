@@ -9,8 +9,8 @@
 #include <memory>
 #include <thread>
 
-#include "core/error.h"
-#include "core/system.h"
+#include "base/error.h"
+#include "base/system.h"
 #include "wire/address.h"
 #include "wire/ring.h"
 

@@ -7,7 +7,7 @@
 #include <array>
 #include <memory>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "wire/address.h"
 
 namespace patchfeed {

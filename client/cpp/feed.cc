@@ -1,9 +1,9 @@
 #include "client/feed.h"
 
+#include "base/error.h"
+#include "base/tally.h"
 #include "client/fork_copies.h"
 #include "client/options.h"
-#include "core/error.h"
-#include "core/tally.h"
 
 namespace patchfeed {
 namespace {
@@ -142,7 +142,7 @@ std::shared_ptr<BatchData> Feed::take(const Position& position) {
     next_to_take_ = next_to_fetch_ = position;
   }
   for (fetch_ahead(lock); window_.empty() || !window_.front().request->arrived; fetch_ahead(lock)) {
-    replicas_.require_hope();
+    replicas_.require_reachable();
     const double began = steady_seconds();
     common_.monitor->changed.wait_for(lock, kOnWaitEvery);
     unreported_wait_ += steady_seconds() - began;

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "core/batch_layout.h"
+#include "base/batch_layout.h"
 
 namespace patchfeed {
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/system.h"
+#include "base/system.h"
 
 namespace patchfeed {
 

@@ -1,7 +1,7 @@
 #include "client/link.h"
 
-#include "core/error.h"
-#include "core/tally.h"
+#include "base/error.h"
+#include "base/tally.h"
 #include "wire/messages.h"
 #include "wire/ring.h"
 

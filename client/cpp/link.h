@@ -3,11 +3,11 @@
 #include <deque>
 #include <memory>
 
+#include "base/function_ref.h"
 #include "client/batch_data.h"
 #include "client/connection.h"
 #include "client/contents.h"
 #include "client/host_ring.h"
-#include "core/function_ref.h"
 
 namespace patchfeed {
 

@@ -4,12 +4,12 @@
 
 #include <atomic>
 
+#include "base/error.h"
 #include "client/feed.h"
 #include "client/options.h"
 #include "client/rank_agreement.h"
 #include "client/spec_impl.h"
 #include "client/state.h"
-#include "core/error.h"
 
 namespace patchfeed {
 namespace {

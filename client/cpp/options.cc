@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/error.h"
-#include "core/number.h"
-#include "core/system.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/number.h"
+#include "base/system.h"
+#include "base/text.h"
 #include "cuda/device_ring.h"
 #include "wire/address.h"
 

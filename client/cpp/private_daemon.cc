@@ -12,8 +12,8 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/error.h"
 #include "client/affinity.h"
-#include "core/error.h"
 #include "wire/private_daemon.h"
 
 namespace patchfeed {

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "core/system.h"
+#include "base/system.h"
 #include "patchfeed/loader.h"
 
 namespace patchfeed {

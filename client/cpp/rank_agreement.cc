@@ -12,9 +12,9 @@
 #include <map>
 #include <sstream>
 
-#include "core/digest.h"
-#include "core/error.h"
-#include "core/text.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "wire/private_daemon.h"
 #include "wire/ring.h"
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "base/system.h"
 #include "client/contents.h"
-#include "core/system.h"
 #include "patchfeed/loader.h"
 #include "patchfeed/v1/spec.pb.h"
 

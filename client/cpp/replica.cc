@@ -2,10 +2,10 @@
 
 #include <sys/mman.h>
 
+#include "base/error.h"
+#include "base/tally.h"
 #include "client/diagnosis.h"
 #include "client/private_daemon.h"
-#include "core/error.h"
-#include "core/tally.h"
 #include "wire/ring.h"
 
 namespace patchfeed {

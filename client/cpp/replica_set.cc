@@ -1,8 +1,8 @@
 #include "client/replica_set.h"
 
-#include "core/error.h"
-#include "core/tally.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/tally.h"
+#include "base/text.h"
 #include "wire/address.h"
 
 namespace patchfeed {
@@ -110,7 +110,7 @@ std::string ReplicaSet::causes() const {
 
 bool ReplicaSet::opened() {
   if (const Replica* refused = find(State::kRefused)) throw *refused->fault();
-  require_hope();
+  require_reachable();
   if (find(State::kUp) == nullptr) return false;
   if (!first_up_) first_up_ = steady_seconds();
   const bool others_due = !resolved_ || find(State::kUntried) != nullptr || find(State::kOpening) != nullptr;
@@ -120,7 +120,7 @@ bool ReplicaSet::opened() {
 }
 
 // A daemon that is connected may be slow rather than stuck, so it is waited for, but not without a word.
-void ReplicaSet::mind_the_silence() {
+void ReplicaSet::warn_if_silent() {
   const double now = steady_seconds();
   silence_began_ = std::max(silence_began_.value_or(now), common_.last_progress);
   if (now - *silence_began_ < std::max(common_.options.connect_timeout, kSecondsUntilWarning)) return;
@@ -131,8 +131,8 @@ void ReplicaSet::mind_the_silence() {
   silence_began_ = std::numeric_limits<double>::infinity();
 }
 
-void ReplicaSet::require_hope() {
-  if (find(State::kUp) != nullptr || find(State::kOpening) != nullptr) return mind_the_silence();
+void ReplicaSet::require_reachable() {
+  if (find(State::kUp) != nullptr || find(State::kOpening) != nullptr) return warn_if_silent();
   silence_began_.reset();
   if (!outage_began_) outage_began_ = steady_seconds();
   if (!resolved_ || find(State::kUntried) != nullptr) return;

@@ -16,11 +16,11 @@ class ReplicaSet {
   [[nodiscard]] const std::list<Replica>& all() const { return replicas_; }
 
   // Whether the loader may start: a replica is up, and the others have had a moment to disagree with it. Throws if
-  // any has refused, or as require_hope() does.
+  // any has refused, or as require_reachable() does.
   bool opened();
   // For a thread that waits. Throws unless a replica is up or on its way, or one that is down may yet return within
   // connect_timeout.
-  void require_hope();
+  void require_reachable();
   // A batch has come, so an outage is over. A daemon that merely opens and dies again does not end one.
   void served() { outage_began_ = silence_began_ = std::nullopt; }
 
@@ -28,7 +28,7 @@ class ReplicaSet {
   [[nodiscard]] const Replica* find(Replica::State state) const;
   [[nodiscard]] const Error* find_fault(ErrorCode code) const;
   [[nodiscard]] std::string causes() const;
-  void mind_the_silence();
+  void warn_if_silent();
   void follow_addresses();
   void update(const std::string& address, const std::vector<Endpoint>& endpoints, std::list<Replica>& dropped);
 

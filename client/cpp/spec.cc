@@ -1,8 +1,8 @@
 #include <fstream>
 
+#include "base/error.h"
 #include "client/spec_impl.h"
-#include "core/error.h"
-#include "wire/spec_yaml.h"
+#include "spec/spec_yaml.h"
 
 namespace patchfeed {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/box.h"
-#include "core/error.h"
-#include "core/text.h"
+#include "base/box.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace patchfeed {
 namespace {

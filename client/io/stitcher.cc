@@ -1,6 +1,6 @@
 #include "patchfeed/stitcher.h"
 
-#include "io/grid_stitcher.h"
+#include "stitch/grid_stitcher.h"
 
 namespace patchfeed {
 

@@ -40,7 +40,7 @@ patchfeed_python_module(_client
   LINKS patchfeed)
 patchfeed_python_module(_io
   SOURCES native/io_module.cc native/array_file.cc
-  LINKS patchfeed_io)
+  LINKS patchfeed_stitch)
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_definitions(_client PRIVATE PATCHFEED_VERSION="${PROJECT_VERSION}")
 

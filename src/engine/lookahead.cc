@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "storage/block_cache.h"
+#include "cache/block_cache.h"
 
 namespace patchfeed {
 namespace {
@@ -16,13 +16,13 @@ constexpr int64_t kProbeEvery = 32;
 
 }  // namespace
 
-void Lookahead::requested(bool as_foreseen, int64_t now) {
+void Lookahead::requested(bool as_predicted, int64_t now) {
   ++batches_;
   ++batches_since_decoding_;
   recent_.push_back(now);
   while (recent_.front() < now - kHorizon || std::ssize(recent_) > 8 * kMaxDepth) recent_.pop_front();
   // The steps between went to other replicas, or the client sought elsewhere.
-  if (!as_foreseen) depth_ /= 2;
+  if (!as_predicted) depth_ /= 2;
 }
 
 void Lookahead::note_cold(int64_t now) {

@@ -10,7 +10,7 @@ namespace patchfeed {
 class Lookahead {
  public:
   // The client asks for a batch, which is or is not the one that followed the last.
-  void requested(bool as_foreseen, int64_t now);
+  void requested(bool as_predicted, int64_t now);
   // A fetch brought something that was not in memory. It is `late` if its batch had been asked for by then.
   void fetched(bool late, int64_t now);
   // A task is done, for which this many bytes were fetched.

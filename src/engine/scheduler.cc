@@ -4,7 +4,7 @@
 #include <list>
 #include <thread>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "engine/lookahead.h"
 #include "engine/task.h"
 #include "engine/units.h"
@@ -14,7 +14,7 @@ namespace {
 
 // These two bound the memory of the plans, which is part of a stream's overhead.
 constexpr int64_t kMaxPlannedRows = 2048;
-constexpr int64_t kMaxForeseenTasks = 1024;
+constexpr int64_t kMaxPredictedTasks = 1024;
 // Each level of an index takes a round of planning and fetching.
 constexpr int kMaxRounds = 32;
 // If fetched bytes are gone this often before their use, they do not fit the cache together.
@@ -27,7 +27,7 @@ struct Batch {
   int64_t parts = 1;  // of each row
   int64_t number = 0;
   std::byte* slot = nullptr;  // set once it is asked for
-  bool dropped = false;       // it was foreseen, and another was asked for
+  bool dropped = false;       // it was predicted, and another was asked for
   int64_t unfinished = 0;     // parts of tasks
   std::promise<void> filled;
   std::exception_ptr failure;
@@ -75,11 +75,11 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     const Lock lock(mutex_);
     count_waiting();
     const bool in_order = requested_ == 0 || position == next_;
-    while (!foreseen_.empty() && foreseen_.front().batch->position != position) drop_first_foreseen();
-    if (foreseen_.empty()) foresee(position);
-    const Foreseen first = std::move(foreseen_.front());
-    foreseen_.pop_front();
-    foreseen_tasks_ -= std::ssize(first.works);
+    while (!predicted_.empty() && predicted_.front().batch->position != position) drop_first_predicted();
+    if (predicted_.empty()) predict(position);
+    const Predicted first = std::move(predicted_.front());
+    predicted_.pop_front();
+    predicted_tasks_ -= std::ssize(first.works);
     first.batch->slot = slot;
     requested_ = first.batch->number;
     next_ = job_.schedule().after(position);
@@ -111,45 +111,45 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
-  struct Foreseen {
+  struct Predicted {
     std::shared_ptr<Batch> batch;
     std::vector<std::shared_ptr<Work>> works;
   };
 
   // Up to work(), all of these run under the lock.
 
-  void foresee(const Position& position) {
+  void predict(const Position& position) {
     const auto batch = std::make_shared<Batch>(Batch{position, job_.batch_at(position)});
     batch->layout = job_.layout_of(batch->rows);
     const int64_t rows = batch->rows.rows;
     const Units units(rows, batch->layout.bytes, workers_.threads());
     batch->parts = std::min(units.parts, job_.most_parts());
     batch->number = ++batches_;
-    Foreseen& foreseen = foreseen_.emplace_back(Foreseen{batch});
+    Predicted& predicted = predicted_.emplace_back(Predicted{batch});
     for (int64_t first = 0; first < rows; first += units.rows_in_each) {
       const int64_t end = std::min(rows, first + units.rows_in_each);
-      new_.push_back(foreseen.works.emplace_back(std::make_shared<Work>(job_, batch, first, end, ++works_)));
+      new_.push_back(predicted.works.emplace_back(std::make_shared<Work>(job_, batch, first, end, ++works_)));
       batch->unfinished += batch->parts;
     }
-    foreseen_tasks_ += std::ssize(foreseen.works);
+    predicted_tasks_ += std::ssize(predicted.works);
   }
 
   // The view grows by a little more than each request uses up, so that drawing never holds up a batch for long.
   void look_further() {
     constexpr int kBatchesAtOnce = 4;
-    for (int i = 0; i < kBatchesAtOnce && foreseen_tasks_ < kMaxForeseenTasks; ++i) {
-      const int64_t ahead = std::ssize(foreseen_);
+    for (int i = 0; i < kBatchesAtOnce && predicted_tasks_ < kMaxPredictedTasks; ++i) {
+      const int64_t ahead = std::ssize(predicted_);
       const bool for_eviction = ahead < lookahead_.forecast_depth() && storage_.blocks.wants_more_turns();
       if (ahead >= lookahead_.fetch_depth() && !for_eviction) return;
-      foresee(foreseen_.empty() ? next_ : job_.schedule().after(foreseen_.back().batch->position));
+      predict(predicted_.empty() ? next_ : job_.schedule().after(predicted_.back().batch->position));
     }
   }
 
-  void drop_first_foreseen() {
-    foreseen_.front().batch->dropped = true;
-    for (const std::shared_ptr<Work>& work : foreseen_.front().works) release(*work);
-    foreseen_tasks_ -= std::ssize(foreseen_.front().works);
-    foreseen_.pop_front();
+  void drop_first_predicted() {
+    predicted_.front().batch->dropped = true;
+    for (const std::shared_ptr<Work>& work : predicted_.front().works) release(*work);
+    predicted_tasks_ -= std::ssize(predicted_.front().works);
+    predicted_.pop_front();
   }
 
   void release(Work& work) {
@@ -219,7 +219,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     ready_.clear();
     new_.clear();
     drawn_.clear();
-    foreseen_.clear();
+    predicted_.clear();
     fetching_.reset();
     if (running_ > 0) return;
     for (const std::shared_ptr<Batch>& batch : std::exchange(unanswered_, {})) {
@@ -364,7 +364,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
       if (!step.work->batch->dropped) self->after_fetch(step, complete, asks_store, std::move(result));
       self->advance();
     };
-    storage_.fetcher.fetch(std::move(plan), *step.work->turn, done);  // NOLINT(bugprone-unchecked-optional-access)
+    storage_.fetcher.fetch(std::move(plan), *step.work->turn, done);
   }
 
   void count_effort(const Tally& tally, double cpu, double blocked) {
@@ -388,11 +388,11 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   Lookahead lookahead_;
   std::shared_ptr<const void> fetching_;
 
-  int64_t batches_ = 0;    // that were foreseen or asked for
+  int64_t batches_ = 0;    // that were predicted or asked for
   int64_t requested_ = 0;  // the number of the last that was asked for
   Position next_;
-  std::deque<Foreseen> foreseen_;
-  int64_t foreseen_tasks_ = 0;
+  std::deque<Predicted> predicted_;
+  int64_t predicted_tasks_ = 0;
   std::list<std::shared_ptr<Batch>> unanswered_;
 
   int64_t works_ = 0;

@@ -3,9 +3,9 @@
 #include <future>
 #include <memory>
 
-#include "core/tally.h"
+#include "base/tally.h"
 #include "engine/workers.h"
-#include "pipeline/job.h"
+#include "recipe/job.h"
 
 namespace patchfeed {
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "storage/storage.h"
+#include "cache/storage.h"
 
 namespace patchfeed {
 

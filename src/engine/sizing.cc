@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/box.h"
-#include "core/error.h"
-#include "core/system.h"
+#include "base/box.h"
+#include "base/error.h"
+#include "base/system.h"
 #include "engine/workers.h"
 
 namespace patchfeed {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "core/budget.h"
-#include "core/text.h"
+#include "base/budget.h"
+#include "base/text.h"
 
 // How the daemon divides its budget.
 namespace patchfeed {

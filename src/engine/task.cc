@@ -1,6 +1,6 @@
 #include "engine/task.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace patchfeed {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "pipeline/job.h"
+#include "recipe/job.h"
 
 namespace patchfeed {
 

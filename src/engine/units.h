@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/box.h"
-#include "core/text.h"
+#include "base/box.h"
+#include "base/text.h"
 
 namespace patchfeed {
 

@@ -1,7 +1,7 @@
 #include "formats/chunked_volume.h"
 
-#include "core/error.h"
-#include "core/tally.h"
+#include "base/error.h"
+#include "base/tally.h"
 
 namespace patchfeed {
 
@@ -13,7 +13,7 @@ class ChunkedVolume::Chunk {
         cell_(cell),
         box_(volume.box_of(cell)),
         index_(volume.index_of(cell)),
-        source_(volume.shelf_.key) {
+        source_(volume.chunks_.key) {
     if (!volume.own_files_) return;
     naming_faults([&] {
       const std::optional<uint64_t> version = volume.file_version(cell);
@@ -61,7 +61,7 @@ class ChunkedVolume::Chunk {
 
  private:
   [[nodiscard]] bool in_place() const { return volume_.info().access == Access::kInPlace; }
-  [[nodiscard]] BlockKey key() const { return {volume_.shelf_.key, index_}; }
+  [[nodiscard]] BlockKey key() const { return {volume_.chunks_.key, index_}; }
   [[nodiscard]] bool in_memory() const { return volume_.storage_.blocks.contains(key(), source_); }
 
   // Gives the faults of `work` the file and the chunk.
@@ -110,11 +110,11 @@ class ChunkedVolume::Chunk {
 
   [[nodiscard]] std::optional<Extent> find_on_disk(ChunkStore::Look look) const {
     if (!volume_.on_disk_ || (located_ && !stored_)) return std::nullopt;
-    return volume_.storage_.chunk_store.find(volume_.shelf_, index_, source_, look);
+    return volume_.storage_.chunk_store.find(volume_.chunks_, index_, source_, look);
   }
 
   bool put_on_disk(std::span<const std::byte> bytes) {
-    return volume_.on_disk_ && volume_.storage_.chunk_store.put(volume_.shelf_, index_, source_, bytes);
+    return volume_.on_disk_ && volume_.storage_.chunk_store.put(volume_.chunks_, index_, source_, bytes);
   }
 
   bool read_from_disk(ChunkStore::Look look, const Box& part, Reader& reader, PieceSink sink) const {
@@ -127,7 +127,7 @@ class ChunkedVolume::Chunk {
         sink(piece);
       });
     } catch (const Error&) {
-      volume_.storage_.chunk_store.close_pack_of(volume_.shelf_, index_);
+      volume_.storage_.chunk_store.close_pack_of(volume_.chunks_, index_);
       if (delivered) throw;  // pieces must not be handed out twice
     }
     if (delivered) ++thread_tally().chunks_from_disk_cache;
@@ -181,13 +181,13 @@ ChunkedVolume::ChunkedVolume(Storage& storage, const std::string& name, const Ar
     const int axis = chunking.order.rank() == 0 ? place : static_cast<int>(chunking.order[place]);
     strides_[axis] = std::exchange(stride, stride * info.chunk[axis]);
   }
-  shelf_ = {version, this->name(), bytes, grid().product()};
-  for (const int64_t length : info.chunk) shelf_.key.add(length);
+  chunks_ = {version, this->name(), bytes, grid().product()};
+  for (const int64_t length : info.chunk) chunks_.key.add(length);
 }
 
 bool ChunkedVolume::prepare(Heartbeat /*heartbeat*/) {
   if (info().access == Access::kInPlace || storage_.disk_cache.quota() == 0) return true;
-  if (!on_disk_) on_disk_ = storage_.chunk_store.attach(shelf_);
+  if (!on_disk_) on_disk_ = storage_.chunk_store.attach(chunks_);
   return storage_.chunk_store.fits_quota();
 }
 
@@ -199,7 +199,7 @@ void ChunkedVolume::read(const Box& box, Reader& reader, PieceSink sink) const {
 void ChunkedVolume::plan(const Box& box, ReadPlan& plan) const {
   if (plan.blocks_only) {
     if (info().access == Access::kInPlace) return;
-    return for_each_cell(box, [&](const Coords& cell) { plan.blocks.push_back({shelf_.key, index_of(cell)}); });
+    return for_each_cell(box, [&](const Coords& cell) { plan.blocks.push_back({chunks_.key, index_of(cell)}); });
   }
   try {
     for_each_cell(box, [&](const Coords& cell) { plan.attempt([&] { Chunk(*this, cell).plan(box, plan); }); });

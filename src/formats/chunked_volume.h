@@ -3,10 +3,10 @@
 #include <memory>
 #include <optional>
 
+#include "cache/storage.h"
 #include "formats/codecs.h"
 #include "formats/element.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 namespace patchfeed {
 
@@ -60,7 +60,7 @@ class ChunkedVolume : public Volume {
   void decode_now(const Coords& cell) const;
 
   [[nodiscard]] Storage& storage() const { return storage_; }
-  [[nodiscard]] int64_t chunk_bytes() const { return shelf_.chunk_bytes; }
+  [[nodiscard]] int64_t chunk_bytes() const { return chunks_.chunk_bytes; }
   [[nodiscard]] const Element& fill() const { return fill_; }
   [[nodiscard]] Coords grid() const;
   [[nodiscard]] int64_t index_of(const Coords& cell) const;
@@ -75,7 +75,7 @@ class ChunkedVolume : public Volume {
   Element fill_;
   bool own_files_;
   Coords strides_;  // within a chunk
-  ChunkStore::Shelf shelf_;
+  ChunkStore::Array chunks_;
   std::shared_ptr<void> on_disk_;  // set while decoded chunks go to the disk cache
 };
 

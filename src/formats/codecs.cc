@@ -8,8 +8,8 @@
 #include <array>
 #include <cstring>
 
-#include "core/text.h"
-#include "storage/work_buffer.h"
+#include "base/text.h"
+#include "cache/work_buffer.h"
 
 namespace patchfeed {
 namespace {

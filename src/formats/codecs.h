@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/file.h"
+#include "cache/file.h"
 
 namespace patchfeed {
 

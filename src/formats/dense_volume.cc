@@ -2,7 +2,7 @@
 
 #include <libdeflate.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace patchfeed {
 namespace {

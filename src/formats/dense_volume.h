@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "cache/storage.h"
 #include "formats/unpacker.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 namespace patchfeed {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/format.h"
 #include "formats/header_fields.h"
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "core/error.h"
-#include "storage/gzip.h"
+#include "base/error.h"
+#include "formats/gzip.h"
 
 namespace patchfeed {
 

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/storage.h"
 #include "formats/unpacker.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 namespace patchfeed {
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <filesystem>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "formats/dense_volume.h"
 #include "formats/format.h"
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "cache/storage.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 namespace patchfeed {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/geometry.h"
+#include "base/geometry.h"
 #include "formats/volume.h"
 
 namespace patchfeed {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
+#include "formats/gzip.h"
 #include "formats/text_fields.h"
 #include "formats/text_header.h"
-#include "storage/gzip.h"
 
 namespace patchfeed {
 namespace {

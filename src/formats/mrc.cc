@@ -1,4 +1,4 @@
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/dense_volume.h"
 #include "formats/format.h"
 #include "formats/header_fields.h"

@@ -1,12 +1,12 @@
 #include <cmath>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/dense_volume.h"
 #include "formats/format.h"
+#include "formats/gzip.h"
 #include "formats/header_fields.h"
 #include "formats/nifti_layout.h"
 #include "formats/text_fields.h"
-#include "storage/gzip.h"
 
 namespace patchfeed {
 namespace {

@@ -1,7 +1,7 @@
 #include "formats/npy.h"
 
-#include "core/error.h"
-#include "core/number.h"
+#include "base/error.h"
+#include "base/number.h"
 #include "formats/format.h"
 #include "formats/header_fields.h"
 

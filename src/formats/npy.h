@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/box.h"
+#include "base/box.h"
 #include "formats/dense_volume.h"
 #include "patchfeed/dtype.h"
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/text_fields.h"
 #include "formats/text_header.h"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/number.h"
+#include "base/number.h"
 
 // Small pieces of the formats whose headers are text. Views refer to the text that was passed in.
 namespace patchfeed {

@@ -1,6 +1,6 @@
 #include "formats/text_header.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {

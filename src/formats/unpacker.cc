@@ -5,11 +5,11 @@
 #include <array>
 #include <cstring>
 
-#include "core/box.h"
-#include "core/error.h"
-#include "core/number.h"
-#include "core/text.h"
-#include "storage/gzip.h"
+#include "base/box.h"
+#include "base/error.h"
+#include "base/number.h"
+#include "base/text.h"
+#include "formats/gzip.h"
 
 namespace patchfeed {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <span>
 
-#include "core/dtype.h"
-#include "storage/file.h"
+#include "base/dtype.h"
+#include "cache/file.h"
 
 namespace patchfeed {
 

@@ -1,6 +1,6 @@
 #include "formats/volume.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace patchfeed {
 

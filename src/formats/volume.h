@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "core/digest.h"
-#include "core/dtype.h"
-#include "core/parallel.h"
-#include "core/view.h"
-#include "storage/reader.h"
+#include "base/digest.h"
+#include "base/dtype.h"
+#include "base/parallel.h"
+#include "base/view.h"
+#include "cache/reader.h"
 
 namespace patchfeed {
 

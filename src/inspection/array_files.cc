@@ -4,7 +4,7 @@
 #include <array>
 #include <filesystem>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {

@@ -1,9 +1,9 @@
 #include "inspection/array_statistics.h"
 
-#include "core/text.h"
-#include "dataset/rank_finder.h"
-#include "io/tiles.h"
-#include "transform/summary.h"
+#include "base/text.h"
+#include "catalog/rank_finder.h"
+#include "kernels/summary.h"
+#include "stitch/tiles.h"
 
 namespace patchfeed {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/budget.h"
+#include "base/budget.h"
 #include "formats/volume.h"
 #include "inspection/value_tally.h"
 

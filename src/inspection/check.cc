@@ -3,12 +3,12 @@
 #include <mutex>
 #include <set>
 
-#include "core/error.h"
-#include "dataset/subject_opener.h"
+#include "base/error.h"
+#include "catalog/subject_opener.h"
 #include "inspection/evenness.h"
 #include "inspection/value_checks.h"
-#include "pipeline/job.h"
-#include "transform/warp.h"
+#include "kernels/warp.h"
+#include "recipe/job.h"
 
 namespace patchfeed {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/reporter.h"
-#include "dataset/problem.h"
-#include "pipeline/job_spec.h"
-#include "storage/storage.h"
+#include "base/reporter.h"
+#include "cache/storage.h"
+#include "catalog/problem.h"
+#include "recipe/job_spec.h"
 
 namespace patchfeed {
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "dataset/scan.h"
+#include "catalog/scan.h"
 #include "inspection/value_tally.h"
 
 namespace patchfeed {

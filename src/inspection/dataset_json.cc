@@ -3,8 +3,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "core/error.h"
-#include "core/unicode.h"
+#include "base/error.h"
+#include "base/unicode.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/error.h"
-#include "dataset/viewpoint.h"
+#include "base/error.h"
+#include "catalog/viewpoint.h"
 
 namespace patchfeed {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "dataset/catalog.h"
-#include "dataset/problem.h"
+#include "catalog/catalog.h"
+#include "catalog/problem.h"
 
 namespace patchfeed {
 

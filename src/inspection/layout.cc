@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "core/error.h"
-#include "dataset/problem.h"
+#include "base/error.h"
+#include "catalog/problem.h"
 #include "formats/formats.h"
 #include "formats/text_fields.h"
 #include "inspection/array_files.h"

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cache/storage.h"
 #include "inspection/dataset_json.h"
-#include "storage/storage.h"
 
 namespace patchfeed {
 

@@ -1,7 +1,7 @@
 #include "inspection/pinned_deal.h"
 
-#include "core/error.h"
-#include "dataset/csv.h"
+#include "base/error.h"
+#include "catalog/csv.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "dataset/deal.h"
-#include "storage/storage.h"
+#include "cache/storage.h"
+#include "catalog/deal.h"
 
 namespace patchfeed {
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/error.h"
-#include "core/system.h"
+#include "base/error.h"
+#include "base/system.h"
 
 namespace patchfeed {
 namespace {

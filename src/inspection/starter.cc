@@ -3,10 +3,10 @@
 #include <cmath>
 #include <set>
 
-#include "core/error.h"
-#include "dataset/discovery.h"
-#include "dataset/problem.h"
-#include "dataset/viewpoint.h"
+#include "base/error.h"
+#include "catalog/discovery.h"
+#include "catalog/problem.h"
+#include "catalog/viewpoint.h"
 #include "inspection/evenness.h"
 
 namespace patchfeed {

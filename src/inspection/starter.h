@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/box.h"
-#include "core/dtype.h"
-#include "core/reporter.h"
+#include "base/box.h"
+#include "base/dtype.h"
+#include "base/reporter.h"
 #include "inspection/layout.h"
 
 namespace patchfeed {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/error.h"
-#include "dataset/scan.h"
+#include "base/error.h"
+#include "catalog/scan.h"
 #include "inspection/value_tally.h"
-#include "pipeline/field.h"
+#include "recipe/field.h"
 
 namespace patchfeed {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/budget.h"
-#include "dataset/problem.h"
-#include "dataset/source.h"
-#include "pipeline/job_spec.h"
+#include "base/budget.h"
+#include "catalog/problem.h"
+#include "catalog/source.h"
+#include "recipe/job_spec.h"
 
 namespace patchfeed {
 

@@ -1,6 +1,6 @@
 #include "sampling/centers.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace patchfeed {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "dataset/mask_index.h"
+#include "catalog/mask_index.h"
 #include "sampling/sampler.h"
 
 namespace patchfeed {

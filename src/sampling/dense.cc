@@ -1,7 +1,7 @@
 #include <mutex>
 
-#include "core/error.h"
-#include "core/random.h"
+#include "base/error.h"
+#include "base/random.h"
 #include "sampling/centers.h"
 #include "sampling/locality.h"
 

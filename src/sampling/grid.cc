@@ -1,7 +1,7 @@
-#include "core/grid.h"
+#include "base/grid.h"
 
-#include "core/error.h"
-#include "dataset/mask_scan.h"
+#include "base/error.h"
+#include "catalog/mask_scan.h"
 #include "sampling/centers.h"
 
 namespace patchfeed {

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "core/error.h"
-#include "core/random.h"
+#include "base/error.h"
+#include "base/random.h"
 
 namespace patchfeed {
 namespace {

@@ -1,6 +1,6 @@
 #include "sampling/locality.h"
 
-#include "core/random.h"
+#include "base/random.h"
 
 namespace patchfeed {
 

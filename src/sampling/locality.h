@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "core/digest.h"
-#include "dataset/lattice.h"
+#include "base/digest.h"
+#include "catalog/lattice.h"
 #include "sampling/sampler_spec.h"
 
 // The arithmetic of `locality`, as docs/order.md defines it. The epoch is laid out as a tour, subject after subject

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <map>
 
-#include "core/error.h"
-#include "core/random.h"
-#include "dataset/csv.h"
-#include "dataset/discovery.h"
-#include "dataset/scan.h"
+#include "base/error.h"
+#include "base/random.h"
+#include "catalog/csv.h"
+#include "catalog/discovery.h"
+#include "catalog/scan.h"
 #include "sampling/points.h"
 #include "sampling/sampler.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/error.h"
-#include "dataset/csv.h"
+#include "base/error.h"
+#include "catalog/csv.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "dataset/source_spec.h"
+#include "cache/storage.h"
+#include "catalog/source_spec.h"
 #include "sampling/sampler_spec.h"
-#include "storage/storage.h"
 
 namespace patchfeed {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "dataset/catalog.h"
+#include "catalog/catalog.h"
 #include "sampling/sampler_spec.h"
 
 namespace patchfeed {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/box.h"
-#include "transform/value_map.h"
+#include "base/box.h"
+#include "kernels/value_map.h"
 
 namespace patchfeed {
 

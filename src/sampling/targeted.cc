@@ -2,9 +2,9 @@
 #include <bit>
 #include <cmath>
 
-#include "core/error.h"
-#include "core/random.h"
-#include "dataset/tally_index.h"
+#include "base/error.h"
+#include "base/random.h"
+#include "catalog/tally_index.h"
 #include "sampling/centers.h"
 #include "sampling/locality.h"
 

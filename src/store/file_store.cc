@@ -13,8 +13,8 @@
 #include <mutex>
 #include <vector>
 
-#include "core/digest.h"
-#include "core/error.h"
+#include "base/digest.h"
+#include "base/error.h"
 
 namespace patchfeed {
 namespace {

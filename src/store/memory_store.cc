@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include "core/digest.h"
+#include "base/digest.h"
 
 namespace patchfeed {
 

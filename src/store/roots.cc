@@ -4,8 +4,8 @@
 #include <deque>
 #include <filesystem>
 
-#include "core/error.h"
-#include "core/function_ref.h"
+#include "base/error.h"
+#include "base/function_ref.h"
 
 namespace patchfeed {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/function_ref.h"
-#include "core/system.h"
+#include "base/function_ref.h"
+#include "base/system.h"
 #include "patchfeed/error.h"
 
 namespace patchfeed {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/tally.h"
+#include "base/tally.h"
 
 namespace patchfeed {
 

@@ -4,7 +4,7 @@
 
 #include <sstream>
 
-#include "core/number.h"
+#include "base/number.h"
 
 namespace patchfeed {
 

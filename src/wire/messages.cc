@@ -2,9 +2,9 @@
 
 #include <grpc/status.h>
 
-#include "core/dtype.h"
-#include "core/error.h"
-#include "core/text.h"
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace patchfeed {
 namespace {

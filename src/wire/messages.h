@@ -3,8 +3,8 @@
 #include <exception>
 #include <string>
 
-#include "core/batch_layout.h"
-#include "core/schedule.h"
+#include "base/batch_layout.h"
+#include "base/schedule.h"
 #include "patchfeed/error.h"
 #include "patchfeed/v1/feed.pb.h"
 

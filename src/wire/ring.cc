@@ -10,8 +10,8 @@
 #include <array>
 #include <cstring>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace patchfeed {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/system.h"
+#include "base/system.h"
 
 // The ring's memory, and the Unix sockets that carry its descriptor.
 namespace patchfeed {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
-#include "core/system.h"
-#include "core/unicode.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "base/unicode.h"
 
 namespace patchfeed {
 namespace {

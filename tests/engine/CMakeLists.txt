@@ -1,3 +1,3 @@
 patchfeed_test(engine
-  SOURCES fetcher_test.cc lookahead_test.cc scratch_pool_test.cc stream_test.cc
-  LINKS patchfeed_server)
+  SOURCES lookahead_test.cc scratch_pool_test.cc stream_test.cc
+  LINKS patchfeed_engine patchfeed_job_spec)

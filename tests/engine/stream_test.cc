@@ -6,12 +6,12 @@
 #include <set>
 #include <thread>
 
-#include "core/error.h"
-#include "engine/gate.h"
-#include "server/job_from_spec.h"
+#include "base/error.h"
+#include "spec/job_from_spec.h"
+#include "spec/spec_yaml.h"
 #include "store/memory_store.h"
+#include "support/gate.h"
 #include "support/scratch.h"
-#include "wire/spec_yaml.h"
 
 namespace patchfeed::test {
 namespace {

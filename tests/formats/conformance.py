@@ -36,7 +36,9 @@ def random_boxes(shape, count=12, seed=0):
     return boxes
 
 
-def read_boxes(arrays, boxes, *, store="local", root="/", memory="256MiB", cache="/dev/null", cache_size="0", **run_options):
+def read_boxes(
+    arrays, boxes, *, store="local", root="/", memory="256MiB", cache="/dev/null", cache_size="0", **run_options
+):
     """`boxes` are pairs of an array's number and slices."""
     lines = [[number, *(s.start for s in box), *(s.stop - s.start for s in box)] for number, box in boxes]
     text = "".join(" ".join(map(str, line)) + "\n" for line in lines)

@@ -12,10 +12,10 @@
 #include <iterator>
 #include <sstream>
 
-#include "core/error.h"
-#include "core/program.h"
+#include "base/error.h"
+#include "base/program.h"
 #include "formats/formats.h"
-#include "transform/converter.h"
+#include "kernels/converter.h"
 
 namespace patchfeed {
 namespace {

@@ -7,7 +7,7 @@
 #include <fstream>
 #include <map>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/format.h"
 
 namespace patchfeed {

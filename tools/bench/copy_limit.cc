@@ -17,11 +17,11 @@
 #include <thread>
 #include <vector>
 
+#include "base/box.h"
+#include "base/error.h"
+#include "base/program.h"
+#include "base/system.h"
 #include "copy_ways.h"
-#include "core/box.h"
-#include "core/error.h"
-#include "core/program.h"
-#include "core/system.h"
 
 namespace patchfeed {
 namespace {

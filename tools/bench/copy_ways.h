@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/box.h"
+#include "base/box.h"
 
 namespace patchfeed {
 

@@ -4,10 +4,10 @@
 #include <random>
 #include <vector>
 
-#include "transform/converter.h"
-#include "transform/intensity.h"
-#include "transform/resampler.h"
-#include "transform/summary.h"
+#include "kernels/converter.h"
+#include "kernels/intensity.h"
+#include "kernels/resampler.h"
+#include "kernels/summary.h"
 
 namespace patchfeed {
 namespace {

@@ -11,13 +11,13 @@
 #include <sstream>
 #include <thread>
 
-#include "core/error.h"
-#include "core/program.h"
+#include "base/error.h"
+#include "base/program.h"
 #include "engine/stream.h"
-#include "server/job_from_spec.h"
+#include "spec/job_from_spec.h"
+#include "spec/spec_yaml.h"
 #include "store/memory_store.h"
 #include "wire/ring.h"
-#include "wire/spec_yaml.h"
 
 namespace patchfeed {
 namespace {

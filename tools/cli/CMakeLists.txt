@@ -18,7 +18,7 @@ add_executable(patchfeed_cli
 set_target_properties(patchfeed_cli PROPERTIES OUTPUT_NAME patchfeed)
 target_include_directories(patchfeed_cli SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(patchfeed_cli PRIVATE
-  patchfeed_inspection patchfeed_server patchfeed_client patchfeed_cuda patchfeed_wire
+  patchfeed_inspection patchfeed_engine patchfeed_job_spec patchfeed_client patchfeed_cuda patchfeed_wire
   CLI11::CLI11 nlohmann_json::nlohmann_json PNG::PNG)
 # Parsing flags and printing are slow to optimise, and quick to run.
 set_source_files_properties(array_report.cc check.cc init.cc main.cc plan.cc preview.cc schema.cc split.cc top.cc

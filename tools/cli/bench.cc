@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "open_stream.h"
 #include "progress_bar.h"
 

@@ -1,8 +1,8 @@
 #include <filesystem>
 #include <map>
 
-#include "core/error.h"
-#include "dataset/selection.h"
+#include "base/error.h"
+#include "catalog/selection.h"
 #include "json_output.h"
 #include "local.h"
 #include "patchfeed/v1/spec.pb.h"

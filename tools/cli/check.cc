@@ -1,6 +1,6 @@
 #include "inspection/check.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "json_output.h"
 #include "local.h"
 #include "terminal.h"

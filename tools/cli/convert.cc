@@ -3,14 +3,14 @@
 #include <csignal>
 #include <filesystem>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/formats.h"
 #include "formats/geometry_from.h"
 #include "formats/text_fields.h"
-#include "io/array_writer.h"
-#include "io/tiles.h"
 #include "json_output.h"
 #include "local.h"
+#include "stitch/array_writer.h"
+#include "stitch/tiles.h"
 #include "terminal.h"
 
 namespace patchfeed::cli {

@@ -1,13 +1,13 @@
 #include <filesystem>
 #include <map>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/formats.h"
 #include "formats/npy.h"
-#include "io/npy_writer.h"
 #include "json_output.h"
 #include "open_stream.h"
 #include "progress_bar.h"
+#include "stitch/npy_writer.h"
 
 namespace patchfeed::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include <filesystem>
 
-#include "core/error.h"
-#include "dataset/deal.h"
+#include "base/error.h"
+#include "catalog/deal.h"
 #include "formats/text_fields.h"
 #include "inspection/pinned_deal.h"
 #include "inspection/starter.h"

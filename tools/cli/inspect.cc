@@ -1,8 +1,8 @@
 #include <filesystem>
 
 #include "array_report.h"
-#include "core/error.h"
-#include "dataset/problem.h"
+#include "base/error.h"
+#include "catalog/problem.h"
 #include "formats/formats.h"
 #include "formats/text_fields.h"
 #include "inspection/array_files.h"

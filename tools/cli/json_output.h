@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "core/box.h"
+#include "base/box.h"
 
 namespace patchfeed::cli {
 

@@ -3,12 +3,12 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/error.h"
-#include "core/pending_file.h"
+#include "base/error.h"
+#include "base/pending_file.h"
 #include "formats/text_fields.h"
-#include "server/job_from_spec.h"
-#include "server/spec_parts.h"
-#include "wire/spec_yaml.h"
+#include "spec/job_from_spec.h"
+#include "spec/parts.h"
+#include "spec/spec_yaml.h"
 
 namespace patchfeed::cli {
 

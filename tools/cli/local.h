@@ -2,9 +2,9 @@
 
 #include <optional>
 
+#include "cache/storage.h"
 #include "commands.h"
-#include "pipeline/job_spec.h"
-#include "storage/storage.h"
+#include "recipe/job_spec.h"
 
 namespace patchfeed::v1 {
 class StreamSpec;

@@ -1,11 +1,11 @@
 #include <CLI/CLI.hpp>
 
+#include "base/error.h"
+#include "base/program.h"
+#include "base/system.h"
+#include "base/text.h"
 #include "commands.h"
 #include "completion.h"
-#include "core/error.h"
-#include "core/program.h"
-#include "core/system.h"
-#include "core/text.h"
 
 namespace patchfeed::cli {
 namespace {

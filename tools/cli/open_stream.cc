@@ -1,7 +1,7 @@
 #include "open_stream.h"
 
-#include "core/error.h"
-#include "core/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "progress_bar.h"
 
 namespace patchfeed::cli {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "transform/converter.h"
+#include "kernels/converter.h"
 
 namespace patchfeed::cli {
 namespace {

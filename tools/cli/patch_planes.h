@@ -1,10 +1,10 @@
 #pragma once
 
-#include "core/view.h"
+#include "base/view.h"
 #include "inspection/value_tally.h"
 #include "patchfeed/batch.h"
 #include "picture.h"
-#include "pipeline/job_spec.h"
+#include "recipe/job_spec.h"
 
 // Cutting one sample's tensors into pictures of planes.
 namespace patchfeed::cli {

@@ -5,8 +5,8 @@
 
 #include <csetjmp>
 
-#include "core/error.h"
-#include "core/unicode.h"
+#include "base/error.h"
+#include "base/unicode.h"
 
 namespace patchfeed::cli {
 namespace {

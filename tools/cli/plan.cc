@@ -1,9 +1,9 @@
 #include <list>
 #include <set>
 
+#include "base/error.h"
 #include "client/connection.h"
 #include "client/private_daemon.h"
-#include "core/error.h"
 #include "engine/stream.h"
 #include "inspection/class_shares.h"
 #include "json_output.h"

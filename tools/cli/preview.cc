@@ -1,5 +1,5 @@
-#include "core/error.h"
-#include "dataset/subject_opener.h"
+#include "base/error.h"
+#include "catalog/subject_opener.h"
 #include "formats/text_fields.h"
 #include "json_output.h"
 #include "local.h"

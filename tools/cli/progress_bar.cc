@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/system.h"
+#include "base/system.h"
 
 namespace patchfeed::cli {
 namespace {

@@ -8,11 +8,11 @@
 #include <cstdlib>
 #include <random>
 
+#include "base/error.h"
+#include "base/function_ref.h"
+#include "base/text.h"
 #include "client/private_daemon.h"
 #include "commands.h"
-#include "core/error.h"
-#include "core/function_ref.h"
-#include "core/text.h"
 #include "wire/private_daemon.h"
 #include "wire/ring.h"
 

@@ -1,12 +1,12 @@
 // The spec's JSON Schema, from spec.proto: its types, its comments, and the options that spec_yaml.cc reads too.
 #include <google/protobuf/descriptor.pb.h>
 
+#include "base/error.h"
 #include "commands.h"
-#include "core/error.h"
 #include "formats/text_fields.h"
 #include "json_output.h"
 #include "patchfeed/v1/spec.pb.h"
-#include "wire/schema.h"
+#include "spec/schema.h"
 
 namespace patchfeed::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <filesystem>
 
-#include "core/error.h"
-#include "dataset/selection.h"
+#include "base/error.h"
+#include "catalog/selection.h"
 #include "inspection/pinned_deal.h"
 #include "json_output.h"
 #include "local.h"
 #include "patchfeed/v1/spec.pb.h"
-#include "server/spec_parts.h"
+#include "spec/parts.h"
 #include "terminal.h"
 
 namespace patchfeed::cli {

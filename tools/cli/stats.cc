@@ -1,10 +1,10 @@
 #include <filesystem>
 
-#include "core/error.h"
-#include "dataset/problem.h"
+#include "base/error.h"
+#include "catalog/problem.h"
 #include "local.h"
-#include "pipeline/dataset_statistics.h"
-#include "pipeline/statistics_file.h"
+#include "recipe/dataset_statistics.h"
+#include "recipe/statistics_file.h"
 #include "terminal.h"
 
 namespace patchfeed::cli {

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "core/system.h"
-#include "core/text.h"
+#include "base/system.h"
+#include "base/text.h"
 
 namespace patchfeed::cli {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/reporter.h"
+#include "base/reporter.h"
 #include "progress_bar.h"
 
 namespace patchfeed::cli {

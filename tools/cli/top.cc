@@ -2,11 +2,11 @@
 #include <set>
 #include <thread>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "client/connection.h"
 #include "client/options.h"
 #include "commands.h"
-#include "core/error.h"
-#include "core/text.h"
 #include "json_output.h"
 #include "stream_rates.h"
 #include "terminal.h"

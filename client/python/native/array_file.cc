@@ -1,8 +1,8 @@
 #include "array_file.h"
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/formats.h"
-#include "transform/converter.h"
+#include "kernels/converter.h"
 
 namespace patchfeed::python {
 namespace {

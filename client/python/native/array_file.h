@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
+#include "cache/storage.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 namespace patchfeed::python {
 

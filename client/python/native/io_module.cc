@@ -9,10 +9,10 @@
 #include <atomic>
 
 #include "array_file.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "interpreter.h"
-#include "io/grid_stitcher.h"
 #include "signals.h"
+#include "stitch/grid_stitcher.h"
 
 namespace patchfeed::python {
 namespace {

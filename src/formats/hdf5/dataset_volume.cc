@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/hdf5/metadata.h"
 
 namespace patchfeed::hdf5 {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/chunked_volume.h"
 
 namespace patchfeed::hdf5 {

@@ -1,5 +1,5 @@
 #include <filesystem>
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/dense_volume.h"
 #include "formats/format.h"
 #include "formats/hdf5/dataset_volume.h"

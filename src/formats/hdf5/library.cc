@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/box.h"
-#include "core/error.h"
+#include "base/box.h"
+#include "base/error.h"
 #include "formats/hdf5/filters.h"
 
 namespace patchfeed::hdf5 {

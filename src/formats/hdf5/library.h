@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/storage.h"
+#include "cache/storage.h"
 
 // The HDF5 library, made to read through our files: it then holds no descriptor, takes no file lock, and cannot
 // follow a link out of the roots.

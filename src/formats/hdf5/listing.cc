@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/hdf5/metadata.h"
 
 namespace patchfeed::hdf5 {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/hdf5/filters.h"
 
 namespace patchfeed::hdf5 {

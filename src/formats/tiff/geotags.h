@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "core/box.h"
-#include "core/geometry.h"
-#include "storage/file.h"
+#include "base/box.h"
+#include "base/geometry.h"
+#include "cache/file.h"
 
 struct tiff;
 

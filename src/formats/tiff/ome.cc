@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/text_fields.h"
 #include "formats/tiff/series.h"
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/error.h"
+#include "base/error.h"
+#include "cache/work_buffer.h"
 #include "formats/chunked_volume.h"
 #include "formats/dense_volume.h"
 #include "formats/tiff/series.h"
-#include "storage/work_buffer.h"
 
 namespace patchfeed::tif {
 namespace {

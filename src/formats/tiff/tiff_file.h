@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "core/box.h"
-#include "core/dtype.h"
-#include "storage/file.h"
+#include "base/box.h"
+#include "base/dtype.h"
+#include "cache/file.h"
 
 struct tiff;
 

@@ -3,11 +3,11 @@
 #include <cstring>
 #include <mutex>
 
-#include "core/error.h"
+#include "base/error.h"
+#include "cache/stamp.h"
 #include "formats/chunked_volume.h"
 #include "formats/zarr/chunk_files.h"
 #include "formats/zarr/metadata.h"
-#include "storage/stamp.h"
 
 namespace patchfeed::zarr {
 namespace {

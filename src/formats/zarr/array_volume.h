@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "cache/storage.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 namespace patchfeed::zarr {
 

@@ -1,6 +1,6 @@
 #include "formats/zarr/chunk_files.h"
 
-#include "core/error.h"
+#include "base/error.h"
 
 namespace patchfeed::zarr {
 

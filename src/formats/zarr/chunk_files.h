@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "storage/file_table.h"
-#include "storage/seen_files.h"
+#include "cache/file_table.h"
+#include "cache/seen_files.h"
 
 namespace patchfeed::zarr {
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/text_fields.h"
 #include "formats/zarr/metadata.h"
 

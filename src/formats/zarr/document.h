@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "cache/storage.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 // For the files that interpret Zarr's JSON; no other includes this.
 namespace patchfeed::zarr {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "cache/storage.h"
 #include "formats/codecs.h"
 #include "formats/element.h"
 #include "formats/volume.h"
-#include "storage/storage.h"
 
 // What the JSON documents of Zarr v2, v3 and OME-Zarr say. Everything here throws kData or kAccess.
 namespace patchfeed::zarr {

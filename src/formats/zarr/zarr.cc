@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "formats/format.h"
 #include "formats/zarr/array_volume.h"
 #include "formats/zarr/metadata.h"

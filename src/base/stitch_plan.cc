@@ -1,0 +1,41 @@
+#include "base/stitch_plan.h"
+
+#include <sys/stat.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace patchfeed {
+
+// The JSON library finds these by their names and their arguments' namespace.
+static void to_json(nlohmann::json& json, const Coords& coords) { json = std::vector(coords.begin(), coords.end()); }
+static void from_json(const nlohmann::json& json, Coords& coords) { coords = Coords(json.get<std::vector<int64_t>>()); }
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Box, start, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridMap, source_shape, source_axis, scale, offset)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeoTags, numbers, ascii)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, spacing, units, frame, affine, geotags)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, world, views,
+                                   tells_axes, warp, scaled, drops_windows, rows_split, by_block, grid, geometry,
+                                   source_files, source_marks)
+
+std::string file_mark(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return "";
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+std::string plan_to_json(const StitchPlan& plan) {
+  return nlohmann::json(plan).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+}
+
+StitchPlan plan_from_json(const std::string& text) {
+  try {
+    return nlohmann::json::parse(text).get<StitchPlan>();
+  } catch (const nlohmann::json::exception& error) {
+    fail(ErrorCode::kInternal, "the daemon's plan for stitching is malformed ({}); use the same release at both ends",
+         error.what());
+  }
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/box.h"
+
+namespace patchfeed {
+
+// Borrowed elements that sit at `box` in some larger grid. Strides are in bytes, and may be zero or negative.
+template <typename Byte>
+struct BasicView {
+  Byte* data = nullptr;  // the element at box.start
+  Box box;
+  Coords strides;
+
+  [[nodiscard]] Byte* at(const Coords& position) const {
+    int64_t offset = 0;
+    for (int axis = 0; axis < box.rank(); ++axis) offset += (position[axis] - box.start[axis]) * strides[axis];
+    return data + offset;
+  }
+  // `part` must lie inside `box`.
+  [[nodiscard]] BasicView slice(const Box& part) const { return {at(part.start), part, strides}; }
+};
+
+using View = BasicView<const std::byte>;
+using MutableView = BasicView<std::byte>;
+
+}  // namespace patchfeed

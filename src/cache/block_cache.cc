@@ -1,0 +1,234 @@
+#include "cache/block_cache.h"
+
+#include <array>
+
+#include "base/box.h"
+#include "cache/read_plan.h"
+
+namespace patchfeed {
+namespace {
+
+// Each block can be a mapping of its own, and Linux allows 65,530 by default.
+constexpr size_t kMaxBlocks = 40'000;
+// Reads further ahead than this many for each block change no choice of a victim.
+constexpr int64_t kUsefulReadsForABlock = 5;
+constexpr int64_t kMaxReadsForABlock = 6;
+constexpr int64_t kBookkeepingBytes = 512 + kMaxReadsForABlock * Forecast::kBytesForEach;
+// Indexes, work buffers and other streams' blocks come with no turn, so they keep one part in this many.
+constexpr int64_t kParts = 16;
+constexpr int64_t kFavourMilliseconds = 1000;
+
+}  // namespace
+
+BlockCache::Turn::Turn(BlockCache& cache) : cache_(cache) {
+  const std::lock_guard lock(cache_.mutex_);
+  turn_ = cache_.forecast_.open(coarse_milliseconds());
+  cache_.trim_forecast();
+}
+
+BlockCache::Turn::~Turn() {
+  const std::lock_guard lock(cache_.mutex_);
+  cache_.end_turn(turn_);
+}
+
+void BlockCache::Turn::add(std::span<const BlockKey> keys) const {
+  const std::lock_guard lock(cache_.mutex_);
+  for (const BlockKey& key : keys) {
+    if (!cache_.forecast_.add(turn_, key)) break;
+    cache_.enqueue_if_cached(key);
+    cache_.trim_forecast();
+  }
+}
+
+BlockCache::BlockCache(Budget& budget) : budget_(budget) {
+  budget_.set_reclaimer([this] {
+    const std::lock_guard lock(mutex_);
+    trim_forecast();
+    if (Entry* victim = find_victim(Evict::kAny, 0)) return take(*victim) != nullptr;
+    // Busy readers can pass a block from hand to hand for ever. Once unlisted, it dies with its present holders.
+    const auto held = std::ranges::find_if(entries_, [](const auto& each) { return !each.second.loading; });
+    if (held != entries_.end()) take(held->second);
+    return false;
+  });
+}
+
+BlockCache::~BlockCache() { budget_.set_reclaimer(nullptr); }
+
+std::shared_ptr<const Block> BlockCache::mapped(const BlockKey& key, int64_t size, Evict evict,
+                                                FunctionRef<Mapping()> map) {
+  return find_or_load({.key = key}, size, evict, [&](Block& block) { block.memory = map(); });
+}
+
+std::shared_ptr<const Block> BlockCache::decoded(const BlockKey& key, int64_t size,
+                                                 FunctionRef<void(std::span<std::byte>)> decode,
+                                                 const Digest& edition) {
+  const auto load = [&](Block& block) {
+    if (!block.memory) block.memory = Mapping::anonymous(size);
+    decode(block.memory.bytes());
+  };
+  if (auto block = find_or_load({.key = key, .edition = edition, .writable = true}, size, Evict::kAny, load)) {
+    return block;
+  }
+  auto own = std::make_shared<Block>();
+  load(*own);
+  return own;
+}
+
+std::shared_ptr<Block> BlockCache::unlisted(int64_t size, Evict evict) {
+  const std::lock_guard lock(mutex_);
+  return make_room(size, evict, false);
+}
+
+std::shared_ptr<Block> BlockCache::allocate(int64_t size) {
+  Lock lock(mutex_);
+  std::shared_ptr<Block> block = make_room(size, Evict::kAny, true);
+  lock.unlock();
+  if (block && !block->memory) block->memory = Mapping::anonymous(size);
+  return block;
+}
+
+void BlockCache::insert(const BlockKey& key, std::shared_ptr<Block> block, bool favoured) {
+  const std::lock_guard lock(mutex_);
+  const auto [place, is_new] = entries_.try_emplace(
+      key, Entry{.key = key, .block = std::move(block), .writable = true, .loading = false, .favoured = favoured});
+  if (is_new) enqueue(place->second);
+}
+
+std::shared_ptr<const Block> BlockCache::find(const BlockKey& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || found->second.loading) return nullptr;
+  enqueue(found->second);
+  return found->second.block;
+}
+
+bool BlockCache::contains(const BlockKey& key, const Digest& edition) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(key);
+  return found != entries_.end() && found->second.edition == edition;
+}
+
+void BlockCache::erase(const BlockKey& key) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found != entries_.end() && !found->second.loading) take(found->second);
+}
+
+bool BlockCache::wants_more_turns() const {
+  const std::lock_guard lock(mutex_);
+  return forecast_.size() < kUsefulReadsForABlock * std::ssize(entries_);
+}
+
+std::shared_ptr<const Block> BlockCache::find_or_load(Entry wanted, int64_t size, Evict evict,
+                                                      FunctionRef<void(Block&)> load) {
+  const BlockKey key = wanted.key;
+  Lock lock(mutex_);
+  for (auto found = entries_.find(key); found != entries_.end(); found = entries_.find(key)) {
+    Entry& entry = found->second;
+    if (entry.loading) {
+      if (entry.may_hang && NonBlocking::active()) return nullptr;
+      loaded_.wait(lock);
+    } else if (entry.edition != wanted.edition) {
+      take(entry);
+    } else {
+      enqueue(entry);
+      return entry.block;
+    }
+  }
+
+  std::shared_ptr<Block> block = wanted.block = make_room(size, evict, wanted.writable);
+  if (!block) return nullptr;
+  wanted.may_hang = !NonBlocking::active();
+  // Nobody else removes an entry that is loading.
+  Entry& entry = entries_.emplace(key, std::move(wanted)).first->second;
+  enqueue(entry);
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    load(*block);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  entry.loading = false;
+  loaded_.notify_all();
+  if (!failure && block->memory) return block;
+  take(entry);
+  if (failure) std::rethrow_exception(failure);
+  return nullptr;
+}
+
+std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool writable) {
+  const int64_t cost = round_up(size, page_size()) + kBookkeepingBytes;
+  if (cost > budget_.unreserved()) return nullptr;
+  while (true) {
+    if (auto share = entries_.size() < kMaxBlocks ? budget_.try_borrow(cost) : std::nullopt) {
+      auto block = std::make_shared<Block>();
+      block->share = std::move(*share);
+      return block;
+    }
+    trim_forecast();
+    Entry* victim = find_victim(evict, writable ? size : 0);
+    if (victim == nullptr) return nullptr;
+    const bool reusable = writable && victim->writable && victim->block->memory.size() == size;
+    if (std::shared_ptr<Block> block = take(*victim); reusable) return block;
+  }
+}
+
+// Fresh pages cost about as much as decoding into them, so one of the first few is preferred if it can be reused.
+BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
+  constexpr int kFew = 16;
+  std::array queues{&others_, &awaited_};
+  if (evict == Evict::kAny && awaited_.bytes > (kParts - 1) * others_.bytes) std::swap(queues[0], queues[1]);
+  for (const Queue* queue : queues) {
+    Entry* first = nullptr;
+    int seen = 0;
+    for (const auto& [rank, entry] : queue->order) {
+      if (evict == Evict::kIdle && coarse_milliseconds() - entry->last_used < kIdleMilliseconds) break;
+      if (entry->block.use_count() > 1) continue;
+      if (entry->favoured && coarse_milliseconds() - entry->last_used < kFavourMilliseconds) continue;
+      // use_count() is a relaxed load; changing the count orders the last holder's work before ours.
+      std::shared_ptr<Block>(entry->block).reset();
+      if (reusable_size == 0 || (entry->writable && entry->block->memory.size() == reusable_size)) return entry;
+      if (first == nullptr) first = entry;
+      if (++seen == kFew) break;
+    }
+    if (first != nullptr) return first;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Block> BlockCache::take(Entry& entry) {
+  entry.queue->order.erase(entry.place);
+  entry.queue->bytes -= entry.block->share.bytes();
+  return std::move(entries_.extract(entry.key).mapped().block);
+}
+
+// Counts as a use. Entries of one rank keep the order of their arrival.
+void BlockCache::enqueue(Entry& entry) {
+  if (entry.queue != nullptr) {
+    entry.queue->order.erase(entry.place);
+    entry.queue->bytes -= entry.block->share.bytes();
+  }
+  const std::optional<Forecast::Turn> turn = forecast_.next_read(entry.key);
+  entry.last_used = coarse_milliseconds();
+  entry.queue = turn ? &awaited_ : &others_;
+  entry.place = entry.queue->order.emplace_hint(entry.queue->order.end(), -turn.value_or(0), &entry);
+  entry.queue->bytes += entry.block->share.bytes();
+}
+
+void BlockCache::enqueue_if_cached(const BlockKey& key) {
+  if (const auto found = entries_.find(key); found != entries_.end()) enqueue(found->second);
+}
+
+void BlockCache::end_turn(Forecast::Turn turn) {
+  for (const BlockKey& key : forecast_.end(turn)) enqueue_if_cached(key);
+}
+
+// The forecast's memory is part of each block's cost.
+void BlockCache::trim_forecast() {
+  while (const auto lapsed = forecast_.opened_before(coarse_milliseconds() - kIdleMilliseconds)) end_turn(*lapsed);
+  while (forecast_.size() > kMaxReadsForABlock * std::ssize(entries_)) end_turn(forecast_.last());
+}
+
+}  // namespace patchfeed

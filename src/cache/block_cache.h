@@ -1,0 +1,118 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "base/budget.h"
+#include "base/function_ref.h"
+#include "base/system.h"
+#include "cache/forecast.h"
+
+namespace patchfeed {
+
+// A mapped window or a fetched page of a file, a decoded chunk, or a worker's scratch.
+struct Block {
+  Budget::Share share;  // declared first, so that it is returned after the memory
+  Mapping memory;
+  mutable std::atomic<bool> faulted = false;  // a read of it raised SIGBUS
+};
+
+// Everything that the daemon keeps resident by choice, in memory borrowed from the budget. The least recently used
+// block goes first, and never one that is held. Blocks that a Turn names come after those, the one needed last first.
+// Thread-safe. Hold a block only for the length of a read.
+class BlockCache {
+ public:
+  enum class Evict {
+    kAny,
+    kIdle,  // only blocks unused for seconds: for callers with a cheap alternative, who should not thrash
+  };
+  // A block is idle after this long, and a turn lapses, so that a stalled stream keeps nothing.
+  static constexpr int64_t kIdleMilliseconds = 5000;
+
+  // Some reads that are to come, after those of all earlier turns. Let it die once they are done. It is only a hint,
+  // which the cache drops where it has no room. Thread-safe. The cache must outlive it.
+  class Turn {
+   public:
+    explicit Turn(BlockCache& cache);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    void add(std::span<const BlockKey> keys) const;
+    [[nodiscard]] int64_t number() const { return turn_; }
+
+   private:
+    BlockCache& cache_;
+    Forecast::Turn turn_;
+  };
+
+  explicit BlockCache(Budget& budget);
+  ~BlockCache();
+
+  // The mapping that `map` returns, kept for the next caller. Null if there is no room or `map` returned none.
+  std::shared_ptr<const Block> mapped(const BlockKey& key, int64_t size, Evict evict, FunctionRef<Mapping()> map);
+
+  // `size` bytes that `decode` must overwrite in full. Of several threads that want a key, one decodes and the
+  // others wait. With no room the block is the caller's alone, and comes out of its stream's reserved memory.
+  // `edition` covers what the content depends on beyond the key; a block of another one is replaced.
+  std::shared_ptr<const Block> decoded(const BlockKey& key, int64_t size,
+                                       FunctionRef<void(std::span<std::byte>)> decode, const Digest& edition = {});
+
+  // Room for `size` bytes that the caller maps and nobody else sees. Null if there is none.
+  std::shared_ptr<Block> unlisted(int64_t size, Evict evict);
+
+  // For a caller that may block while it fills a block, so that nobody must wait for it. allocate() gives `size`
+  // writable bytes, or null if there is no room. find() is null until insert().
+  std::shared_ptr<Block> allocate(int64_t size);
+  // While it is used every second, a `favoured` block yields only to a reservation.
+  void insert(const BlockKey& key, std::shared_ptr<Block> block, bool favoured = false);
+  std::shared_ptr<const Block> find(const BlockKey& key);
+
+  [[nodiscard]] bool contains(const BlockKey& key, const Digest& edition = {}) const;
+  void erase(const BlockKey& key);
+  // False while the turns reach as far ahead as is of use to eviction.
+  [[nodiscard]] bool wants_more_turns() const;
+
+ private:
+  struct Entry;
+  struct Queue {
+    std::multimap<int64_t, Entry*> order;  // the next victim first
+    int64_t bytes = 0;
+  };
+  struct Entry {
+    BlockKey key;
+    Digest edition;
+    std::shared_ptr<Block> block;
+    bool writable = false;
+    bool loading = true;
+    bool favoured = false;
+    bool may_hang = false;  // whoever loads it may wait for a store
+    int64_t last_used = 0;
+    Queue* queue = nullptr;
+    std::multimap<int64_t, Entry*>::iterator place;
+  };
+  using Lock = std::unique_lock<std::mutex>;
+
+  std::shared_ptr<const Block> find_or_load(Entry wanted, int64_t size, Evict evict, FunctionRef<void(Block&)> load);
+  std::shared_ptr<Block> make_room(int64_t size, Evict evict, bool writable);
+  Entry* find_victim(Evict evict, int64_t reusable_size);
+  std::shared_ptr<Block> take(Entry& entry);
+  void enqueue(Entry& entry);
+  void enqueue_if_cached(const BlockKey& key);
+  void end_turn(Forecast::Turn turn);
+  void trim_forecast();
+
+  Budget& budget_;
+  mutable std::mutex mutex_;
+  std::condition_variable loaded_;
+  std::unordered_map<BlockKey, Entry, BlockKey::Hash> entries_;
+  Forecast forecast_;
+  Queue awaited_;
+  Queue others_;
+};
+
+}  // namespace patchfeed

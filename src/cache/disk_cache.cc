@@ -1,0 +1,199 @@
+#include "cache/disk_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <thread>
+
+#include "base/box.h"
+#include "base/error.h"
+#include "base/pending_file.h"
+#include "base/text.h"
+
+namespace patchfeed {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Spill files are sparse, but file systems limit even their apparent size.
+constexpr int64_t kMaxSpillSize = 1024 * kGiB;
+
+// The disk under an entry failed, as opposed to the data that it derives from.
+struct DiskFault {
+  int number;
+};
+
+std::string entry_name(const DiskCache::Recipe& recipe) { return recipe.key.hex() + "." + recipe.kind; }
+
+int64_t size_of_file(const Descriptor& descriptor) {
+  struct stat status {};
+  return fstat(descriptor.get(), &status) == 0 ? status.st_size : -1;
+}
+
+// Returns the entry's size.
+int64_t write_entry(const DiskCache::Recipe& recipe, int descriptor, int64_t base, Heartbeat heartbeat) {
+  int64_t size = 0;
+  const auto write = [&](int64_t offset, std::span<const std::byte> bytes) {
+    size = std::max(size, offset + std::ssize(bytes));
+    if (size > recipe.max_size) fail(ErrorCode::kInternal, "{}: its cache entry outgrew its bound", recipe.source);
+    if (!write_fully(descriptor, base + offset, bytes)) throw DiskFault{errno};
+  };
+  recipe.build(write, heartbeat);
+  return size;
+}
+
+// Spares other threads and daemons from building the same entry. Only an economy: it may fail.
+Descriptor lock_entry(const std::string& folder, const Digest& key, Heartbeat heartbeat) {
+  Descriptor lock(open((folder + "/.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  struct flock range {};
+  range.l_type = F_WRLCK;
+  range.l_start = static_cast<off_t>(key.low() >> 34U);
+  range.l_len = 1;
+  while (lock && fcntl(lock.get(), F_OFD_SETLK, &range) != 0 && (errno == EAGAIN || errno == EACCES)) {
+    heartbeat();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return lock;
+}
+
+}  // namespace
+
+// One unnamed file holds many entries, so that thousands of them need one descriptor.
+struct DiskCache::Spill {
+  Descriptor descriptor;
+  int64_t end = 0;
+};
+
+DiskCache::DiskCache(FileTable& files, const std::string& folder, int64_t quota)
+    : files_(files), folder_(folder_for(folder) + "/v1", quota) {}
+
+std::string DiskCache::default_folder() {
+  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) return base + "/patchfeed";
+  if (const std::string home = environment("HOME"); access(home.c_str(), W_OK) == 0) return home + "/.cache/patchfeed";
+  // Anyone can create names here, so trust only a folder of our own.
+  std::string folder = fmt::format("{}/patchfeed-cache-{}", temporary_folder(), geteuid());
+  struct stat status {};
+  const bool ours = make_private_folder(folder) && lstat(folder.c_str(), &status) == 0 && status.st_uid == geteuid();
+  return ours ? folder : "/dev/null";
+}
+
+DiskCache::Entry DiskCache::require(const Recipe& recipe, Heartbeat heartbeat) {
+  const std::string name = entry_name(recipe);
+  if (auto entry = find_in_use(name)) return *entry;
+  const Descriptor descriptor = open_or_build(recipe, heartbeat);
+  if (!descriptor) return remember(name, {spill(recipe, heartbeat), true});
+
+  const int64_t size = size_of_file(descriptor);
+  const std::string path = folder_.path_of(name);
+  const auto reopen = [this, recipe, size, path] {
+    Descriptor again = open_or_build(recipe, [] {});
+    if (size_of_file(again) != size) {
+      fail(ErrorCode::kResources,
+           "{}: its cache entry {} was removed and {} cannot be written again; raise --cache-size", recipe.source, path,
+           bytes_text(size));
+    }
+    return again;
+  };
+  const std::string label = fmt::format("{} (cached as {})", recipe.source, path);
+  const auto file = files_.adopt({label, path, size, Digest().add(path), reopen});
+  folder_.note_in_use(name, file);
+  return remember(name, {{file, 0, size}, false});
+}
+
+std::optional<DiskCache::Entry> DiskCache::find_in_use(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = in_use_.find(name);
+  if (found == in_use_.end()) return std::nullopt;
+  const InUse& known = found->second;
+  auto file = known.file.lock();
+  if (!file) return std::nullopt;
+  return Entry{{std::move(file), known.offset, known.size}, known.temporary};
+}
+
+DiskCache::Entry DiskCache::remember(const std::string& name, Entry entry) {
+  const std::lock_guard lock(mutex_);
+  if (in_use_.size() >= prune_in_use_at_) {
+    std::erase_if(in_use_, [](const auto& item) { return item.second.file.expired(); });
+    prune_in_use_at_ = 2 * in_use_.size() + 64;
+  }
+  in_use_[name] = {entry.extent.file, entry.extent.offset, entry.extent.size, entry.temporary};
+  return entry;
+}
+
+Descriptor DiskCache::open_or_build(const Recipe& recipe, Heartbeat heartbeat) {
+  const auto open_entry = [&] {
+    Descriptor descriptor(open(folder_.path_of(entry_name(recipe)).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!descriptor || (recipe.size_is_exact && size_of_file(descriptor) != recipe.max_size)) return Descriptor();
+    futimens(descriptor.get(), nullptr);  // eviction goes by mtime
+    return descriptor;
+  };
+  if (Descriptor descriptor = open_entry()) return descriptor;
+  if (quota() == 0 || !make_private_folder(folder_.path())) return {};
+  const Descriptor lock = lock_entry(folder_.path(), recipe.key, heartbeat);
+  if (Descriptor descriptor = open_entry()) return descriptor;
+  return build(recipe, heartbeat);
+}
+
+Descriptor DiskCache::build(const Recipe& recipe, Heartbeat heartbeat) {
+  CacheFolder::Claim claim;
+  if (recipe.size_is_exact) {
+    claim = folder_.claim(recipe.max_size, CacheFolder::Need::kRequired);
+    if (!claim) return {};
+  }
+  PendingFile pending(folder_.path_of(entry_name(recipe)), 0600);
+  if (!pending) return {};
+  try {
+    const int64_t size = write_entry(recipe, pending.descriptor(), 0, heartbeat);
+    if (!claim) claim = folder_.claim(size, CacheFolder::Need::kRequired);
+    if (!claim) return {};
+  } catch (const DiskFault&) {
+    return {};
+  }
+  CacheFolder::label(pending.descriptor(), recipe.source);
+  return pending.publish();
+}
+
+Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
+  std::vector<std::string> faults;
+  // The cache's disk comes first, since the temporary folder is often in RAM.
+  for (const std::string& folder : {fs::path(folder_.path()).parent_path().string(), temporary_folder()}) {
+    std::shared_ptr<Spill> spill;
+    int64_t base = 0;
+    const int64_t length = round_up(recipe.max_size + 1, page_size());
+    {
+      const std::lock_guard lock(mutex_);
+      spill = spills_[folder].lock();
+      if (!spill || spill->end + length > kMaxSpillSize) {
+        make_private_folder(folder);
+        spill = std::make_shared<Spill>(Spill{open_unnamed_file(folder)});
+        if (!spill->descriptor) {
+          faults.push_back(folder + ": " + errno_text());
+          continue;
+        }
+        spills_[folder] = spill;
+      }
+      base = std::exchange(spill->end, spill->end + length);
+    }
+    const std::shared_ptr<Spill> range(spill.get(), [spill, base, length](Spill* owner) {
+      fallocate(owner->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, base, length);
+    });
+    try {
+      const int64_t size = write_entry(recipe, spill->descriptor.get(), base, heartbeat);
+      const auto reopen = [range] { return Descriptor(fcntl(range->descriptor.get(), F_DUPFD_CLOEXEC, 0)); };
+      static std::atomic<int64_t> serial = 0;
+      const Digest version = Digest().add(recipe.key).add(++serial);
+      return {files_.adopt({recipe.source + " (in a temporary file)", "", base + size, version, reopen}), base, size};
+    } catch (const DiskFault& fault) {
+      faults.push_back(folder + ": " + errno_text(fault.number));
+    }
+  }
+  fail(ErrorCode::kResources, "{}: needs {}{} ({} bytes) of disk space ({}); free some, or give another --cache-dir",
+       recipe.source, recipe.size_is_exact ? "" : "up to ", bytes_text(recipe.max_size), recipe.max_size,
+       list_text(faults));
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,130 @@
+#include "cache/file_table.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cache/stamp.h"
+
+namespace patchfeed {
+
+FileTable::FileTable(const Store& store, Budget& budget, BlockCache& blocks, std::string versions_folder,
+                     int max_handles)
+    : store_(store),
+      blocks_(blocks),
+      versions_(std::move(versions_folder)),
+      max_handles_(max_handles),
+      threads_(budget, blocks) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (max_handles == 0) max_handles_ = std::clamp<rlim_t>(limit.rlim_cur / 3, 4, 16384);
+}
+
+FileStatus FileTable::stat(const std::string& real_path) {
+  FileStatus status;
+  watchdog_.watch(real_path, [&] { retry_transient([&] { status = store_.stat(real_path); }); });
+  return status;
+}
+
+FileTable::Entry FileTable::look_at(const std::string& path) {
+  Entry entry;
+  watchdog_.watch(path, [&] {
+    entry.real_path = store_.resolve(path);
+    retry_transient([&] { entry.status = store_.stat(entry.real_path); });
+    entry.is_dangling_link = entry.is_absent() && store_.is_link(path);
+  });
+  return entry;
+}
+
+void FileTable::list(const std::string& folder, FunctionRef<void(std::string_view)> visit) {
+  // A listing that failed halfway is not repeated, since its names have been handed on.
+  bool begun = false;
+  const std::string real_path = look_at(folder).real_path;
+  retry_transient([&] {
+    try {
+      store_.list(real_path, [&](std::string_view name) {
+        begun = true;
+        visit(name);
+      });
+    } catch (const TransientError& error) {
+      if (begun) throw Error(error.code(), error.what());
+      throw;
+    }
+  });
+}
+
+std::shared_ptr<const File> FileTable::open(const std::string& path) {
+  if (auto file = open_if_present(path)) return file;
+  fail(ErrorCode::kData, "{}: no such file; check the path", path);
+}
+
+std::shared_ptr<const File> FileTable::open_if_present(const std::string& path) {
+  const Entry entry = look_at(path);
+  const FileStatus& status = entry.status;
+  if (entry.is_dangling_link) {
+    fail(ErrorCode::kData, "{}: a dangling link to {}; restore the target or remove the link", path, entry.real_path);
+  }
+  if (entry.is_absent()) return nullptr;
+  if (status.kind != FileStatus::Kind::kFile) fail(ErrorCode::kData, "{}: not a regular file; name a file", path);
+  StampRecorder::note(status);
+  return adopt(
+      {path, entry.real_path, status.size, version_of(entry), nullptr, status.modified, status.mount, status.is_local});
+}
+
+std::shared_ptr<const File> FileTable::find(uint64_t version) {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_version_.find(version);
+  return found == by_version_.end() ? nullptr : found->second.lock();
+}
+
+std::shared_ptr<const File> FileTable::adopt(File::Origin origin) {
+  std::shared_ptr<const File> known;  // outlives the lock, since a file's destructor takes it
+  const std::lock_guard lock(mutex_);
+  std::weak_ptr<const File>& slot = by_version_[origin.version.low()];
+  known = slot.lock();
+  if (known && known->version() == origin.version) return known;
+  auto file = std::make_shared<const File>(*this, std::move(origin));
+  slot = file;
+  return file;
+}
+
+// Closing a remote file can hang like any other call, and whoever drops it last may be a worker.
+std::shared_ptr<const Store::Handle> FileTable::share(std::unique_ptr<Store::Handle> handle, const File& file) {
+  if (file.is_local()) return handle;
+  return {handle.release(), [this, mount = file.mount()](const Store::Handle* closed) {
+            threads_.post(mount, 0, [closed] { delete closed; });
+          }};
+}
+
+void FileTable::count_handle(const File& file) {
+  std::vector<std::shared_ptr<const File>> visited;  // outlives the lock, as above
+  const std::lock_guard lock(mutex_);
+  with_handle_.push_back(file.weak_from_this());
+  while (with_handle_.size() > max_handles_) {
+    const auto& oldest = visited.emplace_back(with_handle_.front().lock());
+    with_handle_.pop_front();
+    if (!oldest) continue;
+    if (visited.size() <= max_handles_ && oldest->recently_used_.exchange(false)) {
+      with_handle_.push_back(oldest);
+    } else {
+      oldest->close();
+    }
+  }
+}
+
+void FileTable::forget(const File& file) {
+  if (file.ever_mapped_) {
+    for (int64_t i = 0; i * File::kWindowStep < file.size(); ++i) blocks_.erase({file.version(), i});
+  }
+  const std::lock_guard lock(mutex_);
+  // A dead file's place in the queue keeps its memory, and a Zarr array goes through files by the thousand.
+  if (++forgotten_ > 64 + with_handle_.size() / 4) {
+    std::erase_if(with_handle_, [](const auto& entry) { return entry.expired(); });
+    forgotten_ = 0;
+  }
+  const auto found = by_version_.find(file.version().low());
+  if (found != by_version_.end() && found->second.expired()) by_version_.erase(found);
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "cache/file.h"
+#include "cache/io_threads.h"
+#include "cache/version_table.h"
+#include "store/watchdog.h"
+
+namespace patchfeed {
+
+// The store as formats see it. It shares files between streams, bounds their handles, retries what may pass and
+// watches for calls that are stuck. Thread-safe. It must outlive its files.
+class FileTable {
+ public:
+  // `versions_folder` is as for VersionTable. With no `max_handles`, a third of the process's limit on descriptors.
+  FileTable(const Store& store, Budget& budget, BlockCache& blocks, std::string versions_folder, int max_handles = 0);
+
+  // Makes reads give their pages back to the kernel. Call it before any file is open.
+  void drop_pages_after_reads() { drops_pages_ = true; }
+
+  // These may wait for the store, and throw kAccess or kData.
+  std::shared_ptr<const File> open(const std::string& path);
+  // Null if nothing is at `path`.
+  std::shared_ptr<const File> open_if_present(const std::string& path);
+  struct Entry {
+    std::string real_path;
+    FileStatus status;
+    bool is_dangling_link = false;
+
+    [[nodiscard]] bool is_folder() const { return status.kind == FileStatus::Kind::kFolder; }
+    [[nodiscard]] bool is_absent() const { return status.kind == FileStatus::Kind::kAbsent; }
+  };
+  Entry look_at(const std::string& path);
+  // Visits the names in a folder, in no order.
+  void list(const std::string& folder, FunctionRef<void(std::string_view)> visit);
+
+  // The version that the file would have if it were opened.
+  Digest version_of(const Entry& entry) { return versions_.version_of(entry.real_path, entry.status); }
+  // The file whose version has this low word, if somebody holds it.
+  std::shared_ptr<const File> find(uint64_t version);
+  // For the disk cache's files, which lie outside the store.
+  std::shared_ptr<const File> adopt(File::Origin origin);
+
+  Watchdog& watchdog() { return watchdog_; }
+  IoThreads& threads() { return threads_; }
+
+ private:
+  friend class File;
+
+  FileStatus stat(const std::string& real_path);
+  std::shared_ptr<const Store::Handle> share(std::unique_ptr<Store::Handle> handle, const File& file);
+  void count_handle(const File& file);
+  void forget(const File& file);
+
+  const Store& store_;
+  BlockCache& blocks_;
+  VersionTable versions_;
+  Watchdog watchdog_;
+  size_t max_handles_;
+  bool drops_pages_ = false;
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, std::weak_ptr<const File>> by_version_;
+  std::deque<std::weak_ptr<const File>> with_handle_;  // a second-chance queue
+  size_t forgotten_ = 0;                               // since the queue was last swept
+  IoThreads threads_;                                  // last, since its tasks hold files
+};
+
+}  // namespace patchfeed

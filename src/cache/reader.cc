@@ -1,0 +1,203 @@
+#include "cache/reader.h"
+
+#include <sys/resource.h>
+#include <cstring>
+#include <numeric>
+
+#include <array>
+
+#include "base/tally.h"
+#include "cache/bus_errors.h"
+
+namespace patchfeed {
+namespace {
+
+// Reading through a gap of up to a page is cheaper than another system call, and touches no further page.
+constexpr int64_t kMaxGap = 4096;
+
+constexpr int64_t kHugePage = int64_t{2} << 20;
+// A mapping is rounded to huge pages at both ends.
+constexpr int64_t kMaxPassingSpan = Reader::kMaxPassingBytes - 2 * kHugePage;
+// Costs, in the bytes that pread copies in the same time.
+constexpr int64_t kPreadCallCost = int64_t{4} << 10;
+constexpr int64_t kMappingCost = int64_t{512} << 10;
+constexpr int64_t kHugePageCost = int64_t{32} << 10;
+
+std::byte* thread_scratch() {
+  thread_local const Mapping scratch = Mapping::anonymous(File::kMaxSpan);
+  return scratch.data();
+}
+
+// The axes from the smallest stride to the largest.
+Coords storage_order(const Coords& strides) {
+  Coords order = strides;
+  for (int i = 0; i < strides.rank(); ++i) {
+    const int axis = strides.rank() - 1 - i;
+    int place = i;
+    for (; place > 0 && strides[static_cast<int>(order[place - 1])] > strides[axis]; --place) {
+      order[place] = order[place - 1];
+    }
+    order[place] = axis;
+  }
+  return order;
+}
+
+int64_t offset_of(const StridedLayout& layout, const Coords& position) {
+  return std::inner_product(position.begin(), position.end(), layout.strides.begin(), layout.offset);
+}
+
+// The largest tile of `size` that lies within `max_span` bytes.
+Coords span_tile(const StridedLayout& layout, const Coords& order, const Coords& size, int64_t max_span) {
+  Coords tile = size;
+  int64_t span = layout.element_size;
+  for (const int64_t entry : order) {
+    const int axis = static_cast<int>(entry);
+    const int64_t stride = layout.strides[axis];
+    if (span + (size[axis] - 1) * stride > max_span) tile[axis] = 1 + (max_span - span) / stride;
+    span += (tile[axis] - 1) * stride;
+  }
+  return tile;
+}
+
+// What one pread covers of a box: its rows, joined across small gaps.
+struct Range {
+  Coords shape;
+  int64_t length = 0;
+};
+
+Range range_of(const StridedLayout& layout, const Coords& order, const Box& box) {
+  Range range{Coords::filled(box.rank(), 1), layout.element_size};
+  for (const int64_t entry : order) {
+    const int axis = static_cast<int>(entry);
+    if (box.size[axis] > 1 && layout.strides[axis] - range.length > kMaxGap) break;
+    range.shape[axis] = box.size[axis];
+    range.length += (box.size[axis] - 1) * layout.strides[axis];
+  }
+  return range;
+}
+
+// Visits the (offset, length) ranges that hold `box`.
+void for_each_range(const StridedLayout& layout, const Coords& order, const Box& box,
+                    FunctionRef<void(int64_t, int64_t)> visit) {
+  const Range range = range_of(layout, order, box);
+  for_each_tile(box, range.shape, [&](const Box& part) { visit(offset_of(layout, part.start), range.length); });
+}
+
+void use_mapped(const File& file, const Block& block, FunctionRef<void()> use) {
+  if (!guard_against_bus_errors(block, use)) file.fail_changed();
+}
+
+int64_t faults_of_this_thread() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+// The kernel does not say how large its pages are, but both ends of a huge one come with a single fault.
+bool is_mostly_huge(const Block& block, int64_t pages) {
+  const int64_t before = faults_of_this_thread();
+  const bool whole = guard_against_bus_errors(block, [&] {
+    const volatile std::byte* page = block.memory.data();
+    for (int64_t i = 0; i < pages; ++i, page += kHugePage) {
+      [[maybe_unused]] const std::array ends{page[0], page[kHugePage - 1]};
+    }
+  });
+  return whole && faults_of_this_thread() - before - pages <= pages / 4;
+}
+
+// Mapping for one read pays only where the page cache holds huge pages, which cost one page-table entry each.
+std::shared_ptr<const Block> map_huge_pages(const File& file, int64_t offset, int64_t pages) {
+  // After a failure the thread leaves it for this many times as long as it took, which bounds the waste.
+  constexpr double kPause = 64;
+  constexpr double kLongestPauseSeconds = 0.1;
+  thread_local double paused_until = 0;
+  const double began = steady_seconds();
+  if (began < paused_until || !file.is_local() || offset + pages * kHugePage > file.size()) return nullptr;
+  bool cached = true;
+  for (int64_t end = offset + kHugePage; cached && end <= offset + pages * kHugePage; end += kHugePage) {
+    cached = file.is_cached(end - 1) && file.is_cached(end - kHugePage);
+  }
+  std::shared_ptr<const Block> block = cached ? file.map_once(offset, pages * kHugePage) : nullptr;
+  if (block && is_mostly_huge(*block, pages)) return block;
+  paused_until = steady_seconds() + std::min(kLongestPauseSeconds, kPause * (steady_seconds() - began));
+  return nullptr;
+}
+
+// Hands on `box` as one piece. False if pread is cheaper, or the only way.
+bool read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
+                     PieceSink sink) {
+  const int64_t first = offset_of(layout, box.start);
+  int64_t end = first + layout.element_size;
+  for (int axis = 0; axis < box.rank(); ++axis) end += (box.size[axis] - 1) * layout.strides[axis];
+  const int64_t start = first - first % kHugePage;
+  const int64_t pages = ceil_div(end - start, kHugePage);
+  const Range range = range_of(layout, order, box);
+  const int64_t preads = box.size.product() / range.shape.product();
+  if (preads * (kPreadCallCost + range.length) < kMappingCost + pages * kHugePageCost) return false;
+
+  const std::shared_ptr<const Block> block = map_huge_pages(file, start, pages);
+  if (!block) return false;
+  use_mapped(file, *block, [&] { sink({block->memory.data() + (first - start), box, layout.strides}); });
+  return true;
+}
+
+}  // namespace
+
+bool Reader::with_mapped(const File& file, int64_t offset, FunctionRef<void(const std::byte*)> use) {
+  if (!keeps_mappings(mode_)) return false;
+  const BlockKey key{file.version(), offset / File::kWindowStep};
+  auto* window = std::ranges::find(windows_, key, &Window::key);
+  if (window == windows_.end()) {
+    window = &windows_[next_replaced_++ % windows_.size()];
+    *window = {};
+    *window = {key, file.window(key.index, mode_ == IoMode::kMap ? BlockCache::Evict::kAny : BlockCache::Evict::kIdle)};
+  }
+  if (!window->block) return false;
+  use_mapped(file, *window->block, [&] { use(window->block->memory.data() + offset % File::kWindowStep); });
+  return true;
+}
+
+void Reader::read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink) {
+  if (box.empty()) return;
+  const Coords order = storage_order(layout.strides);
+  if (mode_ == IoMode::kMapInPassing) {
+    for_each_tile(box, span_tile(layout, order, box.size, kMaxPassingSpan), [&](const Box& tile) {
+      if (!read_in_passing(file, layout, order, tile, sink)) read_by_spans(file, layout, order, tile, sink);
+    });
+  } else {
+    read_by_spans(file, layout, order, box, sink);
+  }
+  file.check_unchanged();
+}
+
+void Reader::read_by_spans(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
+                           PieceSink sink) {
+  for_each_tile(box, span_tile(layout, order, box.size, File::kMaxSpan), [&](const Box& tile) {
+    const int64_t first = offset_of(layout, tile.start);
+    if (with_mapped(file, first, [&](const std::byte* data) { sink({data, tile, layout.strides}); })) return;
+    std::byte* scratch = thread_scratch();
+    for_each_range(layout, order, tile, [&](int64_t offset, int64_t length) {
+      file.read_planned(offset, {scratch + (offset - first), static_cast<size_t>(length)});
+    });
+    sink({scratch, tile, layout.strides});
+  });
+}
+
+void Reader::copy(const File& file, int64_t offset, std::span<std::byte> out) {
+  const bool mappable = std::ssize(out) <= File::kMaxSpan && offset >= 0 && offset <= file.size() - std::ssize(out);
+  const auto copy_out = [&](const std::byte* data) { std::memcpy(out.data(), data, out.size()); };
+  if (out.empty() || !mappable || !with_mapped(file, offset, copy_out)) file.read_and_keep(offset, out);
+}
+
+void plan_ranges(const std::shared_ptr<const File>& file, const StridedLayout& layout, const Box& box, ReadPlan& plan) {
+  for_each_range(layout, storage_order(layout.strides), box, [&](int64_t offset, int64_t length) {
+    Extent* last = plan.ranges.empty() ? nullptr : &plan.ranges.back();
+    if (last != nullptr && last->file == file && offset >= last->offset && offset <= last->offset + last->size) {
+      last->size = std::max(last->size, offset + length - last->offset);
+    } else {
+      plan.ranges.push_back({file, offset, length});
+    }
+  });
+}
+
+}  // namespace patchfeed

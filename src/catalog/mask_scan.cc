@@ -1,0 +1,62 @@
+#include "catalog/mask_scan.h"
+
+#include <cstring>
+
+#include "catalog/scan.h"
+
+namespace patchfeed {
+namespace {
+
+// The voxels, channel axis first, that the lattice points in `points` span.
+Box voxels_under(const Lattice& lattice, const Box& points) {
+  Box voxels{{0}, {1}};
+  for (int axis = 0; axis < points.rank(); ++axis) {
+    voxels.start.push_back(lattice.first[axis] + points.start[axis] * lattice.stride[axis]);
+    voxels.size.push_back((points.size[axis] - 1) * lattice.stride[axis] + 1);
+  }
+  return voxels;
+}
+
+// The lattice points in `piece`, as a view in lattice coordinates.
+View points_in(const Lattice& lattice, const View& piece) {
+  View points;
+  Coords first_voxel{0};
+  for (int axis = 0; axis < lattice.first.rank(); ++axis) {
+    const int64_t stride = lattice.stride[axis];
+    const int64_t first = ceil_div(piece.box.start[axis + 1] - lattice.first[axis], stride);
+    points.box.start.push_back(first);
+    points.box.size.push_back(ceil_div(piece.box.end(axis + 1) - lattice.first[axis], stride) - first);
+    points.strides.push_back(piece.strides[axis + 1] * stride);
+    first_voxel.push_back(lattice.first[axis] + first * stride);
+  }
+  if (!points.box.empty()) points.data = piece.at(first_voxel);
+  return points;
+}
+
+}  // namespace
+
+void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit) {
+  const ValueMap to_bool(mask.volume().info().encoding, DType::kBool, false, mask.rules());
+  int64_t scanned = 0;
+  int64_t run_start = -1;
+  for_each_slab(mask, Box::whole(lattice.count), 1, budget, heartbeat, [&](const Box& points, std::byte* buffer) {
+    const MutableView flags{buffer, points, c_strides(points.size, 1)};
+    const int64_t count = points.size.product();
+    std::memset(flags.data, 0, count);  // a point may lie outside the volume
+    Reader reader(IoMode::kPread);
+    mask.read_ahead(mask.stored_box(voxels_under(lattice, points)));
+    mask.read_nearest(voxels_under(lattice, points), reader, [&](const View& piece) {
+      const View found = points_in(lattice, piece);
+      if (!found.box.empty()) (void)to_bool.copy(found, flags.slice(found.box));
+    });
+    for (int64_t at = 0; const void* edge = std::memchr(flags.data + at, run_start < 0 ? 1 : 0, count - at);) {
+      at = static_cast<const std::byte*>(edge) - flags.data;
+      if (run_start >= 0) visit(run_start, scanned + at - run_start);
+      run_start = run_start < 0 ? scanned + at : -1;
+    }
+    scanned += count;
+  });
+  if (run_start >= 0) visit(run_start, scanned - run_start);
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/grid.h"
+#include "catalog/source_spec.h"
+#include "formats/volume.h"
+
+namespace patchfeed {
+
+// How a subject's arrays are seen. For each of the stream's spatial axes:
+struct Viewpoint {
+  std::array<int, kMaxRank> source_axis{};  // the array's spatial axis that it is
+  std::array<bool, kMaxRank> reversed{};
+  Coords shape;  // after resampling
+};
+
+// Learns of a read that is to come.
+using ReadVisitor = FunctionRef<void(const Volume&, const Box&)>;
+
+// A volume as its subject sees it: the channel axis first, then the spatial axes in the stream's order and direction.
+class SourceArray {
+ public:
+  // Its channels are numbered from `first_channel`. Throws kData if the array's axes do not suit the spec.
+  SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& source, const CatalogSpec& catalog,
+              int64_t first_channel);
+
+  // Until this is called, it is seen as it is stored.
+  void see_from(const Viewpoint& viewpoint);
+  // `count` of its channels from `first`, numbered anew from `renumbered`.
+  [[nodiscard]] SourceArray channels(int64_t first, int64_t count, int64_t renumbered) const;
+
+  [[nodiscard]] Volume& volume() const { return *volume_; }
+  // The volume's axes that are spatial, in its own order.
+  [[nodiscard]] const Coords& spatial_axes() const { return spatial_axes_; }
+  // Its channels and stored voxels among the source's.
+  [[nodiscard]] const Box& extent() const { return extent_; }
+  [[nodiscard]] Coords stored_shape() const;
+  // In the stream's voxels, which differ from the stored ones under `spacing`.
+  [[nodiscard]] const Coords& spatial_shape() const { return shape_; }
+  [[nodiscard]] GridMap grid() const;
+  // What the values that it reads have yet to go through, for samplers, masks and statistics. Valid while it lives.
+  [[nodiscard]] ValueRules rules() const;
+  // The same for a field of this dtype and fill, in which a label keeps the value that its file tags as nodata.
+  [[nodiscard]] ValueRules field_rules(DType dtype, long double fill) const;
+  // The same for reading an image as float32, to compute a field of this dtype.
+  [[nodiscard]] ValueRules computed_rules(DType dtype) const;
+  // The volume's version, and all about how it is seen.
+  [[nodiscard]] Digest version() const;
+  // On the spatial axes, in the array's own order; empty if neither the spec nor the file gives one.
+  [[nodiscard]] std::vector<double> own_spacing() const;
+  // The length of its chunks on the first spatial axis, in stored voxels or the stream's, whichever is more.
+  [[nodiscard]] int64_t chunk_depth() const;
+
+  // As Volume's, for whatever part of `box` lies in the extent. `box` is in stored voxels.
+  void read(const Box& box, Reader& reader, PieceSink sink) const;
+  void read_ahead(const Box& box) const;
+  void list_reads(const Box& box, ReadVisitor visit) const;
+  // The same for a box of the stream's voxels, each of which is the nearest stored one.
+  void read_nearest(const Box& box, Reader& reader, PieceSink sink) const;
+  // The stored voxels that overlap such a box.
+  [[nodiscard]] Box stored_box(const Box& box) const;
+
+ private:
+  [[nodiscard]] Box in_volume(const Box& box) const;
+  void pick_nearest(const View& piece, const Box& wanted, PieceSink sink) const;
+
+  std::shared_ptr<Volume> volume_;
+  Coords spatial_axes_;
+  Box extent_;
+  Coords shape_;
+  std::array<int, kMaxRank> volume_axis_{};  // for each of our axes; -1 for a channel axis that it lacks
+  std::array<bool, kMaxRank> reversed_{};
+  int64_t channels_skipped_ = 0;
+  std::vector<double> stated_spacing_;
+  std::optional<long double> nodata_;
+  bool nodata_is_tag_ = false;  // of the file, and not the spec's
+  bool is_label_ = false;
+  bool is_stated_image_ = false;
+  std::shared_ptr<const std::vector<Relabel>> remap_;
+};
+
+// One subject's arrays under one name of the spec, stacked as channels.
+struct Source {
+  std::vector<SourceArray> arrays;
+
+  [[nodiscard]] int64_t channels() const { return arrays.back().extent().end(0); }
+  [[nodiscard]] const SourceArray& holding(int64_t channel) const {
+    return *std::ranges::find_if(arrays, [&](const SourceArray& array) { return channel < array.extent().end(0); });
+  }
+};
+
+// `first`, then `rest`.
+inline Coords prepend(int64_t first, const Coords& rest) {
+  Coords all{first};
+  for (const int64_t value : rest) all.push_back(value);
+  return all;
+}
+
+inline Box in_channel(int64_t channel, const Box& voxels) {
+  return {prepend(channel, voxels.start), prepend(1, voxels.size)};
+}
+
+template <typename Byte>
+BasicView<Byte> in_channel(int64_t channel, const BasicView<Byte>& view) {
+  return {view.data, in_channel(channel, view.box), prepend(0, view.strides)};
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "formats/formats.h"
+#include "kernels/value_map.h"
+
+namespace patchfeed {
+
+struct SourceSpec {
+  std::string name;
+  std::vector<std::string> paths;  // patterns, stacked as channels
+  bool is_label = false;
+  std::string axes;  // a letter for each axis of the array, 'c' for the channel; or empty
+  std::optional<RawLayout> raw;
+  std::vector<int64_t> channels;  // those to keep, or empty for all
+  std::vector<Relabel> remap;     // sorted by `from`
+  std::optional<long double> nodata;
+  bool heeds_file_nodata = true;
+  bool is_companion = false;    // has a shape of its own, and is served whole
+  std::vector<double> spacing;  // in place of the file's, for its spatial axes in its own order; or empty
+  bool is_aligned = false;      // with the subject's voxels, whatever its header says
+  bool states_kind = false;     // else its files may make it a label; see settle_sources
+};
+
+// How subjects are dealt into folds or named parts.
+struct DealSpec {
+  std::optional<int64_t> fold;  // the one that is held out
+  int64_t folds = 0;            // 0 where only `column` knows
+  std::map<std::string, double> split;
+  uint64_t seed = 0;
+  std::string column;  // of the manifest, which pins the deal; or empty
+
+  [[nodiscard]] bool splits() const { return fold || !split.empty() || !column.empty(); }
+};
+
+// Which subjects a stream has.
+struct SelectionSpec {
+  std::vector<std::string> ids;
+  std::vector<std::string> exclude;
+  std::string manifest;
+  std::map<std::string, std::string> where;  // a manifest's column, and the text that it must hold
+  std::string group;                         // a manifest's column whose equal values stay in one part
+  std::vector<std::string> columns;          // those that fields serve
+  DealSpec deal;
+  std::string part;  // of the deal; empty for all
+
+  [[nodiscard]] bool narrows() const { return !ids.empty() || !exclude.empty() || !manifest.empty() || !part.empty(); }
+};
+
+struct CatalogSpec {
+  std::vector<SourceSpec> sources;  // sorted by name
+  int spatial_rank = 0;             // 0 leaves it to the data
+  std::vector<int> transpose;       // a permutation of the spatial axes, or empty
+  Box region;                       // of rank 0 for everything; an open end is far beyond any shape
+  std::string orientation;          // three of RLAPSI, fastest axis first; or empty
+  std::vector<double> spacing;      // before `transpose`, 0 keeping an axis's own; or empty
+  SelectionSpec selection;
+  bool every_axis_is_spatial = false;  // unless a source's `axes` marks a channel
+};
+
+// The source whose first array stands for a subject: the first image, else the first label. Companions, and sources
+// whose headers the spec distrusts, come after both.
+inline size_t reference_source(const std::vector<SourceSpec>& sources) {
+  const auto precedence = [](const SourceSpec& source) {
+    return std::tuple(source.is_companion, source.is_aligned, source.is_label);
+  };
+  return std::ranges::min_element(sources, {}, precedence) - sources.begin();
+}
+
+}  // namespace patchfeed

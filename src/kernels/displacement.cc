@@ -1,0 +1,126 @@
+#include "kernels/displacement.h"
+
+#include <cmath>
+
+#include "base/random.h"
+
+namespace patchfeed {
+namespace {
+
+// It is keyed by its place about the pivot, so that fields of every size and scale see the same warp.
+Point move_of_control(const Warp& warp, const Coords& place) {
+  const Elastic& elastic = *warp.elastic;
+  uint64_t key = elastic.key;
+  for (const int64_t step : place) key = nth_word(key, step);
+  Point moved{};
+  for (int from = 0; from < place.rank(); ++from) {
+    if ((elastic.axes >> from & 1U) == 0) continue;
+    const double component = (2 * unit(nth_word(key, from)) - 1) * elastic.magnitude;
+    for (int axis = 0; axis < place.rank(); ++axis) moved[axis] += warp.matrix[axis][from] * component;
+  }
+  return moved;
+}
+
+}  // namespace
+
+Point displacement_at_pivot(const Warp& warp, int rank) {
+  Point sum{};
+  if (!warp.elastic) return sum;
+  // The pivot lies on a control point, where the spline weighs that and its two neighbours by 4, 1 and 1.
+  Coords counts = Coords::filled(rank, 1);
+  for (int axis = 0; axis < rank; ++axis) counts[axis] = (warp.elastic->axes >> axis & 1U) != 0 ? 3 : 1;
+  for (int64_t point = 0; point < counts.product(); ++point) {
+    Coords place = unravel(point, counts);
+    double weight = 1;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (counts[axis] > 1) weight *= --place[axis] == 0 ? 4.0 / 6 : 1.0 / 6;
+    }
+    const Point moved = move_of_control(warp, place);
+    for (int axis = 0; axis < rank; ++axis) sum[axis] += weight * moved[axis];
+  }
+  return sum;
+}
+
+int64_t Displacement::control_count(const Point& extent, int rank, double spacing) {
+  double count = rank;
+  for (int axis = 0; axis < rank; ++axis) count *= std::floor(extent[axis] / spacing) + 6;
+  return static_cast<int64_t>(std::min(count, 0x1p56));
+}
+
+Displacement::Displacement(const Footprint& footprint, std::span<float> controls)
+    : footprint_(footprint), controls_(controls), grid_(Box::whole(footprint.size)) {
+  const int rank = footprint.rank();
+  for (int axis = 0; axis < rank; ++axis) {
+    const Support last = support(axis, footprint.size[axis] - 1);
+    grid_.start[axis] = support(axis, 0).first;
+    grid_.size[axis] = last.first + last.count - grid_.start[axis];
+  }
+  strides_ = c_strides(grid_.size, 1);
+  const int64_t count = grid_.size.product();
+  for (int64_t point = 0; point < count; ++point) {
+    Coords place = unravel(point, grid_.size);
+    for (int axis = 0; axis < rank; ++axis) place[axis] += grid_.start[axis];
+    const Point moved = move_of_control(footprint.warp, place);
+    for (int axis = 0; axis < rank; ++axis) {
+      controls_[axis * count + point] = static_cast<float>(moved[axis] * footprint.density(axis));
+    }
+  }
+}
+
+Displacement::Support Displacement::support(int axis, int64_t output) const {
+  const Elastic& elastic = *footprint_.warp.elastic;
+  if ((elastic.axes >> axis & 1U) == 0) return {};
+  const double place = (footprint_.first[axis] + static_cast<double>(output) * footprint_.step[axis]) / elastic.spacing;
+  const double below = std::floor(place);
+  const auto t = static_cast<float>(place - below);
+  const float u = 1 - t;
+  return {static_cast<int64_t>(below) - 1,
+          4,
+          {u * u * u / 6, (4 - 3 * t * t * (1 + u)) / 6, (4 - 3 * u * u * (1 + t)) / 6, t * t * t / 6}};
+}
+
+void Displacement::start_tile(int64_t first, int length) {
+  const int last = footprint_.rank() - 1;
+  length_ = length;
+  for (int j = 0; j < length; ++j) {
+    const Support own = support(last, first + j);
+    row_first_[j] = own.first - grid_.start[last];
+    for (size_t k = 0; k < row_weights_.size(); ++k) row_weights_[k][j] = own.weights[k];
+  }
+}
+
+float Displacement::outer_sum(const std::array<Support, kMaxSpatialRank>& supports, int axis, int64_t offset) const {
+  const Support& own = supports[axis];
+  float sum = 0;
+  for (int k = 0; k < own.count; ++k) {
+    const int64_t at = offset + (own.first + k - grid_.start[axis]) * strides_[axis];
+    sum += own.weights[k] * (axis + 2 == footprint_.rank() ? controls_[at] : outer_sum(supports, axis + 1, at));
+  }
+  return sum;
+}
+
+void Displacement::along_row(const Coords& output, int axis, float* out) const {
+  const int last = footprint_.rank() - 1;
+  std::array<Support, kMaxSpatialRank> supports;
+  for (int outer = 0; outer < last; ++outer) supports[outer] = support(outer, output[outer]);
+  const size_t count = grid_.size[last] == 1 ? 1 : 4;
+  std::array<float, 4> line{};
+  // Outputs between the same control points form a segment, and the next segment shares three of them.
+  for (int j = 0, end = 0; j < length_; j = end) {
+    while (end < length_ && row_first_[end] == row_first_[j]) ++end;
+    const bool follows = j > 0 && row_first_[j] == row_first_[j - 1] + 1;
+    for (size_t k = 0; k < count; ++k) {
+      const int64_t offset = axis * grid_.size.product() + row_first_[j] + static_cast<int64_t>(k);
+      if (follows && k + 1 < count) {
+        line[k] = line[k + 1];
+      } else {
+        line[k] = last == 0 ? controls_[offset] : outer_sum(supports, 0, offset);
+      }
+    }
+    const std::array<const float*, 4> bases{&row_weights_[0][j], &row_weights_[1][j], &row_weights_[2][j],
+                                            &row_weights_[3][j]};
+    float_kernels().combine({bases.data(), count}, line.data(), nullptr, {out + j, static_cast<size_t>(end - j)});
+  }
+}
+
+}  // namespace patchfeed

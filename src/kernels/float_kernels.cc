@@ -1,0 +1,331 @@
+// Highway compiles this file once for each instruction set, and picks one at run time.
+#include "kernels/float_kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/float_kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace patchfeed::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr size_t kMaxLanes = 16;
+using Floats = hn::CappedTag<float, kMaxLanes>;
+using Ints = hn::Rebind<int32_t, Floats>;
+using Vector = hn::Vec<Floats>;
+
+HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }
+
+// Min and Max treat NaN and signed zeros differently from target to target.
+HWY_INLINE Vector clamped(Vector x, Vector low, Vector high) {
+  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+}
+
+// Exact at both ends.
+HWY_INLINE Vector mixed(Vector from, Vector to, Vector fraction) {
+  return hn::Add(hn::Mul(from, hn::Sub(all(1), fraction)), hn::Mul(to, fraction));
+}
+
+// Loads and stores that stop at the end of a span.
+HWY_INLINE Vector load_up_to(const float* values, size_t count) {
+  if (HWY_LIKELY(count >= hn::Lanes(Floats()))) return hn::LoadU(Floats(), values);
+  std::array<float, kMaxLanes> padded{};
+  std::memcpy(padded.data(), values, count * sizeof(float));
+  return hn::LoadU(Floats(), padded.data());
+}
+
+HWY_INLINE void store_up_to(Vector vector, float* values, size_t count) {
+  if (HWY_LIKELY(count >= hn::Lanes(Floats()))) return hn::StoreU(vector, Floats(), values);
+  std::array<float, kMaxLanes> padded;
+  hn::StoreU(vector, Floats(), padded.data());
+  std::memcpy(values, padded.data(), count * sizeof(float));
+}
+
+void locate_anywhere(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
+                     int length, Taps& out) {
+  const Floats d;
+  const Ints di;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  for (int j = 0; j < length; j += lanes) {
+    const Vector place = hn::ConvertTo(d, hn::Iota(di, j));
+    // Whole numbers below 2^24, so floats add them exactly.
+    Vector corner = hn::Zero(d);
+    Vector nearest = hn::Zero(d);
+    auto outside = hn::RebindMask(d, hn::Lt(hn::Load(di, &base.nearest[j]), hn::Zero(di)));
+    for (const Walk& walk : walks) {
+      Vector x = hn::Add(all(walk.start), hn::Mul(place, all(walk.step)));
+      if (walk.shift != nullptr) x = hn::Add(x, hn::LoadU(d, walk.shift + j));
+      outside = hn::Or(outside, hn::Or(hn::Lt(x, all(walk.inside_from)), hn::Ge(x, all(walk.inside_to))));
+      if (walk.period != 0) {
+        const Vector period = all(walk.period);
+        const Vector from_mirror = hn::Sub(x, all(walk.mirror));
+        const Vector periods = hn::Floor(hn::Add(hn::Div(from_mirror, period), all(0.5F)));
+        x = hn::Add(all(walk.mirror), hn::CopySign(hn::Sub(from_mirror, hn::Mul(periods, period)), period));
+      }
+      x = clamped(x, all(walk.lowest), all(walk.highest));
+      const Vector below = hn::Min(hn::Floor(x), all(walk.last_corner));
+      hn::Store(hn::Sub(x, below), d, &out.fraction[walk.axis][j]);
+      corner = hn::Add(corner, hn::Mul(below, all(walk.stride)));
+      nearest = hn::Add(nearest, hn::Mul(hn::Floor(hn::Add(x, all(0.5F))), all(walk.stride)));
+    }
+    hn::Store(hn::Add(hn::Add(hn::Load(di, &base.corner[j]), hn::Set(di, corner_offset)), hn::ConvertTo(di, corner)),
+              di, &out.corner[j]);
+    const auto inside =
+        hn::Add(hn::Add(hn::Load(di, &base.nearest[j]), hn::Set(di, nearest_offset)), hn::ConvertTo(di, nearest));
+    hn::Store(hn::IfThenElse(hn::RebindMask(di, outside), hn::Set(di, -1), inside), di, &out.nearest[j]);
+  }
+}
+
+// Rounding keeps positions in order, so the row's ends bound them all.
+HWY_INLINE bool is_straight_and_inside(const Walk& walk, int length) {
+  const float end = walk.start + static_cast<float>(length - 1) * walk.step;
+  return walk.shift == nullptr && walk.period == 0 &&
+         std::min(walk.start, end) >= std::max(walk.lowest, walk.inside_from) &&
+         std::max(walk.start, end) < std::min(walk.highest, walk.inside_to);
+}
+
+// The same bits as locate_anywhere, for the usual row, in which nothing is folded, clamped or outside.
+template <size_t kWalks, bool kBlends>
+void locate_inside(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
+                   int length, Taps& out) {
+  const Floats d;
+  const Ints di;
+  // Copies, which stores cannot alias, so that they stay in registers.
+  std::array<float, kWalks> starts;
+  std::array<float, kWalks> steps;
+  std::array<float, kWalks> strides;
+  std::array<float*, kWalks> fractions;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kWalks; ++i) {
+    starts[i] = walks[i].start;
+    steps[i] = walks[i].step;
+    strides[i] = walks[i].stride;
+    fractions[i] = out.fraction[walks[i].axis].data();
+  }
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  Vector next = hn::Iota(d, 0);
+  for (int j = 0; j < length; j += lanes, next = hn::Add(next, all(static_cast<float>(lanes)))) {
+    const Vector place = hn::Min(next, all(static_cast<float>(length - 1)));
+    Vector corner = all(static_cast<float>(corner_offset));
+    Vector nearest = all(static_cast<float>(nearest_offset));
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kWalks; ++i) {
+      const Vector x = hn::Add(all(starts[i]), hn::Mul(place, all(steps[i])));
+      nearest = hn::Add(nearest, hn::Mul(hn::Floor(hn::Add(x, all(0.5F))), all(strides[i])));
+      if constexpr (kBlends) {
+        const Vector below = hn::Floor(x);
+        hn::Store(hn::Sub(x, below), d, fractions[i] + j);
+        corner = hn::Add(corner, hn::Mul(below, all(strides[i])));
+      }
+    }
+    if constexpr (kBlends) {
+      hn::Store(hn::Add(hn::Load(di, &base.corner[j]), hn::NearestInt(corner)), di, &out.corner[j]);
+    }
+    const auto own = hn::Load(di, &base.nearest[j]);
+    hn::Store(hn::Or(hn::Add(own, hn::NearestInt(nearest)), hn::BroadcastSignBit(own)), di, &out.nearest[j]);
+  }
+}
+
+template <bool kBlends>
+void locate(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks, int length,
+            Taps& out) {
+  auto* way = walks.size() == 3 ? locate_inside<3, kBlends> : locate_anywhere;
+  if (walks.size() == 2) way = locate_inside<2, kBlends>;
+  for (const Walk& walk : walks) {
+    if (!is_straight_and_inside(walk, length)) way = locate_anywhere;
+  }
+  way(base, corner_offset, nearest_offset, walks, length, out);
+}
+
+template <int kCorners>
+using Pairs = std::array<std::array<float, 2 * Taps::kLength>, kCorners>;
+
+// The value at `j` among the corners from `first`, over the first kAxes of the blend's axes.
+template <int kAxes, typename AllPairs>
+HWY_INLINE Vector blend_corners(const AllPairs& pairs, int first, const Taps& taps, const BlendAxes& blend, size_t j) {
+  const Floats d;
+  if constexpr (kAxes == 0) {
+    Vector from;
+    Vector to;
+    hn::LoadInterleaved2(d, &pairs[first][2 * j], from, to);
+    return blend.along_rows ? mixed(from, to, hn::Load(d, &taps.fraction[blend.last_axis][j])) : from;
+  } else {
+    return mixed(blend_corners<kAxes - 1>(pairs, first, taps, blend, j),
+                 blend_corners<kAxes - 1>(pairs, first + (1 << (kAxes - 1)), taps, blend, j),
+                 hn::Load(d, &taps.fraction[blend.axes[kAxes - 1]][j]));
+  }
+}
+
+// As a number, since it may lie outside the block.
+HWY_INLINE void prefetch(const float* block, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(block) + offset * sizeof(float);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <int kAxes>
+void blend_on(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out) {
+  constexpr int kCorners = 1 << kAxes;
+  const Floats d;
+  const Ints di;
+  std::array<const float*, kCorners> corners{block};
+  for (int axis = 0; axis < kAxes; ++axis) {
+    for (int i = 0; i < 1 << axis; ++i) corners[(1 << axis) + i] = corners[i] + blend.strides[axis];
+  }
+  // The processor foresees no slanted walk through the block. Neighbours share cache lines, so a few taps are enough.
+  for (size_t j = 0; blend.ahead != 0 && j + 2 < out.size(); j += 4) {
+    prefetch(corners.front(), int64_t{taps.corner[j]} + blend.ahead);
+    prefetch(corners.back(), int64_t{taps.corner[j + 2]} + blend.ahead);
+  }
+  // Neighbours in a row come with one plain load, which beats two lanes of a gather instruction.
+  alignas(64) Pairs<kCorners> pairs;
+  const size_t padded = hwy::RoundUpTo(out.size(), hn::Lanes(d));
+  for (size_t j = 0; j < padded; ++j) {
+    const int32_t offset = taps.corner[j];
+#pragma GCC unroll 8
+    for (int i = 0; i < kCorners; ++i) std::memcpy(&pairs[i][2 * j], corners[i] + offset, 2 * sizeof(float));
+  }
+  for (size_t j = 0; j < out.size(); j += hn::Lanes(d)) {
+    const Vector value = blend_corners<kAxes>(pairs, 0, taps, blend, j);
+    const auto outside = hn::RebindMask(d, hn::Lt(hn::Load(di, &taps.nearest[j]), hn::Zero(di)));
+    store_up_to(hn::IfThenElse(outside, all(kOutside), value), &out[j], out.size() - j);
+    if (HWY_LIKELY(hn::AllFalse(d, hn::AndNot(outside, hn::IsNaN(value))))) continue;
+    for (size_t i = j; i < std::min(out.size(), j + hn::Lanes(d)); ++i) {
+      if (std::isnan(out[i]) && taps.nearest[i] >= 0) out[i] = block[taps.nearest[i]];
+    }
+  }
+}
+
+void blend(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out) {
+  constexpr std::array kByCount{blend_on<0>, blend_on<1>, blend_on<2>, blend_on<3>};
+  kByCount.at(blend.count)(block, taps, blend, out);
+}
+
+void combine(std::span<const float* const> rows, const float* weights, const float* center, std::span<float> out) {
+  const Floats d;
+  for (size_t j = 0; j < out.size(); j += hn::Lanes(d)) {
+    const size_t left = out.size() - j;
+    const Vector own = center != nullptr ? load_up_to(center + j, left) : hn::Zero(d);
+    Vector sum = hn::Zero(d);
+    for (size_t k = 0; k < rows.size(); ++k) {
+      const Vector value = load_up_to(rows[k] + j, left);
+      sum = hn::Add(sum, hn::Mul(all(weights[k]), hn::IfThenElse(hn::IsNaN(value), own, value)));
+    }
+    store_up_to(hn::IfThenElse(hn::IsNaN(own), own, sum), &out[j], left);
+  }
+}
+
+void rescale(std::span<float> values, const Rescale& original) {
+  const Rescale by = original;  // stores could alias the original
+  for (size_t j = 0; j < values.size(); j += hn::Lanes(Floats())) {
+    const Vector x = clamped(load_up_to(&values[j], values.size() - j), all(by.low), all(by.high));
+    const Vector unit = hn::Div(hn::Sub(x, all(by.subtract)), all(by.divide));
+    store_up_to(hn::Add(hn::Mul(unit, all(by.multiply)), all(by.add)), &values[j], values.size() - j);
+  }
+}
+
+template <size_t kTerms>
+HWY_INLINE Vector polynomial(Vector x, const std::array<float, kTerms>& highest_first) {
+  Vector sum = all(highest_first[0]);
+#pragma GCC unroll 8
+  for (size_t i = 1; i < kTerms; ++i) sum = hn::Add(hn::Mul(sum, x), all(highest_first[i]));
+  return sum;
+}
+
+void power(std::span<float> values, float exponent) {
+  constexpr float kLn2 = 0.69314718F;
+  constexpr int32_t kRootHalfBits = 0x3f3504f3;
+  const Floats d;
+  const Ints di;
+  for (size_t j = 0; j < values.size(); j += hn::Lanes(d)) {
+    const Vector given = load_up_to(&values[j], values.size() - j);
+    const auto usable = hn::Ge(given, all(std::numeric_limits<float>::min()));
+    // x = m * 2^e with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
+    const auto bits = hn::BitCast(di, hn::IfThenElse(usable, given, all(1)));
+    const auto e = hn::ShiftRight<23>(hn::Sub(bits, hn::Set(di, kRootHalfBits)));
+    const Vector m = hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(e)));
+    const Vector t = hn::Div(hn::Sub(m, all(1)), hn::Add(m, all(1)));
+    const Vector atanh = hn::Mul(t, polynomial<4>(hn::Mul(t, t), {1.0F / 7, 1.0F / 5, 1.0F / 3, 1}));
+    const Vector log2 = hn::Add(hn::ConvertTo(d, e), hn::Mul(atanh, all(2 / kLn2)));
+    const Vector y = clamped(hn::Mul(log2, all(exponent)), all(-126), all(126));
+    const Vector whole = hn::Floor(hn::Add(y, all(0.5F)));
+    const Vector rest =
+        polynomial<7>(hn::Mul(hn::Sub(y, whole), all(kLn2)), {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1});
+    const Vector scale = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::ConvertTo(di, whole), hn::Set(di, 127))));
+    const Vector result = hn::IfThenElse(usable, hn::Mul(rest, scale), hn::IfThenElseZero(hn::IsNaN(given), given));
+    store_up_to(result, &values[j], values.size() - j);
+  }
+}
+
+// Value i goes to partial sum i % kColumns, whatever the vectors' width.
+Sums sum(std::span<const float> values, double shift) {
+  constexpr size_t kColumns = 8;
+  const hn::CappedTag<double, kColumns> d;
+  const hn::Rebind<float, decltype(d)> df;
+  const size_t whole = values.size() / kColumns * kColumns;
+  std::array<float, kColumns> tail;
+  tail.fill(kOutside);
+  std::copy(values.begin() + static_cast<ptrdiff_t>(whole), values.end(), tail.begin());
+
+  Sums total;
+  for (size_t column = 0; column < kColumns; column += hn::Lanes(d)) {
+    auto count = hn::Zero(d);
+    auto first = hn::Zero(d);
+    auto second = hn::Zero(d);
+    auto lowest = hn::Set(d, Sums().lowest);
+    auto highest = hn::Set(d, Sums().highest);
+    for (size_t i = 0; i <= whole; i += kColumns) {
+      const auto value = hn::PromoteTo(d, hn::LoadU(df, (i < whole ? &values[i] : tail.data()) + column));
+      const auto finite = hn::Lt(hn::Abs(value), hn::Set(d, Sums().lowest));
+      const auto shifted = hn::IfThenElseZero(finite, hn::Sub(value, hn::Set(d, shift)));
+      count = hn::Add(count, hn::IfThenElseZero(finite, hn::Set(d, 1)));
+      first = hn::Add(first, shifted);
+      second = hn::Add(second, hn::Mul(shifted, shifted));
+      lowest = hn::Min(lowest, hn::IfThenElse(finite, value, hn::Set(d, Sums().lowest)));
+      highest = hn::Max(highest, hn::IfThenElse(finite, value, hn::Set(d, Sums().highest)));
+    }
+    std::array<std::array<double, kColumns>, 5> lanes;
+    hn::StoreU(count, d, lanes[0].data());
+    hn::StoreU(first, d, lanes[1].data());
+    hn::StoreU(second, d, lanes[2].data());
+    hn::StoreU(lowest, d, lanes[3].data());
+    hn::StoreU(highest, d, lanes[4].data());
+    for (size_t i = 0; i < hn::Lanes(d); ++i) {
+      // Adding 0 settles the sign of a zero.
+      total = {total.count + lanes[0][i], total.sum + lanes[1][i], total.squares + lanes[2][i],
+               std::min(total.lowest, lanes[3][i] + 0.0), std::max(total.highest, lanes[4][i] + 0.0)};
+    }
+  }
+  return total;
+}
+
+bool any_outside(std::span<const float> values) {
+  const Floats d;
+  auto found = hn::FirstN(d, 0);
+  for (size_t j = 0; j < values.size(); j += hn::Lanes(d)) {
+    found = hn::Or(found, hn::IsNaN(load_up_to(&values[j], values.size() - j)));
+  }
+  return !hn::AllFalse(d, found);
+}
+
+const FloatKernels* kernel_table() {
+  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, combine, rescale, power, sum, any_outside};
+  return &kKernels;
+}
+
+}  // namespace patchfeed::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace patchfeed {
+
+HWY_EXPORT(kernel_table);
+
+const FloatKernels& float_kernels() { return *HWY_DYNAMIC_DISPATCH(kernel_table)(); }
+
+}  // namespace patchfeed
+#endif

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <span>
+
+#include "kernels/warp.h"
+
+namespace patchfeed {
+
+class Displacement;
+
+// Makes one channel of a field straight from a volume's stored voxels, under any Footprint. It works a tile of output
+// at a time, each from the block of voxels that the tile needs, so its memory does not depend on the warp.
+class Resampler {
+ public:
+  struct Workspace {
+    std::byte* block = nullptr;  // `capacity` elements and one more
+    std::span<float> controls;   // for Displacement
+  };
+  // Fills the dense view with the stored voxels of its box.
+  using Load = FunctionRef<void(const MutableView&)>;
+
+  static constexpr int64_t kMaxCapacity = (int64_t{1} << 24) - 1;
+
+  // `footprint` is borrowed. `capacity`, the most voxels in a block, decides the tiles and with them the last bits of
+  // the results, so it must follow from the spec alone.
+  Resampler(const Footprint& footprint, int64_t capacity);
+
+  // If each output is a stored voxel of its own, as under flips and quarter turns: `target` with its axes turned so
+  // that it lies in the volume, ready for a Placement.
+  [[nodiscard]] std::optional<MutableView> as_window(const MutableView& target) const;
+
+  // `target` is the whole of Footprint::size, and its last axis is dense. Floats, with NaN for what is outside.
+  void interpolate(const MutableView& target, const Workspace& workspace, Load load) const;
+  // The nearest voxel's element, or `fill`.
+  void pick(const MutableView& target, int64_t element_size, uint64_t fill, const Workspace& workspace,
+            Load load) const;
+
+  // The blocks that those two load, or a voxel more.
+  void for_each_block(FunctionRef<void(const Box&)> visit) const;
+
+ private:
+  // One axis of the volume, on which output j lies at origin + slope . j of the stream's voxels.
+  struct Axis {
+    double origin = 0;
+    Point slope{};
+    int follows = -1;      // the one output axis that it depends on, if it is that simple
+    bool between = false;  // outputs may lie between stored voxels
+    double reach = 0;      // the most that the elastic warp adds
+  };
+  struct Tile {
+    Box outputs;
+    Box block;  // empty if all outputs are outside
+  };
+  // What a simple axis gives one output.
+  struct Tap {
+    int64_t corner = 0;
+    int64_t nearest = 0;
+    float fraction = 0;
+    bool outside = false;
+  };
+  using RowSink = FunctionRef<void(const Taps*, const BlendAxes&, std::byte* row, int length)>;
+
+  [[nodiscard]] double position(int axis, const Coords& output) const;
+  [[nodiscard]] double padded(int axis, double position) const;
+  [[nodiscard]] double in_store(int axis, double position) const;
+  [[nodiscard]] Box block_of(const Box& outputs) const;
+  void split(const Box& outputs, FunctionRef<void(const Tile&)> visit) const;
+  [[nodiscard]] Tap tap(int axis, const Coords& output, const Box& block) const;
+  [[nodiscard]] Walk walk(int axis, const Box& block) const;
+  [[nodiscard]] BlendAxes blend_of(const Box& block) const;
+  [[nodiscard]] int32_t offset_of_coming_row(const Box& block) const;
+  void tap_rows(const Tile& tile, Taps& base, Taps& taps) const;
+  void run_tile(const Tile& tile, const MutableView& target, Displacement* displacement, FloatKernels::Locate locate,
+                RowSink sink) const;
+  // `sink` gets no taps for a row that is all outside.
+  void run(const MutableView& target, int64_t element_size, const Workspace& workspace, Load load,
+           FloatKernels::Locate locate, RowSink sink) const;
+
+  const Footprint& footprint_;
+  int64_t capacity_;
+  Box stored_region_;
+  std::array<Axis, kMaxSpatialRank> axes_;
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+
+#include "base/digest.h"
+#include "base/random.h"
+#include "kernels/warp.h"
+#include "recipe/augment_spec.h"
+
+namespace patchfeed {
+
+// Throws kSpec if a step's axes do not suit windows of this shape.
+void check_augment(const AugmentSpec& steps, const Coords& window);
+Digest digest_of(const AugmentSpec& steps);
+// The combinations of the outcomes of the steps that have `all`; at most kMaxViews + 1.
+int64_t count_views(std::span<const AugmentStep> steps, const Coords& window);
+inline constexpr int64_t kMaxViews = 4096;
+
+// One sample's augmentation, drawn as docs/order.md defines it. `steps` is borrowed.
+class Augmentation {
+ public:
+  Augmentation(const AugmentSpec& steps, uint64_t seed, int64_t epoch, int64_t index)
+      : steps_(steps), seed_(seed), epoch_(epoch), index_(index) {}
+
+  [[nodiscard]] Warp warp(const Coords& window) const;
+  // Where the steps only flip and turn: for each axis of the window, the subject's that it runs along, or -1 less that
+  // if it runs backwards.
+  [[nodiscard]] Coords window_axes(const Coords& window) const;
+  // Changes one channel of a field of `source`. `spare` is as long as `values` if any step filters.
+  void change_intensity(std::span<float> values, const Coords& shape, size_t source, int64_t channel,
+                        std::span<float> spare) const;
+
+ private:
+  // Part 0 is the step's own; the others are for its axes, planes or channels.
+  [[nodiscard]] RandomWords words(size_t step, int64_t part) const {
+    return draw(seed_, DrawStream::kAugment, epoch_, index_, (static_cast<int64_t>(step) << 32) + part);
+  }
+  void add_spatial(size_t number, const Coords& window, Warp& warp) const;
+
+  const AugmentSpec& steps_;
+  uint64_t seed_;
+  int64_t epoch_;
+  int64_t index_;
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,198 @@
+#include "recipe/field.h"
+
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+#include "kernels/resampler.h"
+#include "recipe/augment.h"
+
+namespace patchfeed {
+namespace {
+
+// Large enough to reach each row of a file only a few times, and small enough to stay in the processor's cache.
+constexpr int64_t kUsualCapacity = int64_t{1} << 20;
+
+int64_t bits_of(long double number) { return std::bit_cast<int64_t>(static_cast<double>(number)); }
+
+DType common_dtype(const FieldSpec& field, const Catalog& catalog) {
+  const Volume& first = catalog.subjects().front().sources[field.source].arrays.front().volume();
+  const DType dtype = first.info().encoding.value_dtype();
+  for (const Subject& subject : catalog.subjects()) {
+    for (const SourceArray& array : subject.sources[field.source].arrays) {
+      const DType other = array.volume().info().encoding.value_dtype();
+      if (other == dtype) continue;
+      fail(ErrorCode::kData, "{}: dtype {} differs from {} ({}); choose one with fields.{}.dtype",
+           array.volume().name(), name_of(other), first.name(), name_of(dtype), field.name);
+    }
+  }
+  return dtype;
+}
+
+void settle_dtype(Field& field, const Catalog& catalog) {
+  const FieldSpec& spec = field.spec;
+  field.dtype = spec.dtype.value_or(DType::kFloat32);
+  if (!spec.dtype && !spec.normalize) field.dtype = common_dtype(spec, catalog);
+  if (!can_hold(field.dtype, spec.fill)) {
+    fail(ErrorCode::kSpec, "fields.{}.fill: {} cannot hold {}; choose another fill or dtype", spec.name,
+         name_of(field.dtype), spec.fill);
+  }
+  const SourceSpec& source = catalog.spec().sources[spec.source];
+  if (std::ranges::any_of(source.remap, [&](const Relabel& one) { return !element_of_label(field.dtype, one.to); })) {
+    fail(ErrorCode::kSpec, "sources.{}.remap: gives a label that {} cannot hold; widen fields.{}.dtype", source.name,
+         name_of(field.dtype), spec.name);
+  }
+}
+
+void settle_shape(Field& field, const Catalog& catalog) {
+  const size_t source = field.spec.source;
+  Coords size = field.is_whole() ? catalog.region(catalog.subjects().front(), source).size : field.spec.size;
+  field.voxels = checked_product(size);
+  for (size_t i = 0; field.is_whole() && i < catalog.subjects().size(); ++i) {
+    const Coords own = catalog.region(catalog.subjects()[i], source).size;
+    field.voxels = std::max(field.voxels, own.product());
+    for (int axis = 0; axis < size.rank(); ++axis) size[axis] = std::max(size[axis], own[axis]);
+  }
+  field.shape = prepend(catalog.subjects().front().sources[source].channels(), size);
+  field.row_bytes = checked_product(field.shape, size_of(field.dtype));
+  if (field.row_bytes < 0 || field.voxels > kMaxCount / 64) {
+    fail(ErrorCode::kSpec, "fields.{}.size: too large for any memory; lower it", field.spec.name);
+  }
+  field.strides = c_strides(field.shape, size_of(field.dtype));
+}
+
+// A tile of one output must leave room to spare, however far an elastic warp reaches.
+int64_t capacity_for(const Field& field, const AugmentSpec& steps, const Catalog& catalog) {
+  double reach = 0;
+  double stretch = 1;
+  for (const AugmentStep& step : steps) {
+    if (step.kind == AugmentStep::Kind::kElastic) reach = step.high * std::sqrt(catalog.spec().spatial_rank);
+    if (step.kind == AugmentStep::Kind::kScale) stretch *= std::max(1.0, step.high);
+  }
+  double needed = 0;
+  for (size_t i = 0; reach > 0 && i < catalog.subjects().size(); ++i) {
+    const Subject& subject = catalog.subjects()[i];
+    double block = 1;
+    for (int axis = 0; axis < subject.shape.rank(); ++axis) {
+      const double density = std::abs(subject.grid.scale[axis]);
+      block *= std::min(3 * reach * stretch * density + 6, static_cast<double>(subject.shape[axis]) * density + 1);
+    }
+    needed = std::max(needed, block);
+  }
+  if (needed > Resampler::kMaxCapacity) {
+    fail(ErrorCode::kSpec, "augment.elastic.magnitude: reaches over too many stored voxels; lower it");
+  }
+  return std::max(static_cast<int64_t>(needed), std::clamp(16 * field.voxels, kUsualCapacity / 16, kUsualCapacity));
+}
+
+bool is_resampled(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
+  return !source.is_companion && (!job.catalog.spacing.empty() || !field.scale.empty() ||
+                                  std::ranges::any_of(job.augment, &AugmentStep::interpolates));
+}
+
+bool changes_intensity(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
+  return !source.is_companion && !source.is_label && field.intensity &&
+         !std::ranges::all_of(job.augment, &AugmentStep::is_spatial);
+}
+
+void settle_route(Field& field, const JobSpec& job, const Catalog& catalog) {
+  const FieldSpec& spec = field.spec;
+  const SourceSpec& source = catalog.spec().sources[spec.source];
+  field.changes_intensity = changes_intensity(spec, source, job);
+  const bool resamples = is_resampled(spec, source, job);
+  if (resamples) field.capacity = capacity_for(field, job.augment, catalog);
+  const auto has_rules = [&](const Subject& subject) {
+    return std::ranges::any_of(subject.sources[spec.source].arrays, [](const SourceArray& array) {
+      return array.rules().nodata || !array.rules().remap.empty();
+    });
+  };
+  if (is_computed(spec, source, job)) {
+    field.route = Field::Route::kCompute;
+  } else if (resamples || field.is_whole() || spec.inside || std::ranges::any_of(catalog.subjects(), has_rules) ||
+             std::ranges::any_of(job.augment, &AugmentStep::is_spatial)) {
+    field.route = Field::Route::kPick;
+  }
+}
+
+}  // namespace
+
+bool is_computed(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
+  return !source.is_label &&
+         (field.normalize || is_resampled(field, source, job) || changes_intensity(field, source, job));
+}
+
+std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Catalog& catalog) {
+  check_augment(job.augment, job.sampler.kind == "whole" ? catalog.subjects().front().shape : job.sampler.window);
+  std::vector<Field> fields;
+  for (const FieldSpec& spec : job.fields) {
+    Field& field = fields.emplace_back(Field{spec, catalog.spec().sources[spec.source].name});
+    field.is_label = catalog.spec().sources[spec.source].is_label;
+    field.is_companion = catalog.spec().sources[spec.source].is_companion;
+    if (field.is_label && spec.normalize) {
+      fail(ErrorCode::kSpec,
+           "fields.{}.normalize: labels keep their values; remove it, use remap, or give sources.{} kind: image",
+           spec.name, field.source_name);
+    }
+    settle_dtype(field, catalog);
+    settle_shape(field, catalog);
+    settle_route(field, job, catalog);
+    if (spec.normalize) field.normalizer.emplace(storage, catalog, job, spec);
+  }
+  return fields;
+}
+
+void fail_inexact(const Field& field, const SourceArray& array) {
+  if (field.is_label) {
+    fail(ErrorCode::kData,
+         "{}: holds a label that {} cannot hold exactly; widen fields.{}.dtype, or fix fractional labels",
+         array.volume().name(), name_of(field.dtype), field.spec.name);
+  }
+  fail(ErrorCode::kData, "{}: {}", array.volume().name(), rounding_fault(field.spec.name, field.source_name));
+}
+
+std::string rounding_fault(const std::string& field, const std::string& source) {
+  return fmt::format(
+      "holds integers that would be rounded to floats in fields.{}; give sources.{} kind: label if they are ids, or if "
+      "they are intensities, kind: image and the field a float dtype",
+      field, source);
+}
+
+// Saved state holds these two. A key that a later release adds may enter only where it departs from its default.
+Digest fields_digest(const std::vector<Field>& fields, const CatalogSpec& catalog) {
+  Digest digest;
+  for (const Field& field : fields) {
+    digest.add(field.spec.name).add(catalog.sources[field.spec.source].name).add(shape_text(field.spec.size));
+    digest.add(name_of(field.dtype)).add(static_cast<int64_t>(field.spec.pad));
+    digest.add(bits_of(field.spec.fill)).add(field.spec.squeeze ? 1 : 0);
+    if (field.spec.inside) digest.add("inside");
+    if (!field.spec.scale.empty()) digest.add("scale").add(std::as_bytes(std::span(field.spec.scale)));
+  }
+  return digest;
+}
+
+Digest transforms_digest(const std::vector<Field>& fields, const JobSpec& spec) {
+  Digest digest;
+  const auto add_list = [&](const std::string& key, const auto& values) {
+    if (!values.empty()) digest.add(key).add(std::as_bytes(std::span(values)));
+  };
+  if (!std::ranges::is_sorted(spec.catalog.transpose)) {
+    digest.add("transpose");
+    for (const int axis : spec.catalog.transpose) digest.add(axis);
+  }
+  add_list("orientation", spec.catalog.orientation);
+  add_list("spacing", spec.catalog.spacing);
+  for (const SourceSpec& source : spec.catalog.sources) {
+    add_list(source.name + ".channels", source.channels);
+    add_list(source.name + ".remap", source.remap);
+    if (source.nodata) digest.add(source.name + ".nodata").add(bits_of(*source.nodata));
+    if (!source.heeds_file_nodata) digest.add(source.name + ".nodata").add("none");
+  }
+  for (const Field& field : fields) {
+    if (field.normalizer) digest.add(field.spec.name).add(field.normalizer->digest());
+    if (!field.spec.intensity) digest.add(field.spec.name).add("no intensity");
+  }
+  if (!spec.augment.empty()) digest.add("augment").add(digest_of(spec.augment));
+  return digest;
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "recipe/field.h"
+#include "sampling/sampler.h"
+
+namespace patchfeed {
+
+// One of `count` slices of a row, so that several threads can share a large one.
+struct RowPart {
+  int64_t number = 0;
+  int64_t count = 1;
+};
+
+// Copies samples' kCopy fields out of their volumes. Where one field's voxels include another's, as in the same patch
+// at several sizes, they are read once. One thread only.
+class Gather {
+ public:
+  Gather(const Catalog& catalog, const std::vector<Field>& fields);
+
+  // `rows` has, for each field, the address of the sample's row.
+  void copy(const Sample& sample, std::span<std::byte* const> rows, RowPart part, Reader& reader);
+  void list_reads(const Sample& sample, ReadVisitor visit);
+
+ private:
+  struct Output {
+    const Field* field;
+    Placement placement;
+    size_t leader;  // the output whose read serves this one
+  };
+  void plan(const Sample& sample, std::span<std::byte* const> rows, RowPart part);
+
+  const Catalog& catalog_;
+  const std::vector<Field>& fields_;
+  std::vector<size_t> largest_first_;
+  std::vector<Output> outputs_;
+  std::vector<std::pair<const Output*, ValueMap>> served_;
+};
+
+}  // namespace patchfeed

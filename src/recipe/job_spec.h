@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/schedule.h"
+#include "catalog/source_spec.h"
+#include "kernels/placement.h"
+#include "recipe/augment_spec.h"
+#include "recipe/normalize_spec.h"
+#include "sampling/sampler_spec.h"
+
+namespace patchfeed {
+
+struct FieldSpec {
+  std::string name;
+  size_t source = 0;
+  Coords size;  // of rank 0 for all of a subject or companion
+  std::optional<DType> dtype;
+  Pad pad = Pad::kConstant;
+  long double fill = 0;  // holds every 64-bit label
+  bool squeeze = false;
+  bool inside = false;
+  std::vector<double> scale;  // one for each axis, or empty
+  std::optional<NormalizeSpec> normalize;
+  bool intensity = true;  // takes part in the augmentation's intensity changes
+};
+
+struct ColumnSpec {
+  std::string name;
+  std::string heading;
+  DType dtype = DType::kFloat64;
+};
+
+inline bool is_field_name(const std::string& name) {
+  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); };
+  const auto is_allowed = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_'; };
+  return !name.empty() && name.size() <= 128 && is_letter(name[0]) && std::ranges::all_of(name, is_allowed);
+}
+
+// A spec that has passed every check that needs no file, with names resolved.
+struct JobSpec {
+  CatalogSpec catalog;
+  SamplerSpec sampler;
+  std::vector<FieldSpec> fields;  // sorted by name
+  std::vector<ColumnSpec> columns;
+  AugmentSpec augment;
+  int64_t batch = 1;
+  uint64_t seed = 0;
+  LastBatch last_batch = LastBatch::kShort;
+  int64_t rank = 0;
+  int64_t world = 1;
+
+  std::string part;            // empty unless it was chosen, or the spec has `parts`
+  bool repeats_epoch = false;  // every epoch has the samples of the first
+  // The part `train`, where that is not this stream. Statistics over the dataset come from it.
+  std::optional<CatalogSpec> training;
+  // Where the stream has no such statistics, the reason.
+  std::string lacks_training;
+  // No deal keeps this held-out part apart from `training`, so their subjects have to be compared.
+  bool may_leak = false;
+};
+
+}  // namespace patchfeed

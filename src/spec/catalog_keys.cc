@@ -1,0 +1,174 @@
+#include <cctype>
+#include <cmath>
+#include <numeric>
+
+#include "formats/text_fields.h"
+#include "kernels/float_kernels.h"
+#include "spec/keys.h"
+
+namespace patchfeed {
+namespace {
+
+RawLayout raw_from(const v1::Raw& raw, const std::string& key) {
+  if (raw.shape().empty() || raw.shape_size() > kMaxRank)
+    refuse(key + ".shape", "give 1 to 8 lengths, slowest axis first");
+  const std::optional<DType> dtype = dtype_named(raw.dtype());
+  if (!dtype) refuse(key + ".dtype", "missing; give the elements' type, such as uint16");
+  if (raw.offset() < 0) refuse(key + ".offset", "is negative; give the bytes before the first element");
+  return {lengths(raw.shape(), raw.shape_size(), key + ".shape"), {*dtype, raw.byte_order() == "big"}, raw.offset()};
+}
+
+std::optional<long double> nodata_from(const std::string& given, const std::string& key) {
+  const std::string text = lowercase(given);
+  if (text.empty() || text == "none") return std::nullopt;
+  if (text == "nan" || text == ".nan") return std::numeric_limits<double>::quiet_NaN();
+  const std::optional<double> real = parse_number<double>(text);
+  if (!real) refuse(key, "give a number, nan or none");
+  // Only 64-bit integers need more than a double.
+  return std::abs(*real) >= 0x1p53 && std::abs(*real) <= 0x1p64 ? *parse_number<long double>(text) : *real;
+}
+
+std::vector<double> spacing_from(const Reals& spacing, int rank, bool may_be_zero, const std::string& key) {
+  if (!spacing.empty() && rank > 0 && spacing.size() != rank) {
+    refuse(key, fmt::format("has {} axes; give a voxel's length on each of {}, slowest first", spacing.size(), rank));
+  }
+  for (const double length : spacing) {
+    if (length != 0 || !may_be_zero) between(length, 1e-15, 1e15, key);
+  }
+  return {spacing.begin(), spacing.end()};
+}
+
+SourceSpec source_from(const std::string& name, const v1::Source& source, int rank) {
+  const std::string key = "sources." + name;
+  if (source.path().empty()) refuse(key + ".path", "missing; name the file, with {id} where subjects differ");
+  for (const std::string& path : source.path()) checked_path(path, key + ".path");
+  const std::string axes = lowercase(source.axes());
+  if (!std::ranges::all_of(axes, [&](char c) { return c >= 'a' && c <= 'z' && std::ranges::count(axes, c) == 1; })) {
+    refuse(key + ".axes", "give each axis a letter of its own, c for the channel, as in zyxc");
+  }
+  SourceSpec spec{name, {source.path().begin(), source.path().end()}, source.kind() == "label", axes};
+  if (source.has_raw()) spec.raw = raw_from(source.raw(), key + ".raw");
+  spec.channels.assign(source.channels().begin(), source.channels().end());
+  if (std::ranges::any_of(spec.channels, [](int64_t channel) { return channel < 0; })) {
+    refuse(key + ".channels", "has a negative number; count channels from 0");
+  }
+  spec.states_kind = !source.kind().empty();
+  std::map<Label, Label> remap;
+  for (const auto& [from, to] : source.remap()) {
+    if (remap.emplace(label_from(from, key + ".remap"), label_from(to, key + ".remap")).second) continue;
+    refuse(key + ".remap", "has a label twice; remove one");
+  }
+  for (const auto& [from, to] : remap) spec.remap.push_back({from, to});
+  spec.nodata = nodata_from(source.nodata(), key + ".nodata");
+  spec.heeds_file_nodata = spec.nodata || source.nodata().empty();
+  spec.is_companion = source.companion();
+  spec.is_aligned = source.aligned();
+  spec.spacing = spacing_from(source.spacing(), rank, false, key + ".spacing");
+  return spec;
+}
+
+DealSpec deal_from(const v1::SubjectChoice& choice) {
+  DealSpec deal{.folds = choice.folds(),
+                .split = {choice.split().begin(), choice.split().end()},
+                .seed = choice.seed(),
+                .column = choice.deal()};
+  for (const auto& [name, share] : deal.split) between(share, 1e-12, 1e12, "subjects.split." + name);
+  if (choice.has_folds() && !deal.split.empty()) refuse("subjects.split", "does not go with folds; remove one");
+  if (choice.has_fold() && !deal.split.empty()) refuse("subjects.fold", "is for folds only; remove it");
+  if (choice.has_folds()) {
+    if (deal.folds < 2) refuse("subjects.folds", "give 2 or more");
+    if (!choice.has_fold() || choice.fold() < 0 || choice.fold() >= deal.folds) {
+      refuse("subjects.fold", fmt::format("give the one that is held out, from 0 to {}", deal.folds - 1));
+    }
+  }
+  if (choice.has_fold() && (choice.has_folds() || !deal.column.empty())) deal.fold = choice.fold();
+  if (!deal.splits() && (!choice.part().empty() || choice.has_fold() || !choice.group().empty() || deal.seed != 0)) {
+    refuse("subjects", "part, fold, group and seed need folds or split; add one");
+  }
+  return deal;
+}
+
+SelectionSpec selection_from(const v1::SubjectChoice& choice) {
+  SelectionSpec spec{.ids = {choice.ids().begin(), choice.ids().end()},
+                     .exclude = {choice.exclude().begin(), choice.exclude().end()},
+                     .manifest = choice.manifest(),
+                     .where = {choice.where().begin(), choice.where().end()},
+                     .group = choice.group(),
+                     .deal = deal_from(choice),
+                     .part = choice.part()};
+  if (!spec.manifest.empty()) checked_path(spec.manifest, "subjects.manifest");
+  if (spec.manifest.empty() && (!spec.where.empty() || !spec.group.empty() || !spec.deal.column.empty())) {
+    refuse("subjects.manifest", "missing, though where, group or deal names its columns; add it");
+  }
+  if (spec.deal.splits() && spec.part.empty()) {
+    const std::vector<std::string> names = dealt_parts(choice);
+    refuse("subjects.part",
+           fmt::format("missing; give {}, here or as the loader's part",
+                       names.empty() ? "a value of the column " + choice.deal() : "one of " + list_text(names)));
+  }
+  return spec;
+}
+
+std::string orientation_from(std::string letters) {
+  for (char& letter : letters) letter = static_cast<char>(std::toupper(letter & 0xff));
+  const auto has = [&](const char* pair) { return letters.find_first_of(pair) != std::string::npos; };
+  if (!letters.empty() && !(letters.size() == 3 && has("RL") && has("AP") && has("SI"))) {
+    refuse("orientation", "give one each of R or L, A or P, and S or I, for where x, y and z point, as in RAS");
+  }
+  return letters;
+}
+
+std::vector<int> transpose_from(const Numbers& axes, int rank) {
+  std::vector<int64_t> identity(rank);
+  std::iota(identity.begin(), identity.end(), 0);
+  if (!axes.empty() && !std::is_permutation(axes.begin(), axes.end(), identity.begin(), identity.end())) {
+    refuse("transpose", fmt::format("give each of the spatial axes 0 to {} once", rank - 1));
+  }
+  return {axes.begin(), axes.end()};
+}
+
+Box region_from(const v1::Sampler& sampler, int rank) {
+  if (!sampler.region().empty() && sampler.region_size() != rank) {
+    refuse("sampler.region", fmt::format("has {} axes; give [low, high] for each of {}", sampler.region_size(), rank));
+  }
+  Box region;
+  for (const v1::Range& range : sampler.region()) {
+    const int64_t high = range.has_high() ? std::min(range.high(), kMaxCount) : kMaxCount;
+    if (range.low() < 0 || range.low() >= high) {
+      refuse("sampler.region",
+             fmt::format("axis {} has no voxels, or starts below 0; give 0 <= low < high", region.rank()));
+    }
+    region.start.push_back(range.low());
+    region.size.push_back(high - range.low());
+  }
+  return region;
+}
+
+}  // namespace
+
+std::vector<std::string> dealt_parts(const v1::SubjectChoice& choice) {
+  if (!choice.split().empty()) return sorted_names(choice.split(), "subjects.split");
+  if (choice.has_folds() || choice.has_fold()) return {"train", "val"};
+  return {};
+}
+
+CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank) {
+  // Where the data decides the rank, the catalog checks it.
+  const auto or_own = [&](int axes) { return rank > 0 ? rank : std::min(axes, kMaxSpatialRank); };
+  CatalogSpec catalog{.spatial_rank = rank,
+                      .transpose = transpose_from(spec.transpose(), or_own(spec.transpose_size())),
+                      .region = region_from(spec.sampler(), or_own(spec.sampler().region_size())),
+                      .orientation = orientation_from(spec.orientation()),
+                      .spacing = spacing_from(spec.spacing(), rank, true, "spacing"),
+                      .selection = selection_from(spec.subjects()),
+                      .every_axis_is_spatial = rank == 0};
+  for (const std::string& name : sorted_names(spec.sources(), "sources")) {
+    catalog.sources.push_back(source_from(name, spec.sources().at(name), rank));
+  }
+  if (std::ranges::all_of(catalog.sources, &SourceSpec::is_companion)) {
+    refuse("sources", "all are companions; remove companion from the main one");
+  }
+  return catalog;
+}
+
+}  // namespace patchfeed

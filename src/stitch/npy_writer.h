@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "base/box.h"
+#include "patchfeed/dtype.h"
+#include "stitch/raw_file.h"
+#include "stitch/staging.h"
+
+namespace patchfeed {
+
+// Writes an NPY file that appears only when finished. All methods throw kResources.
+class NpyWriter {
+ public:
+  NpyWriter(const std::string& path, DType dtype, int rank);
+
+  // `elements` is dense. Of the array's `shape`, the first length may grow from call to call.
+  void write(const View& elements, const Coords& shape);
+  void finish(const Coords& shape);
+
+ private:
+  [[nodiscard]] RawArray array(const Coords& shape) const;
+
+  std::string path_;
+  DType dtype_;
+  int64_t header_size_;
+  OutputFile file_;
+};
+
+}  // namespace patchfeed

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "stitch/canvas.h"
+
+namespace patchfeed {
+
+// One box of the source's own grid, sampled from a canvas on the stream's: undoes transpose, orientation and spacing.
+// Value is as for Canvas::read.
+template <typename Value>
+class SourceBox {
+ public:
+  // Interpolates linearly, or with `nearest` not at all.
+  SourceBox(const StitchPlan& plan, const Box& box, bool nearest);
+
+  // Zero outside the plan's owned box. The result is valid until the next call.
+  std::vector<Value>& sample(Canvas& canvas, int64_t channel);
+  // Sees 8-byte elements that lie as sample()'s do in the source's coordinates.
+  [[nodiscard]] View view_of(const void* elements) const;
+
+ private:
+  // One output on one axis: between two voxels of `needed_`.
+  struct Tap {
+    int64_t low = 0;
+    double fraction = 0;
+    bool inside = true;
+  };
+  void resample_axis(int axis, Coords& shape);
+
+  Box box_;
+  Coords strides_;
+  Box needed_;
+  std::vector<std::vector<Tap>> taps_;  // by the stream's axis
+  std::vector<Value> values_;
+  std::vector<Value> spare_;
+};
+
+}  // namespace patchfeed

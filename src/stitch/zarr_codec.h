@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "stitch/array_writer.h"
+
+namespace patchfeed {
+
+// The compressor of a Zarr v3 array that is being written. One thread at a time.
+class ZarrCodec {
+ public:
+  // The spec has passed check_codec().
+  explicit ZarrCodec(const OutputSpec& spec);
+
+  // The "codecs" of zarr.json.
+  [[nodiscard]] nlohmann::json metadata() const;
+  // Valid until the next call. Throws kResources.
+  std::span<const std::byte> encode(std::span<const std::byte> chunk);
+
+ private:
+  std::string name_;
+  std::string codec_;
+  int level_;
+  size_t element_size_;
+  std::vector<std::byte> packed_;
+};
+
+}  // namespace patchfeed

@@ -1,7 +1,0 @@
-pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
-patchfeed_layer(storage
-  SOURCES
-    block_cache.cc bus_errors.cc cache_folder.cc chunk_store.cc disk_cache.cc fetcher.cc file.cc file_table.cc
-    forecast.cc gzip.cc io_threads.cc read_plan.cc reader.cc seen_files.cc stamp.cc version_table.cc work_buffer.cc
-  USES core store
-  LINKS PkgConfig::isal)
