@@ -10,6 +10,13 @@ struct Tally {
   int64_t chunks_from_memory = 0;
   int64_t chunks_from_disk_cache = 0;
   int64_t chunks_decoded = 0;
+
+  void operator+=(const Tally& more) {
+    decode_seconds += more.decode_seconds;
+    chunks_from_memory += more.chunks_from_memory;
+    chunks_from_disk_cache += more.chunks_from_disk_cache;
+    chunks_decoded += more.chunks_decoded;
+  }
 };
 Tally& thread_tally();
 

@@ -8,6 +8,7 @@
 #include "engine/lookahead.h"
 #include "engine/task.h"
 #include "engine/units.h"
+#include "engine/worker_crew.h"
 
 namespace patchfeed {
 namespace {
@@ -311,6 +312,8 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     ReadPlan plan{.blocks_only = step.kind == Step::Kind::kDraw};
     std::exception_ptr failure;
     bool missed = false;
+    std::optional<WorkerCrew> crew;
+    if (!blocking) crew.emplace(workers_, *scratch_);
     try {
       missed = step.kind == Step::Kind::kCompute && !fill(step, *lease, blocking, plan);
       if (missed) plan.complete = true;
@@ -318,7 +321,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     } catch (...) {
       failure = std::current_exception();
     }
-    const double cpu = thread_cpu_seconds() - cpu_before;
+    const double cpu = thread_cpu_seconds() - cpu_before + (crew ? crew->helpers_cpu_seconds() : 0);
     lease.reset();
     memory.reset();
 
@@ -371,10 +374,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     if (tally.chunks_decoded > 0) lookahead_.decoded();
     effort_.disk_seconds += std::max(0.0, blocked);
     (job_.composes() ? effort_.transform_seconds : effort_.copy_seconds) += std::max(0.0, cpu - tally.decode_seconds);
-    effort_.tally.decode_seconds += tally.decode_seconds;
-    effort_.tally.chunks_from_memory += tally.chunks_from_memory;
-    effort_.tally.chunks_from_disk_cache += tally.chunks_from_disk_cache;
-    effort_.tally.chunks_decoded += tally.chunks_decoded;
+    effort_.tally += tally;
   }
 
   const Job& job_;

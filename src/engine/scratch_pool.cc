@@ -33,7 +33,7 @@ ScratchPool::Lease ScratchPool::take(Waiter waiter) {
   const size_t number = std::find(lent_.begin(), lent_.end(), false) - lent_.begin();
   Piece piece = find_piece(number);
   if (!piece) {
-    waiters_.push_back(std::move(waiter));
+    if (waiter) waiters_.push_back(std::move(waiter));
     return nullptr;
   }
   lent_.resize(std::max(lent_.size(), number + 1));

@@ -23,7 +23,7 @@ class ScratchPool : public std::enable_shared_from_this<ScratchPool> {
   // Uninitialised. It goes back when its last copy dies, which may call a waiter.
   using Lease = std::shared_ptr<const std::span<std::byte>>;
   using Waiter = std::function<void(Lease)>;
-  // Never waits. If it returns null, `waiter` gets a lease later, after those who asked before.
+  // Never waits. If it returns null, any `waiter` gets a lease later, after those who asked before.
   Lease take(Waiter waiter);
 
  private:

@@ -15,7 +15,7 @@ struct Workers::Arena {
   tbb::task_arena arena;
   std::mutex mutex;
   std::condition_variable idle;
-  int64_t tasks = 0;
+  std::atomic<int64_t> tasks = 0;  // changed under the mutex
 };
 
 Workers::Workers(Storage& storage, int threads)
@@ -25,6 +25,8 @@ Workers::~Workers() {
   std::unique_lock lock(arena_->mutex);
   arena_->idle.wait(lock, [&] { return arena_->tasks == 0; });
 }
+
+int64_t Workers::idle() const { return std::max<int64_t>(0, threads_ - arena_->tasks); }
 
 void Workers::enqueue(std::function<void()> task) {
   auto* held = new std::function<void()>(std::move(task));

@@ -20,6 +20,8 @@ class Workers {
   ~Workers();
 
   [[nodiscard]] int threads() const { return threads_; }
+  // Those with no task now.
+  [[nodiscard]] int64_t idle() const;
   // Tasks start in about the order of their arrival. They must neither throw nor wait for a store.
   void enqueue(std::function<void()> task);
   // All streams that need this much scratch share one pool. Throws kResources.

@@ -1,5 +1,6 @@
 #include "kernels/intensity.h"
 
+#include "base/crew.h"
 #include "base/random.h"
 #include "kernels/float_kernels.h"
 #include "kernels/portable_math.h"
@@ -32,12 +33,23 @@ std::array<float, kNoiseLevels> normal_quantiles() {
   return quantiles;
 }
 
+void in_runs(std::span<float> values, FunctionRef<void(std::span<float>)> change) {
+  split_range(std::ssize(values), 1, [&](int64_t first, int64_t end) { change(values.subspan(first, end - first)); });
+}
+
 // A patch seen as `outer` runs of `length` rows of `inner` values.
 struct Lines {
   int64_t outer;
   int64_t length;
   int64_t inner;
 };
+
+// Visits each row with the start of its run, and its place in that.
+void for_each_row(const Lines& lines, FunctionRef<void(int64_t, int64_t)> visit) {
+  split_range(lines.outer * lines.length, lines.inner, [&](int64_t first, int64_t end) {
+    for (int64_t row = first; row < end; ++row) visit((row - row % lines.length) * lines.inner, row % lines.length);
+  });
+}
 
 // Filters along each axis that is longer than 1, back and forth between the two buffers.
 void filter_axes(std::span<float> values, const Coords& shape, std::span<float> spare,
@@ -50,7 +62,9 @@ void filter_axes(std::span<float> values, const Coords& shape, std::span<float> 
     filter({std::ssize(values) / shape[axis] / strides[axis], shape[axis], strides[axis]}, from, to);
     std::swap(from, to);
   }
-  if (from != values.data()) std::copy_n(from, values.size(), values.data());
+  if (from == values.data()) return;
+  in_runs(values,
+          [&](std::span<float> run) { std::copy_n(from + (run.data() - values.data()), run.size(), run.data()); });
 }
 
 void blur_line(const float* line, int64_t length, std::span<const float> weights, float* out) {
@@ -114,25 +128,31 @@ void coarsen_rows(const Lines& lines, double factor, const float* from, float* t
 
 void add_noise(std::span<float> values, double sigma, uint64_t key) {
   static const std::array<float, kNoiseLevels> kQuantiles = normal_quantiles();
-  constexpr size_t kPerWord = 64 / kNoiseBits;
+  constexpr int64_t kPerWord = 64 / kNoiseBits;
   const auto scale = static_cast<float>(sigma);
-  for (size_t first = 0; first < values.size(); first += kPerWord) {
-    uint64_t word = nth_word(key, static_cast<int64_t>(first / kPerWord));
-    for (size_t i = first; i < std::min(values.size(), first + kPerWord); ++i, word >>= kNoiseBits) {
-      values[i] += scale * kQuantiles[word % kNoiseLevels];
+  split_range(ceil_div(std::ssize(values), kPerWord), kPerWord, [=](int64_t first, int64_t end) {
+    for (int64_t nth = first; nth < end; ++nth) {
+      uint64_t word = nth_word(key, nth);
+      for (int64_t i = nth * kPerWord; i < std::min(std::ssize(values), (nth + 1) * kPerWord);
+           ++i, word >>= kNoiseBits) {
+        values[i] += scale * kQuantiles[word % kNoiseLevels];
+      }
     }
-  }
+  });
 }
 
 void change_brightness(std::span<float> values, double factor) {
-  float_kernels().rescale(values, {.multiply = static_cast<float>(factor)});
+  in_runs(values,
+          [&](std::span<float> run) { float_kernels().rescale(run, {.multiply = static_cast<float>(factor)}); });
 }
 
 void change_contrast(std::span<float> values, double factor) {
   const Summary before = summarize(values);
   const auto mean = static_cast<float>(before.mean);
-  float_kernels().rescale(values, {.subtract = mean, .multiply = static_cast<float>(factor), .add = mean});
-  float_kernels().rescale(values, {static_cast<float>(before.lowest), static_cast<float>(before.highest)});
+  in_runs(values, [&](std::span<float> run) {
+    float_kernels().rescale(run, {.subtract = mean, .multiply = static_cast<float>(factor), .add = mean});
+    float_kernels().rescale(run, {static_cast<float>(before.lowest), static_cast<float>(before.highest)});
+  });
 }
 
 void change_gamma(std::span<float> values, double exponent, bool inverted) {
@@ -140,13 +160,16 @@ void change_gamma(std::span<float> values, double exponent, bool inverted) {
   const auto low = static_cast<float>(before.lowest);
   const auto high = static_cast<float>(before.highest);
   if (low == high) return;
-  float_kernels().rescale(values, {low, high, inverted ? high : low, inverted ? low - high : high - low});
-  float_kernels().power(values, static_cast<float>(exponent));
+  in_runs(values, [&](std::span<float> run) {
+    float_kernels().rescale(run, {low, high, inverted ? high : low, inverted ? low - high : high - low});
+    float_kernels().power(run, static_cast<float>(exponent));
+  });
   const Summary after = summarize(values);
-  float_kernels().rescale(values, {.subtract = static_cast<float>(after.mean),
-                                   .divide = after.deviation() > 0 ? static_cast<float>(after.deviation()) : 1,
-                                   .multiply = static_cast<float>(inverted ? -before.deviation() : before.deviation()),
-                                   .add = static_cast<float>(before.mean)});
+  const Rescale restore{.subtract = static_cast<float>(after.mean),
+                        .divide = after.deviation() > 0 ? static_cast<float>(after.deviation()) : 1,
+                        .multiply = static_cast<float>(inverted ? -before.deviation() : before.deviation()),
+                        .add = static_cast<float>(before.mean)};
+  in_runs(values, [&](std::span<float> run) { float_kernels().rescale(run, restore); });
 }
 
 void blur(std::span<float> values, const Coords& shape, double sigma, std::span<float> spare) {
@@ -160,32 +183,37 @@ void blur(std::span<float> values, const Coords& shape, double sigma, std::span<
   for (int k = -radius; k <= radius; ++k) weights[k + radius] = static_cast<float>(bell(k) / total);
 
   filter_axes(values, shape, spare, [&](const Lines& lines, const float* from, float* to) {
-    for (int64_t run = 0; run < lines.outer; ++run) {
-      const int64_t start = run * lines.length * lines.inner;
-      if (lines.inner == 1) blur_line(from + start, lines.length, weights, to + start);
-      std::array<const float*, 2 * kMaxRadius + 1> rows;
-      for (int64_t j = 0; j < lines.length && lines.inner > 1; ++j) {
-        for (int k = -radius; k <= radius; ++k) {
-          rows[k + radius] = from + start + std::clamp<int64_t>(j + k, 0, lines.length - 1) * lines.inner;
+    if (lines.inner == 1) {
+      return split_range(lines.outer, lines.length, [&](int64_t first, int64_t end) {
+        for (int64_t at = first * lines.length; at < end * lines.length; at += lines.length) {
+          blur_line(from + at, lines.length, weights, to + at);
         }
-        float_kernels().combine({rows.data(), weights.size()}, weights.data(), rows[radius],
-                                {to + start + j * lines.inner, static_cast<size_t>(lines.inner)});
-      }
+      });
     }
+    for_each_row(lines, [&](int64_t start, int64_t j) {
+      std::array<const float*, 2 * kMaxRadius + 1> rows;
+      for (int k = -radius; k <= radius; ++k) {
+        rows[k + radius] = from + start + std::clamp<int64_t>(j + k, 0, lines.length - 1) * lines.inner;
+      }
+      float_kernels().combine({rows.data(), weights.size()}, weights.data(), rows[radius],
+                              {to + start + j * lines.inner, static_cast<size_t>(lines.inner)});
+    });
   });
 }
 
 void lower_resolution(std::span<float> values, const Coords& shape, double factor, std::span<float> spare) {
   filter_axes(values, shape, spare, [&](const Lines& lines, const float* from, float* to) {
-    if (lines.inner == 1) return coarsen_rows(lines, factor, from, to);
-    for (int64_t run = 0; run < lines.outer; ++run) {
-      const auto row = [&](int64_t j) { return (run * lines.length + j) * lines.inner; };
-      for (int64_t j = 0; j < lines.length; ++j) {
-        const CoarseTap tap(j, lines.length, factor);
-        float_kernels().combine(std::array{from + row(tap.from), from + row(tap.to)}, tap.weights.data(), from + row(j),
-                                {to + row(j), static_cast<size_t>(lines.inner)});
-      }
+    if (lines.inner == 1) {
+      return split_range(lines.outer, lines.length, [&](int64_t first, int64_t end) {
+        coarsen_rows({end - first, lines.length, 1}, factor, from + first * lines.length, to + first * lines.length);
+      });
     }
+    for_each_row(lines, [&](int64_t start, int64_t j) {
+      const auto row = [&](int64_t place) { return start + place * lines.inner; };
+      const CoarseTap tap(j, lines.length, factor);
+      float_kernels().combine(std::array{from + row(tap.from), from + row(tap.to)}, tap.weights.data(), from + row(j),
+                              {to + row(j), static_cast<size_t>(lines.inner)});
+    });
   });
 }
 

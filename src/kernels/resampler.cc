@@ -291,6 +291,7 @@ void Resampler::run(const MutableView& target, int64_t element_size, const Works
   std::optional<Displacement> displacement;
   if (footprint_.warp.elastic) displacement.emplace(footprint_, workspace.controls);
   split(target.box, [&](const Tile& tile) {
+    if (workspace.tiles != nullptr && !workspace.tiles->take()) return;
     if (!tile.block.empty()) {
       load({workspace.block, tile.block, c_strides(tile.block.size, element_size)});
       return run_tile(tile, target, displacement ? &*displacement : nullptr, locate, sink);

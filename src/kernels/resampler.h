@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "base/crew.h"
 #include "kernels/warp.h"
 
 namespace patchfeed {
@@ -15,6 +16,7 @@ class Resampler {
   struct Workspace {
     std::byte* block = nullptr;  // `capacity` elements and one more
     std::span<float> controls;   // for Displacement
+    Claims* tiles = nullptr;     // if set, only the tiles that it grants are made
   };
   // Fills the dense view with the stored voxels of its box.
   using Load = FunctionRef<void(const MutableView&)>;

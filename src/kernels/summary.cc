@@ -1,7 +1,10 @@
 #include "kernels/summary.h"
 
 #include <algorithm>
+#include <vector>
 
+#include "base/box.h"
+#include "base/crew.h"
 #include "kernels/float_kernels.h"
 
 namespace patchfeed {
@@ -52,9 +55,16 @@ Summary Summarizer::finish() {
 }
 
 Summary summarize(std::span<const float> values) {
-  Summarizer summarizer;
-  summarizer.add(values);
-  return summarizer.finish();
+  std::vector<Summary> blocks(ceil_div(std::ssize(values), Summarizer::kBlock));
+  split_range(std::ssize(blocks), Summarizer::kBlock, [&](int64_t first, int64_t end) {
+    for (int64_t block = first; block < end; ++block) {
+      const std::span<const float> rest = values.subspan(block * Summarizer::kBlock);
+      blocks[block] = summarize_block(rest.first(std::min(std::ssize(rest), Summarizer::kBlock)));
+    }
+  });
+  Summary all;
+  for (const Summary& block : blocks) all.merge(block);
+  return all;
 }
 
 PercentilePlace::PercentilePlace(double percent, int64_t count) {

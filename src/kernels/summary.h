@@ -22,12 +22,14 @@ struct Summary {
 // Gives the same bits however the values are cut into calls.
 class Summarizer {
  public:
+  static constexpr int64_t kBlock = 4096;
+
   void add(std::span<const float> values);
   [[nodiscard]] Summary finish();
 
  private:
   Summary summary_;
-  std::array<float, 4096> pending_;
+  std::array<float, kBlock> pending_;
   size_t pending_count_ = 0;
 };
 

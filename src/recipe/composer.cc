@@ -89,20 +89,37 @@ void Composer::sample(const Input& input, const MutableView& out, const Workspac
     if (map.copy(from, to)) return true;
     fail_inexact(field_, input.array);
   };
-  const auto place = [&](const Placement& placement) {
+  const auto place = [&](const Placement& placement, Reader& through) {
     placement.fill_outside(input.dtype, input.rules.missing);
     // Where every voxel gives the same, there is nothing to read.
     if (input.rules.otherwise && !input.rules.nodata) return placement.fill_inside(input.dtype, *input.rules.otherwise);
-    input.array.read(placement.needed(), reader, [&](const View& piece) { (void)placement.place_with(piece, copy); });
+    input.array.read(placement.needed(), through, [&](const View& piece) { (void)placement.place_with(piece, copy); });
   };
+  // A reader serves one thread, so each helper copies this one, which nobody uses.
+  const Reader model = reader;
   if (const std::optional<MutableView> window = resampler.as_window(out)) {
-    return place({in_channel(input.channel, *window), in_channel(input.channel, footprint.region), footprint.pad});
+    const int64_t planes = window->box.size[0];
+    return split_range(planes, window->box.size.product() / planes, [&](int64_t first, int64_t end) {
+      Box slab = window->box;
+      slab.start[0] += first;
+      slab.size[0] = end - first;
+      Reader own = model;
+      place(
+          {in_channel(input.channel, window->slice(slab)), in_channel(input.channel, footprint.region), footprint.pad},
+          end - first == planes ? reader : own);
+    });
   }
-  const auto load = [&](const MutableView& block) {
-    place({in_channel(input.channel, block), in_channel(input.channel, block.box), Pad::kConstant});
-  };
-  if (input.interpolated) return resampler.interpolate(out, workspace.resampler, load);
-  resampler.pick(out, size_of(input.dtype), element_of(input.dtype, input.rules.missing), workspace.resampler, load);
+  split_work(useful_pieces(out.box.size.product()), true, [&](Claims& tiles, std::span<std::byte> scratch) {
+    Reader own = model;
+    Resampler::Workspace room = scratch.empty() ? workspace.resampler : workspace.resampler_in(scratch);
+    room.tiles = &tiles;
+    const auto load = [&](const MutableView& block) {
+      place({in_channel(input.channel, block), in_channel(input.channel, block.box), Pad::kConstant},
+            scratch.empty() ? reader : own);
+    };
+    if (input.interpolated) return resampler.interpolate(out, room, load);
+    resampler.pick(out, size_of(input.dtype), element_of(input.dtype, input.rules.missing), room, load);
+  });
 }
 
 void Composer::compute(int64_t channel, const FieldTarget& target, const Workspace& workspace, Reader& reader) const {

@@ -14,6 +14,12 @@ struct Workspace {
   std::span<float> work;  // one channel of a field
   std::span<float> spare;
   std::span<std::byte> mask;
+
+  // The resampler's part, as it lies in another thread's scratch.
+  [[nodiscard]] Resampler::Workspace resampler_in(std::span<std::byte> scratch) const {
+    const auto controls = reinterpret_cast<std::byte*>(resampler.controls.data()) - resampler.block;
+    return {scratch.data(), {reinterpret_cast<float*>(scratch.data() + controls), resampler.controls.size()}};
+  }
 };
 
 // Where a stream's Workspace lies in a worker's scratch. Immutable.

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import patchfeed
 import pytest
+import xxhash
 from programs import MIB, Daemon, sparse_npy
 
 
@@ -36,3 +37,27 @@ def test_nnunet_patches_stream_within_the_budget_on_any_number_of_threads(tmp_pa
         for _, batches in zip(range(24 // world), zip(*loaders, strict=True), strict=False):
             assert all(batch["label"].any() for batch in batches)
         assert daemon.peak_rss() <= memory * MIB
+
+
+def test_a_sample_has_the_same_bits_however_many_workers_share_it(tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(130, 140, 150)).astype("f4"))
+    np.save(tmp_path / "b.npy", np.random.default_rng(1).integers(0, 9, (130, 140, 150), "u1"))
+    sometimes = [{step: {"p": 0.5}} for step in ["rotate", "elastic"]]
+    spec = {
+        "sources": {"a": {"path": tmp_path / "a.npy"}, "b": {"path": tmp_path / "b.npy", "kind": "label"}},
+        "sampler": {"kind": "uniform", "samples": 8},
+        "fields": {
+            "a": {"source": "a", "size": [101, 127, 153], "normalize": {"kind": "zscore", "over": "patch"}},
+            "b": {"source": "b", "size": [101, 127, 153], "pad": "reflect"},
+        },
+        "augment": sometimes
+        + [{step: {}} for step in ["flip", "noise", "blur", "brightness", "contrast", "gamma", "low_resolution"]],
+    }
+    digests = []
+    for threads in [1, 12]:
+        with (
+            Daemon(tmp_path, "--threads", threads) as daemon,
+            patchfeed.Loader(spec, address=daemon.address, prefetch=1) as loader,
+        ):
+            digests.append([xxhash.xxh3_64_hexdigest(batch[name]) for batch in loader for name in "ab"])
+    assert digests[0] == digests[1]
