@@ -66,7 +66,7 @@ void refuse_file(const Probe& probe, const std::string& name) {
 
 void refuse_foreign_format(const Probe& probe) {
   if (probe.file) return refuse_file(probe, probe.name.file);
-  std::vector<std::string> names = names_in_folder(probe.storage, probe.name.file);
+  std::vector<std::string> names = names_in_folder(probe, probe.name.file);
   std::ranges::sort(names);
   names.resize(std::min<size_t>(names.size(), 4));
   for (const std::string& name : names) {

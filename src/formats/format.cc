@@ -42,10 +42,12 @@ std::shared_ptr<const File> Probe::open_beside(std::string_view other) const {
   fail(ErrorCode::kData, "{}: its data file {} is missing; copy that too", name.file, path);
 }
 
-std::vector<std::string> names_in_folder(Storage& storage, const std::string& folder) {
+std::vector<std::string> names_in_folder(const Probe& probe, const std::string& folder) {
   std::vector<std::string> names;
-  storage.files.list(folder, [&](std::string_view name) {
-    if (!name.starts_with('.')) names.emplace_back(name);
+  probe.storage.files.list(folder, [&](std::string_view name) {
+    if (name.starts_with('.')) return;
+    probe.memory.add(128 + std::ssize(name));
+    names.emplace_back(name);
   });
   return names;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/storage.h"
+#include "formats/header_memory.h"
 #include "formats/unpacker.h"
 #include "formats/volume.h"
 
@@ -19,8 +20,12 @@ struct Probe {
   Packing packing = Packing::kNone;                  // of the whole file
   std::string head;                                  // the first kHeadBytes, unpacked; fewer if the file is shorter
   std::vector<std::string>* broken_links = nullptr;  // if set, listing adds to it
+  // Formats add to it whatever grows with the header, before they allocate that.
+  mutable HeaderMemory memory{storage.budget, name.file};
 
   static constexpr int64_t kHeadBytes = 1024;
+  // What each further file that an array is made of takes, with its name.
+  static constexpr int64_t kBytesForAFile = 1024;
   static Probe of_file(Storage& storage, const ArrayName& name);
   // The head at any length. Formats bound `length` first.
   [[nodiscard]] std::string read_head(int64_t length) const;
@@ -60,6 +65,6 @@ std::optional<std::string> nifti_header_beside(Storage& storage, const std::stri
 void refuse_foreign_format(const Probe& probe);
 
 // The names in a folder under the roots, in no order, without hidden ones. Throws kData or kAccess.
-std::vector<std::string> names_in_folder(Storage& storage, const std::string& folder);
+std::vector<std::string> names_in_folder(const Probe& probe, const std::string& folder);
 
 }  // namespace patchfeed

@@ -44,6 +44,7 @@ std::string read_directory(const Probe& probe) {
     fail(ErrorCode::kData, "{}: its ZIP directory exceeds the limit of {}; split the archive", probe.name.file,
          bytes_text(kMaxDirectoryBytes));
   }
+  probe.memory.grow_to(static_cast<int64_t>(size));
   return read_record(probe, offset, static_cast<int64_t>(size), "");
 }
 
@@ -111,8 +112,10 @@ std::vector<std::string> list_npz(const Probe& probe) {
   bool zarr = false;
   for_each_member(probe, read_directory(probe), [&](const Member& member) {
     const std::string_view name = member.name;
-    if (name.ends_with(kExtension))
+    if (name.ends_with(kExtension)) {
+      probe.memory.add(128 + std::ssize(name));
       arrays.push_back(fmt::format("/{}", name.substr(0, name.size() - kExtension.size())));
+    }
     zarr = zarr || name.ends_with("zarr.json") || name.ends_with(".zarray");
   });
   if (zarr && arrays.empty()) {

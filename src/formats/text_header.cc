@@ -32,7 +32,9 @@ std::optional<std::string> TextHeader::next_line() {
   size_t end = text_.find('\n', position_);
   while (end == std::string::npos && std::ssize(text_) < probe_.file->size()) {
     if (std::ssize(text_) >= kMaxBytes) fail_header("is longer than 1 MiB");
-    text_ = probe_.read_head(std::min(4 * std::ssize(text_), kMaxBytes));
+    const int64_t length = std::min(4 * std::ssize(text_), kMaxBytes);
+    probe_.memory.add(3 * length);
+    text_ = probe_.read_head(length);
     end = text_.find('\n', position_);
   }
   if (position_ == std::ssize(text_)) return std::nullopt;
@@ -45,6 +47,8 @@ std::optional<std::string> TextHeader::next_line() {
 void TextHeader::set(std::string_view key, std::string_view value) {
   std::string plain = lowercase(trim(key));
   std::erase(plain, ' ');
+  // A value may be cut into words, each of which takes more than its letters.
+  probe_.memory.add(128 + std::ssize(key) + 32 * std::ssize(value));
   fields_[plain] = trim(value);
 }
 
@@ -90,6 +94,7 @@ std::vector<std::string> TextHeader::data_file_names(std::string_view value) {
   std::vector<std::string> names;
   const auto add = [&](std::string_view name) {
     if (std::ssize(names) == kMaxDataFiles) fail_header(fmt::format("names more than {} data files", kMaxDataFiles));
+    probe_.memory.add(Probe::kBytesForAFile + 3 * std::ssize(name));
     names.emplace_back(name);
   };
   if (!items.empty() && items.size() <= 2 && items[0] == "LIST") {

@@ -1,5 +1,7 @@
 #include "formats/hdf5/dataset_pool.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <map>
 
@@ -8,7 +10,8 @@ namespace {
 
 // The library's code and tables, and the files that are open for a moment while a volume opens.
 constexpr int64_t kLibraryBytes = 5 * kMiB;
-constexpr int64_t kBytesForAFile = kMiB;
+
+int64_t extra_of(int64_t bytes) { return std::max<int64_t>(0, bytes - DatasetPool::kBytesForAFile / 4); }
 
 }  // namespace
 
@@ -41,15 +44,35 @@ DatasetPool::~DatasetPool() {
   open_.clear();
 }
 
-hid_t DatasetPool::dataset(Session& /*session*/, const Digest& key, FunctionRef<Id()> open) {
-  const auto found = std::ranges::find(open_, key, &std::pair<Digest, Id>::first);
-  if (found == open_.end()) {
-    if (std::ssize(open_) >= capacity_) open_.pop_front();
-    open_.emplace_back(key, open());
-  } else {
+void DatasetPool::admit(int64_t bytes, const std::string& name) {
+  const int64_t extra = extra_of(bytes);
+  if (extra == 0) return;
+  const std::lock_guard lock(admitting_);
+  const auto keep = [&](Budget::Share share) {
+    extra_room_ += share.bytes();
+    extra_shares_.push_back(std::move(share));
+  };
+  if (extra > extra_room_) keep(storage_.budget.reserve(extra - extra_room_, name + ": keeping its header open"));
+  // Room for several at once only saves time.
+  extra_wanted_ = std::min(extra_wanted_ + extra, storage_.budget.total() / 4);
+  if (extra_wanted_ <= extra_room_) return;
+  if (auto share = storage_.budget.try_reserve(extra_wanted_ - extra_room_)) keep(std::move(*share));
+}
+
+hid_t DatasetPool::dataset(Session& /*session*/, const Digest& key, int64_t bytes, FunctionRef<Id()> open) {
+  const auto found = std::ranges::find(open_, key, &Open::key);
+  if (found != open_.end()) {
     open_.splice(open_.end(), open_, found);
+    return open_.back().id.get();
   }
-  return open_.back().second.get();
+  int64_t extra = extra_of(bytes);
+  for (const Open& other : open_) extra += other.extra_bytes;
+  for (; !open_.empty() && (std::ssize(open_) >= capacity_ || extra > extra_room_); open_.pop_front()) {
+    extra -= open_.front().extra_bytes;
+  }
+  // What was closed may lie freed in another thread's arena.
+  if (extra_of(bytes) > kLibraryBytes) malloc_trim(0);
+  return open_.emplace_back(Open{key, extra_of(bytes), open()}).id.get();
 }
 
 void DatasetPool::trim(Session& /*session*/) {
@@ -57,7 +80,7 @@ void DatasetPool::trim(Session& /*session*/) {
 }
 
 void DatasetPool::close(Session& /*session*/, const Digest& key) {
-  open_.remove_if([&](const auto& entry) { return entry.first == key; });
+  open_.remove_if([&](const auto& entry) { return entry.key == key; });
 }
 
 }  // namespace patchfeed::hdf5

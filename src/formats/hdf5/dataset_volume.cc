@@ -28,7 +28,9 @@ class DatasetVolume : public ChunkedVolume {
       : ChunkedVolume(storage, dataset.name.text(), dataset.info, version_of(dataset), {dataset.fill}),
         pool_(std::move(pool)),
         path_length_(dataset.name.file.size()),
-        files_(dataset.files) {
+        files_(dataset.files),
+        open_bytes_(dataset.open_bytes) {
+    pool_->admit(open_bytes_, name());
     if (files_.size() > 2) share_ = storage.budget.reserve(std::ssize(files_) * kKiB, name());
   }
 
@@ -42,6 +44,8 @@ class DatasetVolume : public ChunkedVolume {
     for (const auto& [path, file] : files_) file->check_unchanged();
   }
 
+  [[nodiscard]] const std::shared_ptr<const File>& main_file() const { return files_.front().second; }
+
   [[nodiscard]] bool is_local() const {
     return std::ranges::all_of(files_, [](const auto& entry) { return entry.second->is_local(); });
   }
@@ -50,7 +54,7 @@ class DatasetVolume : public ChunkedVolume {
     fetch_between_sessions([&] {
       Session session(storage(), "", &files_);
       try {
-        use(session, pool_->dataset(session, version(), [&] {
+        use(session, pool_->dataset(session, version(), open_bytes_, [&] {
           const Id file = session.open_file(name().substr(0, path_length_));
           return session.own(H5Dopen2(file.get(), name().substr(path_length_ + 1).c_str(), H5P_DEFAULT));
         }));
@@ -72,6 +76,7 @@ class DatasetVolume : public ChunkedVolume {
   std::shared_ptr<DatasetPool> pool_;
   size_t path_length_;
   KnownFiles files_;
+  int64_t open_bytes_;
   Budget::Share share_;
 };
 
@@ -164,7 +169,9 @@ class LibraryVolume final : public DatasetVolume {
       : DatasetVolume(storage, std::move(pool), dataset), source_chunk_bytes_(dataset.source_chunk_bytes) {}
 
  private:
-  [[nodiscard]] std::optional<StoredChunk> locate(const Coords& /*cell*/) const override { return StoredChunk{}; }
+  [[nodiscard]] std::optional<StoredChunk> locate(const Coords& /*cell*/) const override {
+    return StoredChunk{{main_file()}};
+  }
 
   void plan_stored(const Coords& cell, const StoredChunk& /*stored*/, ReadPlan& /*plan*/) const override {
     if (!is_local() && NonBlocking::active()) decode_now(cell);

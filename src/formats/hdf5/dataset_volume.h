@@ -18,6 +18,7 @@ struct Dataset {
   std::optional<std::vector<Codec>> codecs;
   std::shared_ptr<const File> chunk_file;
   bool raw_edge_chunks = false;
+  int64_t open_bytes = 0;          // that the library takes while it is open and read
   int64_t source_chunk_bytes = 0;  // of a virtual dataset
 };
 

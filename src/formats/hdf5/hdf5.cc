@@ -28,9 +28,9 @@ Id open_root(Session& session, const Probe& probe) {
 }
 
 Id open_dataset(Session& session, const Id& file, const ArrayName& name) {
-  Id dataset(H5Dopen2(file.get(), name.inner.c_str(), H5P_DEFAULT));
-  if (dataset) return dataset;
-  const std::string reason = Session::last_error();
+  Id dataset = session.open_object(file.get(), name.inner);
+  if (dataset && H5Iget_type(dataset.get()) == H5I_DATASET) return dataset;
+  const std::string reason = dataset ? "not a dataset" : Session::last_error();
   session.rethrow_fault();
   H5L_info_t link{};
   if (H5Lget_info(file.get(), name.inner.c_str(), &link, H5P_DEFAULT) >= 0 && link.type != H5L_TYPE_HARD) {
@@ -98,10 +98,11 @@ void describe_chunks(Session& session, const Id& dataset, const Id& creation, bo
 }
 
 // Fills in `result`, and returns the parts of a dataset that is a run of raw elements.
-std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
+std::vector<DenseData> describe(const Probe& probe, const HeaderMemory& memory, Dataset& result) {
   const std::string name = probe.name.text();
   const KnownFiles known{{std::filesystem::absolute(probe.name.file), probe.file}};
   Session session(probe.storage, name, &known);
+  session.limit_to(memory);
   const Id file = open_root(session, probe);
   const Id dataset = open_dataset(session, file, probe.name);
   const std::optional<ElementType> type = element_type_of(session.own(H5Dget_type(dataset.get())).get());
@@ -112,7 +113,7 @@ std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
   const Id creation = session.own(H5Dget_create_plist(dataset.get()));
   const H5D_layout_t layout = session.check(H5Pget_layout(creation.get()));
   // Before the shape, which may depend on the sources.
-  if (layout == H5D_VIRTUAL) result.source_chunk_bytes = check_virtual_sources(session, dataset, name);
+  if (layout == H5D_VIRTUAL) result.source_chunk_bytes = check_virtual_sources(session, dataset, creation, name);
   if (result.source_chunk_bytes > ChunkedVolume::kMaxChunkBytes) {
     fail(ErrorCode::kData, "{}: its sources' chunks exceed the limit of {}; write them again in smaller chunks", name,
          bytes_text(ChunkedVolume::kMaxChunkBytes));
@@ -124,6 +125,7 @@ std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
   // Attributes are optional, so a failed read of one would pass for its absence.
   session.check_sources_were_read({});
   result.files = session.files();
+  result.open_bytes = session.library_bytes();
 
   if (H5Pget_external_count(creation.get()) > 0) {
     if (!type->converted) return external_parts(session, dataset, bytes);
@@ -137,10 +139,14 @@ std::vector<DenseData> describe(const Probe& probe, Dataset& result) {
   }
   result.fill = fill_of(session, dataset, creation);
   Coords span = info.shape;
-  // The library keeps every source open that a read touches. They usually follow one another along the first axis.
+  // The sources of a numbered series have no bounds to go by. They usually follow one another along the first axis.
   const int64_t sources = std::ssize(result.files) - 1;
   if (sources > 2 && span.rank() > 1) span[0] = span[0] / sources * 2;
   info.chunk = tile_for(span);
+  if (layout == H5D_VIRTUAL && sources > 2) {
+    result.open_bytes +=
+        std::min(sources, fit_tile_to_sources(session, creation, info.chunk)) * DatasetPool::kBytesForAFile;
+  }
   if (layout == H5D_CHUNKED) describe_chunks(session, dataset, creation, type->converted, result);
   return {};
 }
@@ -149,7 +155,12 @@ std::unique_ptr<Volume> open(const Probe& probe) {
   std::shared_ptr<DatasetPool> pool = DatasetPool::of(probe.storage);
   Dataset dataset;
   std::vector<DenseData> parts;
-  fetch_between_sessions([&] { parts = describe(probe, dataset = {probe.name}); });
+  {
+    // It ends before the volume reserves what stays.
+    HeaderMemory memory(probe.storage.budget, probe.name.text());
+    with_header_memory(
+        memory, [&] { fetch_between_sessions([&] { parts = describe(probe, memory, dataset = {probe.name}); }); });
+  }
 
   if (parts.empty()) return make_dataset_volume(probe.storage, std::move(pool), std::move(dataset));
   return make_dense_volume(probe.storage, probe.name.text(), dataset.info,
@@ -157,8 +168,12 @@ std::unique_ptr<Volume> open(const Probe& probe) {
 }
 
 std::vector<std::string> list(const Probe& probe) {
-  Session session(probe.storage, probe.name.file);
-  Listing listing = list_datasets(session, open_root(session, probe), probe.name.file);
+  Listing listing;
+  with_header_memory(probe.memory, [&] {
+    Session session(probe.storage, probe.name.file);
+    session.limit_to(probe.memory);
+    listing = list_datasets(session, open_root(session, probe), probe.name.file);
+  });
   if (probe.broken_links != nullptr) *probe.broken_links = std::move(listing.broken_links);
   return std::move(listing.arrays);
 }

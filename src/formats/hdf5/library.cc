@@ -15,6 +15,19 @@ std::mutex library_mutex;
 Session* current_session = nullptr;
 int files_open = 0;
 
+// The share of the library itself covers this much.
+constexpr int64_t kFreeBytes = 2 * kMiB;
+// What the library makes of a byte that it reads: an image of it, and what it decodes from that.
+constexpr int64_t kBytesForAHeaderByte = 3;
+// Opening a dataset reads a global heap only for the mappings of a virtual one. Each is about 100 bytes there, and two
+// dataspaces of some kilobytes in each of the library's copies.
+constexpr int64_t kBytesForAMappingByte = 256;
+constexpr int64_t kBytesForAMapping = 22 * kKiB;
+
+struct NeedsMemory {
+  int64_t bytes;
+};
+
 }  // namespace
 
 // A read-only virtual file driver over File. No exception may cross the library, so the session keeps them.
@@ -51,8 +64,7 @@ struct Driver {
     return 0;
   }
 
-  static herr_t read(H5FD_t* handle, H5FD_mem_t /*type*/, hid_t /*transfer*/, haddr_t address, size_t size,
-                     void* buffer) {
+  static herr_t read(H5FD_t* handle, H5FD_mem_t type, hid_t /*transfer*/, haddr_t address, size_t size, void* buffer) {
     if (current_session == nullptr || address > kMaxCount || size > kMaxCount) return -1;
     const Extent wanted{handle_of(handle).file, static_cast<int64_t>(address), static_cast<int64_t>(size)};
     if (buffer == current_session->intercepted_buffer_) {
@@ -63,6 +75,7 @@ struct Driver {
       // The library guesses the size of metadata, and may ask for more than there is.
       const std::span out(static_cast<std::byte*>(buffer), size);
       const int64_t present = std::clamp<int64_t>(wanted.file->size() - wanted.offset, 0, wanted.size);
+      current_session->count_read(wanted, type == H5FD_MEM_GHEAP || type == H5FD_MEM_DRAW);
       if (present > 0) wanted.file->read(wanted.offset, out.first(present));
       std::ranges::fill(out.subspan(present), std::byte{0});
       return 0;
@@ -139,6 +152,48 @@ Session::Session(Storage& storage, std::string_view name, const KnownFiles* know
 Session::~Session() {
   H5Eclear2(H5E_DEFAULT);
   current_session = nullptr;
+}
+
+void Session::limit_to(const HeaderMemory& memory) { memory_limit_ = memory.bytes() + kFreeBytes; }
+
+void Session::check_memory() const {
+  if (memory_limit_ && own_bytes_ + library_bytes_ > *memory_limit_) throw NeedsMemory{own_bytes_ + library_bytes_};
+}
+
+void Session::add_memory(int64_t bytes) {
+  own_bytes_ += bytes;
+  check_memory();
+}
+
+void Session::count_read(const Extent& range, bool from_heap) {
+  // The library's cache is small, so it reads some things many times over.
+  if (!memory_limit_ || !counted_reads_.emplace(range.file.get(), range.offset + range.size).second) return;
+  const int64_t size = std::min(range.size, range.file->size());
+  const int64_t guess = from_heap && opens_object_ ? size * kBytesForAMappingByte : 0;
+  guessed_bytes_ += guess;
+  library_bytes_ += 64 + size * kBytesForAHeaderByte + guess;
+  check_memory();
+}
+
+void Session::count_mappings(int64_t count) {
+  library_bytes_ += count * kBytesForAMapping - std::exchange(guessed_bytes_, 0);
+  check_memory();
+}
+
+void Session::in_passing(FunctionRef<void()> use) {
+  const int64_t before = library_bytes_;
+  auto counted = std::exchange(counted_reads_, {});
+  use();
+  counted_reads_ = std::move(counted);
+  library_bytes_ = before;
+}
+
+Id Session::open_object(hid_t location, const std::string& path) {
+  opens_object_ = true;
+  guessed_bytes_ = 0;
+  Id object(H5Oopen(location, path.c_str(), H5P_DEFAULT));
+  opens_object_ = false;
+  return object;
 }
 
 Id Session::open_file(const std::string& path) {
@@ -227,6 +282,17 @@ void fetch_between_sessions(FunctionRef<void()> work) {
     }
   }
   work();
+}
+
+void with_header_memory(HeaderMemory& memory, FunctionRef<void()> work) {
+  for (int attempt = 0;; ++attempt) {
+    try {
+      return work();
+    } catch (const NeedsMemory& needed) {
+      // A need that keeps growing is met in ever larger steps.
+      memory.grow_to(needed.bytes + (attempt < 2 ? 0 : needed.bytes / 2));
+    }
+  }
 }
 
 std::string text_from(FunctionRef<ssize_t(char*, size_t)> get) {

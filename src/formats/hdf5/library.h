@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cache/storage.h"
+#include "formats/header_memory.h"
 
 // The HDF5 library, made to read through our files: it then holds no descriptor, takes no file lock, and cannot
 // follow a link out of the roots.
@@ -45,7 +46,20 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session();
 
+  // Makes the session keep within what `memory` has paid for. Call it only under with_header_memory().
+  void limit_to(const HeaderMemory& memory);
+  // Counts what the caller is about to allocate for the rest of the session.
+  void add_memory(int64_t bytes);
+  // Counts what the library takes during `use` only until then, since the objects that it opens are closed again.
+  void in_passing(FunctionRef<void()> use);
+  // The virtual dataset that was opened last has this many mappings, which could only be guessed until then.
+  void count_mappings(int64_t count);
+  // What the objects that are open take.
+  [[nodiscard]] int64_t library_bytes() const { return library_bytes_; }
+
   Id open_file(const std::string& path);
+  // A group or a dataset. Invalid on failure.
+  Id open_object(hid_t location, const std::string& path);
   // The files open in the library, over all sessions.
   static int open_file_count();
 
@@ -81,6 +95,9 @@ class Session {
  private:
   friend struct Driver;
 
+  void count_read(const Extent& range, bool from_heap);
+  void check_memory() const;
+
   std::unique_lock<std::mutex> lock_;
   Storage& storage_;
   std::string_view name_;
@@ -91,11 +108,21 @@ class Session {
   KnownFiles files_;
   const void* intercepted_buffer_ = nullptr;
   std::optional<Extent> intercepted_;
+  std::optional<int64_t> memory_limit_;
+  int64_t own_bytes_ = 0;
+  int64_t library_bytes_ = 0;
+  int64_t guessed_bytes_ = 0;  // of those, for the mappings of the object that was opened last
+  std::set<std::pair<const File*, int64_t>> counted_reads_;
+  bool opens_object_ = false;
 };
 
 // Runs `work`, which makes a Session. A remote store that stalls must not stall the library for all other files, so
 // `work` is abandoned wherever it would wait for one, and is run again once the bytes are there.
 void fetch_between_sessions(FunctionRef<void()> work);
+
+// Runs `work`, which makes a Session and limits it to `memory`. Nobody may wait for memory in a session, so `work` is
+// abandoned where it needs more, and is run again once that is reserved.
+void with_header_memory(HeaderMemory& memory, FunctionRef<void()> work);
 
 // The result of one of the library's calls that fill a buffer with a name, or give its length.
 std::string text_from(FunctionRef<ssize_t(char*, size_t)> get);

@@ -12,6 +12,8 @@ namespace {
 // Links that fork and join again make more paths than there are objects.
 constexpr int64_t kMaxLinks = int64_t{1} << 22;
 constexpr size_t kMaxDepth = 64;
+// A name and a path, each in a vector that grows.
+constexpr int64_t kBytesForALink = 160;
 
 bool is_array(const Id& dataset) {
   const int rank = H5Sget_simple_extent_ndims(Id(H5Dget_space(dataset.get())).get());
@@ -30,6 +32,9 @@ class Walk {
     if (std::ranges::count(ancestors_, identity) > 0) return;
     ancestors_.push_back(identity);
     std::vector<std::string> links;
+    H5G_info_t about{};
+    session_.check(H5Gget_info(group, &about));
+    session_.add_memory(static_cast<int64_t>(std::min<hsize_t>(about.nlinks, kMaxLinks)) * kBytesForALink);
     const auto collect = [](hid_t /*group*/, const char* link, const H5L_info_t* /*info*/, void* list) {
       static_cast<std::vector<std::string>*>(list)->emplace_back(link);
       return 0;
@@ -40,7 +45,8 @@ class Walk {
            name_, kMaxLinks, kMaxDepth);
     }
     for (const std::string& link : links) {
-      if (link != "#refs#" && link != "#subsystem#") visit_link(group, link, fmt::format("{}/{}", path, link));
+      if (link == "#refs#" || link == "#subsystem#") continue;
+      session_.in_passing([&] { visit_link(group, link, fmt::format("{}/{}", path, link)); });
     }
     ancestors_.pop_back();
   }
@@ -51,7 +57,9 @@ class Walk {
   using Identity = std::array<unsigned long, 4>;
 
   void visit_link(hid_t group, const std::string& link, const std::string& path) {
-    const Id object(H5Oopen(group, link.c_str(), H5P_DEFAULT));
+    session_.add_memory(std::ssize(path));
+    const Id object = session_.open_object(group, link);
+    session_.check_sources_were_read({});
     session_.forget_files();
     if (!object) return listing.broken_links.push_back(path);
     const H5I_type_t type = H5Iget_type(object.get());

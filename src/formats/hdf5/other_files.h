@@ -15,6 +15,11 @@ std::vector<DenseData> external_parts(Session& session, const Id& dataset, int64
 
 // Opens every source of a virtual dataset, so that the session lists their files, and throws if one is missing or
 // cannot be read. Returns the bytes in the largest of their chunks.
-int64_t check_virtual_sources(Session& session, const Id& dataset, const std::string& name, int depth = 0);
+int64_t check_virtual_sources(Session& session, const Id& dataset, const Id& creation, const std::string& name,
+                              int depth = 0);
+
+// The library keeps open every source that a read touches. So this shrinks the `tile` in which a virtual dataset is
+// read until it touches few, and returns about how many.
+int64_t fit_tile_to_sources(Session& session, const Id& creation, Coords& tile);
 
 }  // namespace patchfeed::hdf5

@@ -34,6 +34,7 @@ struct Document {
 };
 
 constexpr std::string_view kLetters = "ZCT";
+constexpr int64_t kBytesForAPlane = 128;
 
 std::string_view text_of(const Attributes& attributes, std::string_view key) {
   const auto found = attributes.find(key);
@@ -66,7 +67,20 @@ void on_start(void* state, const char* tag, const char** pairs) {
   }
 }
 
-Document parse(const std::string& xml, const std::string& name) {
+int64_t occurrences(std::string_view text, std::string_view word) {
+  int64_t count = 0;
+  for (size_t at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) ++count;
+  return count;
+}
+
+Document parse(const Probe& probe, const std::string& xml) {
+  const std::string& name = probe.name.file;
+  // Nothing may be thrown through the parser, so the elements that are kept are counted first. A name that is
+  // followed by a space opens one with attributes.
+  probe.memory.add(occurrences(xml, "TiffData") * 256 + occurrences(xml, "Pixels ") * 4 * kKiB);
+  // The parser copies the text, and then the values of attributes.
+  HeaderMemory parser_memory(probe.storage.budget, name);
+  parser_memory.add(2 * std::ssize(xml));
   Document document;
   const std::unique_ptr<XML_ParserStruct, void (*)(XML_Parser)> parser(XML_ParserCreate(nullptr), XML_ParserFree);
   if (!parser) throw std::bad_alloc();
@@ -153,10 +167,8 @@ class SeriesBuilder {
     if (!known) {
       const auto file = probe_.open_beside(run.file_name);
       if (file == own_->file) return known = own_;
-      Contents contents = read_contents(file);
-      contents.description = std::string();  // each file repeats all of it
-      contents.description.shrink_to_fit();
-      known = std::make_shared<const Contents>(std::move(contents));
+      // Each file repeats all of the description.
+      known = std::make_shared<const Contents>(read_contents(probe_, file, Descriptions::kSkipped));
     }
     return known;
   }
@@ -182,6 +194,7 @@ class SeriesBuilder {
     count = std::min(count, sizes.product() - plane);
     for (int64_t i = 0; i < count; ++i) {
       if (++placed_ > 2 * kMaxPages) fail_ome("places its planes many times over");
+      probe_.memory.add(kBytesForAPlane);
       pages[plane + i] = page_at(contents, run.page.value_or(0) + i);
     }
   }
@@ -198,7 +211,7 @@ class SeriesBuilder {
 
 std::vector<Series> ome_series(const Probe& probe, const std::shared_ptr<const Contents>& contents) {
   if (!trim(contents->description).ends_with("OME>")) return {};
-  const Document document = parse(contents->description, probe.name.file);
+  const Document document = parse(probe, contents->description);
   SeriesBuilder builder(probe, contents, document.uuid);
   std::vector<Series> all;
   for (const Image& image : document.images) {

@@ -16,6 +16,9 @@ constexpr uint32_t kStkPlanesTag = 33629;
 constexpr uint32_t kLsmTag = 34412;
 constexpr uint32_t kGdalNodataTag = 42113;
 constexpr int64_t kMaxDescriptionBytes = 64 * kMiB;
+// Ours, with room for vectors to grow, and the library's tables against loops.
+constexpr int64_t kBytesForAPage = 352;
+constexpr int64_t kBytesForASeries = 768;
 
 // tifffile writes {"shape": [2, 3, 4], ...}, and once wrote shape=(2,3,4). This gives what is between the brackets.
 std::optional<std::string_view> shape_in(std::string_view description) {
@@ -84,7 +87,8 @@ std::optional<Series> shaped_series(const std::shared_ptr<const Contents>& conte
 
 std::map<std::string_view, std::string_view> imagej_fields(std::string_view description) {
   std::map<std::string_view, std::string_view> fields;
-  for (const std::string_view line : words(description, "\n")) {
+  // ImageJ's own keys come first, and take far less.
+  for (const std::string_view line : words(description.substr(0, 16 * kKiB), "\n")) {
     const size_t equals = line.find('=');
     if (equals != std::string_view::npos) fields[line.substr(0, equals)] = line.substr(equals + 1);
   }
@@ -145,8 +149,10 @@ std::optional<Series> stk_series(const std::shared_ptr<const Contents>& contents
 
 }  // namespace
 
-Contents read_contents(const std::shared_ptr<const File>& file) {
-  TiffFile tiff(file);
+Contents read_contents(const Probe& probe, const std::shared_ptr<const File>& file, Descriptions descriptions) {
+  const bool describes = descriptions == Descriptions::kRead;
+  HeaderMemory library_memory(probe.storage.budget, file->name());
+  TiffFile tiff(file, 0, describes ? &library_memory : nullptr);
   if (std::ssize(tiff.text_tag(kDescriptionTag)) > kMaxDescriptionBytes) {
     fail(ErrorCode::kData, "{}: its description exceeds the limit of {}; write it again with less metadata",
          file->name(), bytes_text(kMaxDescriptionBytes));
@@ -157,8 +163,8 @@ Contents read_contents(const std::shared_ptr<const File>& file) {
          file->name());
   }
   Contents contents{file, tiff.swapped()};
-  contents.description = tiff.text_tag(kDescriptionTag);
-  contents.description_bytes = std::ssize(contents.description);
+  probe.memory.add(Probe::kBytesForAFile + (describes ? std::ssize(tiff.text_tag(kDescriptionTag)) : 0));
+  if (describes) contents.description = tiff.text_tag(kDescriptionTag);
   contents.stk_planes = tiff.count_of_rationals(kStkPlanesTag);
   contents.pixels_per_unit = tiff.pixels_per_unit();
   contents.nodata = parse_number<long double>(tiff.text_tag(kGdalNodataTag));
@@ -172,11 +178,18 @@ Contents read_contents(const std::shared_ptr<const File>& file) {
     if (std::ssize(contents.pages) == kMaxPages) {
       fail(ErrorCode::kData, "{}: has more than {} pages; split it, or convert it to Zarr", file->name(), kMaxPages);
     }
-    const std::string_view description = tiff.text_tag(kDescriptionTag).substr(0, kKiB);
-    if (shape_in(description)) contents.shapes.emplace_back(contents.pages.size(), description);
-    Page& page = contents.pages.emplace_back(tiff.page());
+    const std::string_view description = describes ? tiff.text_tag(kDescriptionTag).substr(0, kKiB) : "";
+    if (shape_in(description)) {
+      probe.memory.add(kBytesForASeries + std::ssize(description));
+      contents.shapes.emplace_back(contents.pages.size(), description);
+    }
+    const Page next = tiff.page();
+    const bool may_start_series = !contents.pages.empty() && contents.pages.back().type != next.type;
+    probe.memory.add(kBytesForAPage + (may_start_series ? kBytesForASeries : 0));
+    Page& page = contents.pages.emplace_back(next);
     page.raw_offset = tiff.raw_offset(page);
   } while (tiff.next_directory());
+  contents.directory_bytes = tiff.directory_bytes();
   return contents;
 }
 

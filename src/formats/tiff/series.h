@@ -22,10 +22,12 @@ struct Contents {
   std::array<double, 2> pixels_per_unit{};             // columns, rows
   std::array<double, 2> geographic_steps{};            // columns, rows
   std::optional<long double> nodata;
-  int64_t stk_planes = 0;  // of a MetaMorph stack, which has one directory
-  int64_t description_bytes = 0;
+  int64_t stk_planes = 0;       // of a MetaMorph stack, which has one directory
+  int64_t directory_bytes = 0;  // see TiffFile
 };
-Contents read_contents(const std::shared_ptr<const File>& file);
+enum class Descriptions { kRead, kSkipped };
+// What it takes, and the series that are made of it, goes to the probe's memory.
+Contents read_contents(const Probe& probe, const std::shared_ptr<const File>& file, Descriptions descriptions);
 
 struct PlacedPage {
   std::shared_ptr<const Contents> contents;

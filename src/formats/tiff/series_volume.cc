@@ -228,7 +228,7 @@ std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& 
     // A block and its stored bytes, the codec's state, and the directory with the places of all its blocks.
     const int64_t blocks = to_coords(placed.page->type.shape).product() / (bytes / element_size);
     const int64_t directory =
-        2 * placed.contents->description_bytes + 32 * std::min(blocks, placed.contents->file->size() / 4);
+        2 * placed.contents->directory_bytes + 32 * std::min(blocks, placed.contents->file->size() / 4);
     decoder_bytes = std::max(decoder_bytes, 2 * max_encoded_size(bytes) + kMiB + directory);
   }
   info.access = Access::kDecoded;

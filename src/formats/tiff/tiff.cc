@@ -18,7 +18,7 @@ bool matches(const Probe& probe) {
 
 std::vector<Series> read_series(const Probe& probe) {
   probe.require_unpacked("TIFF");
-  return series_in(probe, std::make_shared<const Contents>(read_contents(probe.file)));
+  return series_in(probe, std::make_shared<const Contents>(read_contents(probe, probe.file, Descriptions::kRead)));
 }
 
 std::vector<std::string> list(const Probe& probe) {
@@ -56,7 +56,7 @@ std::string natural_key(std::string_view name) {
 // By name, unlike everything else: a damaged slice must be an error, not a file to pass over.
 std::vector<std::string> slice_names(const Probe& probe) {
   std::vector<std::pair<std::string, std::string>> keyed;
-  for (std::string& name : names_in_folder(probe.storage, probe.name.file)) {
+  for (std::string& name : names_in_folder(probe, probe.name.file)) {
     const std::string lower = lowercase(name);
     if (lower.ends_with(".tif") || lower.ends_with(".tiff")) keyed.emplace_back(natural_key(name), name);
   }
@@ -74,9 +74,8 @@ std::unique_ptr<Volume> open_slices(const Probe& probe) {
   Series stack{"TIFF slices"};
   Coords slice_shape;
   for (const std::string& name : names) {
-    Contents contents = read_contents(probe.storage.files.open(fmt::format("{}/{}", folder, name)));
-    contents.description = std::string();
-    contents.description.shrink_to_fit();
+    Contents contents =
+        read_contents(probe, probe.storage.files.open(fmt::format("{}/{}", folder, name)), Descriptions::kSkipped);
     const Series slice = plain_series(std::make_shared<const Contents>(std::move(contents))).front();
     if (stack.pages.empty()) slice_shape = slice.shape;
     const PageType& type = slice.pages[0].page->type;

@@ -86,6 +86,7 @@ struct TiffFile::Callbacks {
     const auto offset = static_cast<int64_t>(std::min<uint64_t>(tiff.position_, tiff.file_->size()));
     const int64_t count = std::clamp<int64_t>(size, 0, tiff.file_->size() - offset);
     try {
+      if (!tiff.admit_read(count)) return -1;
       tiff.file_->read(offset, {static_cast<std::byte*>(buffer), static_cast<size_t>(count)});
     } catch (...) {
       tiff.fault_ = std::current_exception();
@@ -108,7 +109,7 @@ struct TiffFile::Callbacks {
     return 1;
   }
 
-  // Some decoders only warn of damage, and go on to make values up.
+  // Some decoders only warn of damage, and go on to make values up. The library says which of its parts warns.
   static int on_warning(TIFF* handle, void* client, const char* module, const char* format, va_list values) {
     const std::string_view origin = module == nullptr ? "" : module;
     const bool damage = origin == "JPEGLib" || origin.starts_with("Fax") || origin == "PackBitsDecode";
@@ -119,38 +120,42 @@ struct TiffFile::Callbacks {
     const auto write = [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; };
     const auto close = [](thandle_t) { return 0; };
     const auto size = [](thandle_t client) -> toff_t { return self(client).file_->size(); };
-#if TIFFLIB_VERSION >= 20221213
     const std::unique_ptr<TIFFOpenOptions, void (*)(TIFFOpenOptions*)> options(TIFFOpenOptionsAlloc(),
                                                                                TIFFOpenOptionsFree);
     TIFFOpenOptionsSetErrorHandlerExtR(options.get(), on_error, &tiff);
     TIFFOpenOptionsSetWarningHandlerExtR(options.get(), on_warning, &tiff);
     TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), max_encoded_size(ChunkedVolume::kMaxChunkBytes));
     return TIFFClientOpenExt("TIFF", mode, &tiff, read, write, seek, close, size, nullptr, nullptr, options.get());
-#else
-    // Before 4.5 there are only handlers for the whole process.
-    [[maybe_unused]] static const bool installed = [] {
-      TIFFSetErrorHandler(nullptr);
-      TIFFSetWarningHandler(nullptr);
-      TIFFSetErrorHandlerExt([](thandle_t client, const char* module, const char* format, va_list values) {
-        if (client != nullptr) on_error(nullptr, client, module, format, values);
-      });
-      TIFFSetWarningHandlerExt([](thandle_t client, const char* module, const char* format, va_list values) {
-        if (client != nullptr) on_warning(nullptr, client, module, format, values);
-      });
-      return true;
-    }();
-    return TIFFClientOpen("TIFF", mode, &tiff, read, write, seek, close, size, nullptr, nullptr);
-#endif
   }
 };
 
-TiffFile::TiffFile(std::shared_ptr<const File> file, uint64_t directory)
-    : file_(std::move(file)), handle_(nullptr, TIFFClose) {
-  // m: no mapping. O: offsets of strips and tiles on demand. h: no directory yet.
-  handle_.reset(Callbacks::open(*this, directory == 0 ? "rmO" : "rmOh"));
+TiffFile::TiffFile(std::shared_ptr<const File> file, uint64_t directory, HeaderMemory* memory)
+    : file_(std::move(file)), memory_(memory), handle_(nullptr, TIFFClose) {
+  read_directory([&] {
+    // m: no mapping. O: offsets of strips and tiles on demand. h: no directory yet.
+    handle_.reset(Callbacks::open(*this, directory == 0 ? "rmO" : "rmOh"));
+    return handle_ && (directory == 0 || TIFFSetSubDirectory(handle_.get(), directory) != 0);
+  });
+}
+
+void TiffFile::read_directory(FunctionRef<bool()> read) {
+  error_.clear();
+  bytes_read_ = small_bytes_read_ = 0;
+  in_directory_ = true;
+  const bool succeeded = read();
+  in_directory_ = false;
   // The library passes over a tag that it cannot read, so the file's own fault counts too.
-  if (!handle_ || (directory != 0 && TIFFSetSubDirectory(handle_.get(), directory) == 0) || fault_)
-    fail_with_last_error();
+  if (!succeeded || fault_) fail_with_last_error();
+}
+
+bool TiffFile::admit_read(int64_t count) {
+  if (in_directory_ && count < kLargeTagBytes) {
+    most_small_bytes_ = std::max(most_small_bytes_, small_bytes_read_ += count);
+  }
+  if (memory_ == nullptr) return !in_directory_ || count < kLargeTagBytes;
+  // The library holds a tag twice while it stores it, and widens the places of strips.
+  memory_->grow_to(bytes_read_ += (in_directory_ ? 2 : 8) * count);
+  return true;
 }
 
 TiffFile::~TiffFile() = default;
@@ -163,8 +168,7 @@ void TiffFile::fail_with_last_error() const {
 
 bool TiffFile::next_directory() {
   if (TIFFLastDirectory(handle_.get()) != 0) return false;
-  error_.clear();
-  if (TIFFReadDirectory(handle_.get()) == 0) fail_with_last_error();
+  read_directory([&] { return TIFFReadDirectory(handle_.get()) != 0; });
   return true;
 }
 

@@ -8,6 +8,7 @@
 #include "base/box.h"
 #include "base/dtype.h"
 #include "cache/file.h"
+#include "formats/header_memory.h"
 
 struct tiff;
 
@@ -44,8 +45,10 @@ std::string codec_name(uint16_t compression);
 // Its methods throw kData.
 class TiffFile {
  public:
-  // At the first directory, or at the one given.
-  explicit TiffFile(std::shared_ptr<const File> file, uint64_t directory = 0);
+  // At the first directory, or at the one given. With no `memory` to pay for them, tags of kLargeTagBytes or more, such
+  // as a long description, are passed over. `memory` must outlive it.
+  explicit TiffFile(std::shared_ptr<const File> file, uint64_t directory = 0, HeaderMemory* memory = nullptr);
+  static constexpr int64_t kLargeTagBytes = int64_t{512} << 10;
   TiffFile(const TiffFile&) = delete;
   TiffFile& operator=(const TiffFile&) = delete;
   ~TiffFile();
@@ -53,6 +56,8 @@ class TiffFile {
   // False after the last.
   bool next_directory();
   [[nodiscard]] bool swapped() const;
+  // The bytes of the largest directory so far, without its large tags.
+  [[nodiscard]] int64_t directory_bytes() const { return most_small_bytes_; }
 
   // The rest concern the current directory. This leaves raw_offset unset.
   Page page();
@@ -75,11 +80,19 @@ class TiffFile {
 
  private:
   struct Callbacks;
+  void read_directory(FunctionRef<bool()> read);
+  // False if the read is to be refused.
+  bool admit_read(int64_t count);
   [[nodiscard]] uint32_t block_number(const Page& page, const Coords& start) const;
   [[noreturn]] void fail_block(const Page& page, uint32_t number) const;
   [[noreturn]] void fail_with_last_error() const;
 
   std::shared_ptr<const File> file_;
+  HeaderMemory* memory_;
+  bool in_directory_ = false;  // the library is reading one
+  int64_t bytes_read_ = 0;     // for this directory
+  int64_t small_bytes_read_ = 0;
+  int64_t most_small_bytes_ = 0;
   uint64_t position_ = 0;
   std::exception_ptr fault_;  // from the file, under the library
   std::string error_;

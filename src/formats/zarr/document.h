@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cache/storage.h"
+#include "formats/header_memory.h"
 #include "formats/volume.h"
 
 // For the files that interpret Zarr's JSON; no other includes this.
@@ -13,9 +14,11 @@ using Json = nlohmann::json;
 
 struct Document {
   std::shared_ptr<const File> file;  // null if there is none
+  HeaderMemory memory;
   Json json;
 };
-// Throws kData if it is too long, too deep or not JSON.
+// Leaves out the users' own attributes and a group's consolidated metadata, which may be large. Throws kData if it is
+// too long, too deep or not JSON.
 Document read_document(Storage& storage, const std::string& path);
 
 // These give null, or nothing, where the JSON has another form.

@@ -19,7 +19,7 @@ void collect_arrays(const Probe& probe, const std::string& inner, std::vector<st
   // Some writers leave groups without metadata, so any other folder is looked into.
   if (node_in(probe.storage, folder) == Node::kArray) return arrays.push_back(inner);
   ancestors.push_back(entry.real_path);
-  for (const std::string& name : names_in_folder(probe.storage, folder)) {
+  for (const std::string& name : names_in_folder(probe, folder)) {
     collect_arrays(probe, fmt::format("{}/{}", inner, name), ancestors, arrays);
   }
 }
