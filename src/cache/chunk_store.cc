@@ -255,7 +255,7 @@ std::optional<Extent> ChunkStore::find(const Array& array, int64_t index, const 
     std::shared_ptr<Pack> pack = open_pack(pack_key(array, index));
     if (auto extent = pack ? pack->find_verified(index, source) : std::nullopt) return extent;
     if (look == Look::kVerifiedOnly) return std::nullopt;
-    if (!pack) pack = load_pack(array, index, false);
+    if (!pack) pack = load_pack(array, index, std::nullopt);
     return pack ? pack->verify(index, source, blocks_) : std::nullopt;
   } catch (const Error&) {
     close_pack_of(array, index);
@@ -263,14 +263,15 @@ std::optional<Extent> ChunkStore::find(const Array& array, int64_t index, const 
   }
 }
 
-bool ChunkStore::put(const Array& array, int64_t index, const Digest& source, std::span<const std::byte> chunk) {
+bool ChunkStore::put(const Array& array, int64_t index, const Digest& source, std::span<const std::byte> chunk,
+                     uint64_t remote_mount) {
   if (coarse_milliseconds() < paused_until_.load(std::memory_order_relaxed)) return false;
   // The second attempt follows the loss of the pack.
   for (int attempt = 0; attempt < 2; ++attempt) {
     std::shared_ptr<Pack> pack = open_pack(pack_key(array, index));
     const int64_t bytes = round_up(array.chunk_bytes, 64) + (pack ? 0 : Pack::header_bytes(chunks_in_pack(array)));
     const CacheFolder::Claim claim = folder_.claim(bytes, CacheFolder::Need::kOptional);
-    if (claim && !pack) pack = load_pack(array, index, true);
+    if (claim && !pack) pack = load_pack(array, index, remote_mount);
     try {
       if (claim && pack && pack->append(index, source, chunk)) return true;
       break;
@@ -300,25 +301,30 @@ std::shared_ptr<ChunkStore::Pack> ChunkStore::open_pack(const BlockKey& key) {
   return found->second->second;
 }
 
-std::shared_ptr<ChunkStore::Pack> ChunkStore::load_pack(const Array& array, int64_t index, bool create) {
+std::shared_ptr<ChunkStore::Pack> ChunkStore::load_pack(const Array& array, int64_t index,
+                                                        std::optional<uint64_t> create_from) {
   const BlockKey key = pack_key(array, index);
   const Digest identity =
       Digest(key.owner).add(kLayoutVersion).add(array.chunk_bytes).add(array.chunk_count).add(key.index);
-  const std::string name = fmt::format("{}.{}", identity.hex(), CacheFolder::kChunksKind);
+  const std::string name = identity.hex() + ".chunks";
   const std::string path = folder_.path_of(name);
   int64_t nonce = nonce_of(open_existing(path));
-  if (nonce == 0 && create && make_private_folder(folder_.path())) {
+  if (nonce == 0 && create_from && make_private_folder(folder_.path())) {
     const Descriptor descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     const FileLock file_lock(descriptor.get());
     nonce = nonce_of(descriptor);
     if (file_lock && nonce == 0) {
       if (getentropy(&nonce, sizeof nonce) != 0 || !write_value(descriptor.get(), 0, nonce)) return nullptr;
-      CacheFolder::label(descriptor.get(), std::string(array.source));
+      CacheFolder::label(descriptor.get(), std::string(array.source), *create_from);
     }
   }
   if (nonce == 0) return nullptr;
   auto pack = std::make_shared<Pack>(array, identity, files_, path, nonce);
-  folder_.note_in_use(name, pack->file(), [this, key] { close_pack(key); });
+  const auto close = [this, key] {
+    close_pack(key);
+    return true;
+  };
+  folder_.note_in_use(name, {pack->file(), close});
 
   std::vector<std::shared_ptr<Pack>> closed;
   const std::lock_guard lock(mutex_);

@@ -44,8 +44,9 @@ class ChunkStore {
   };
   // Where the chunk lies, if it was decoded from that version of its `source`.
   std::optional<Extent> find(const Array& array, int64_t index, const Digest& source, Look look);
-  // False if there was no room.
-  bool put(const Array& array, int64_t index, const Digest& source, std::span<const std::byte> chunk);
+  // False if there was no room. `remote_mount` is that of the chunk's file.
+  bool put(const Array& array, int64_t index, const Digest& source, std::span<const std::byte> chunk,
+           uint64_t remote_mount);
   // For a chunk that was found but could not be read.
   void close_pack_of(const Array& array, int64_t index);
 
@@ -54,7 +55,8 @@ class ChunkStore {
   using OpenPacks = std::list<std::pair<BlockKey, std::shared_ptr<Pack>>>;
 
   std::shared_ptr<Pack> open_pack(const BlockKey& key);
-  std::shared_ptr<Pack> load_pack(const Array& array, int64_t index, bool create);
+  // With `create_from`, the remote mount of the array, a missing pack is created.
+  std::shared_ptr<Pack> load_pack(const Array& array, int64_t index, std::optional<uint64_t> create_from);
   void close_pack(const BlockKey& key);
   // Returns the pack, so that it can die outside the lock.
   std::shared_ptr<Pack> close_locked(OpenPacks::iterator entry);

@@ -13,6 +13,8 @@
 #include "base/error.h"
 #include "base/pending_file.h"
 #include "base/text.h"
+#include "cache/disk_copy.h"
+#include "cache/orphan_sweeper.h"
 
 namespace patchfeed {
 namespace {
@@ -21,13 +23,12 @@ namespace fs = std::filesystem;
 
 // Spill files are sparse, but file systems limit even their apparent size.
 constexpr int64_t kMaxSpillSize = 1024 * kGiB;
+constexpr int64_t kMaxUnsharedSpills = 32;
 
 // The disk under an entry failed, as opposed to the data that it derives from.
 struct DiskFault {
   int number;
 };
-
-std::string entry_name(const DiskCache::Recipe& recipe) { return recipe.key.hex() + "." + recipe.kind; }
 
 int64_t size_of_file(const Descriptor& descriptor) {
   struct stat status {};
@@ -62,14 +63,21 @@ Descriptor lock_entry(const std::string& folder, const Digest& key, Heartbeat he
 
 }  // namespace
 
-// One unnamed file holds many entries, so that thousands of them need one descriptor.
+// An unnamed file. The first few hold one entry each, since not every file system takes back a part of a file. Further
+// ones are shared, so that thousands of entries need few descriptors.
 struct DiskCache::Spill {
   Descriptor descriptor;
+  std::shared_ptr<const void> counted;
   int64_t end = 0;
 };
 
 DiskCache::DiskCache(FileTable& files, const std::string& folder, int64_t quota)
-    : files_(files), folder_(folder_for(folder) + "/v1", quota) {}
+    : files_(files),
+      folder_(folder_for(folder) + "/v1", quota),
+      copies_(std::make_unique<DiskCopies>()),
+      sweeper_(std::make_unique<OrphanSweeper>(files, folder_)) {}
+
+DiskCache::~DiskCache() = default;
 
 std::string DiskCache::default_folder() {
   if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) return base + "/patchfeed";
@@ -100,8 +108,18 @@ DiskCache::Entry DiskCache::require(const Recipe& recipe, Heartbeat heartbeat) {
   };
   const std::string label = fmt::format("{} (cached as {})", recipe.source, path);
   const auto file = files_.adopt({label, path, size, Digest().add(path), reopen});
-  folder_.note_in_use(name, file);
+  folder_.note_in_use(name, {file});
   return remember(name, {{file, 0, size}, false});
+}
+
+std::shared_ptr<DiskCopy> DiskCache::copy(Recipe recipe, Budget& budget) {
+  return copies_->share(*this, budget, std::move(recipe));
+}
+
+bool DiskCache::copies_fit() const { return copies_->bytes() <= static_cast<double>(quota()); }
+
+void DiskCache::remove_orphans(uint64_t remote_mount) {
+  if (quota() > 0) sweeper_->start(remote_mount);
 }
 
 std::optional<DiskCache::Entry> DiskCache::find_in_use(const std::string& name) {
@@ -124,28 +142,29 @@ DiskCache::Entry DiskCache::remember(const std::string& name, Entry entry) {
   return entry;
 }
 
+Descriptor DiskCache::open_entry(const Recipe& recipe) const {
+  Descriptor descriptor(open(folder_.path_of(entry_name(recipe)).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!descriptor || (recipe.size_is_exact && size_of_file(descriptor) != recipe.max_size)) return {};
+  futimens(descriptor.get(), nullptr);  // eviction goes by mtime
+  return descriptor;
+}
+
 Descriptor DiskCache::open_or_build(const Recipe& recipe, Heartbeat heartbeat) {
-  const auto open_entry = [&] {
-    Descriptor descriptor(open(folder_.path_of(entry_name(recipe)).c_str(), O_RDONLY | O_CLOEXEC));
-    if (!descriptor || (recipe.size_is_exact && size_of_file(descriptor) != recipe.max_size)) return Descriptor();
-    futimens(descriptor.get(), nullptr);  // eviction goes by mtime
-    return descriptor;
-  };
-  if (Descriptor descriptor = open_entry()) return descriptor;
+  if (Descriptor descriptor = open_entry(recipe)) return descriptor;
   if (quota() == 0 || !make_private_folder(folder_.path())) return {};
   const Descriptor lock = lock_entry(folder_.path(), recipe.key, heartbeat);
-  if (Descriptor descriptor = open_entry()) return descriptor;
+  if (Descriptor descriptor = open_entry(recipe)) return descriptor;
   return build(recipe, heartbeat);
 }
 
 Descriptor DiskCache::build(const Recipe& recipe, Heartbeat heartbeat) {
+  PendingFile pending(folder_.path_of(entry_name(recipe)), 0600);
+  if (!pending) return {};
   CacheFolder::Claim claim;
   if (recipe.size_is_exact) {
     claim = folder_.claim(recipe.max_size, CacheFolder::Need::kRequired);
     if (!claim) return {};
   }
-  PendingFile pending(folder_.path_of(entry_name(recipe)), 0600);
-  if (!pending) return {};
   try {
     const int64_t size = write_entry(recipe, pending.descriptor(), 0, heartbeat);
     if (!claim) claim = folder_.claim(size, CacheFolder::Need::kRequired);
@@ -153,7 +172,7 @@ Descriptor DiskCache::build(const Recipe& recipe, Heartbeat heartbeat) {
   } catch (const DiskFault&) {
     return {};
   }
-  CacheFolder::label(pending.descriptor(), recipe.source);
+  CacheFolder::label(pending.descriptor(), recipe.source, recipe.remote_mount);
   return pending.publish();
 }
 
@@ -167,9 +186,9 @@ Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
     {
       const std::lock_guard lock(mutex_);
       spill = spills_[folder].lock();
-      if (!spill || spill->end + length > kMaxSpillSize) {
+      if (!spill || spill_count_.use_count() <= kMaxUnsharedSpills || spill->end + length > kMaxSpillSize) {
         make_private_folder(folder);
-        spill = std::make_shared<Spill>(Spill{open_unnamed_file(folder)});
+        spill = std::make_shared<Spill>(Spill{open_unnamed_file(folder), spill_count_});
         if (!spill->descriptor) {
           faults.push_back(folder + ": " + errno_text());
           continue;
@@ -178,7 +197,8 @@ Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
       }
       base = std::exchange(spill->end, spill->end + length);
     }
-    const std::shared_ptr<Spill> range(spill.get(), [spill, base, length](Spill* owner) {
+    const CacheFolder::Claim charge = folder_.charge(recipe.size_is_exact ? recipe.max_size : 0);
+    const std::shared_ptr<Spill> range(spill.get(), [spill, charge, base, length](Spill* owner) {
       fallocate(owner->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, base, length);
     });
     try {

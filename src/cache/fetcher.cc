@@ -81,6 +81,7 @@ void Fetcher::post(uint64_t mount, int64_t order, std::function<void()> task) {
 
 void Fetcher::fetch(ReadPlan plan, const BlockCache::Turn& turn, std::function<void(Result)> done) {
   const auto request = std::make_shared<Request>(std::move(done));
+  request->result.files = std::move(plan.held);
   std::vector<Extent> ranges = merged(std::move(plan.ranges));
   int64_t remote_bytes = 0;
   for (const Extent& range : ranges)

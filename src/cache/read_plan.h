@@ -28,9 +28,11 @@ struct ReadPlan {
   };
 
   bool blocks_only = false;      // only eviction is to be served, so nothing need be located
+  bool ahead = false;            // its batch has not been asked for, so what would crowd the disk cache may be left out
   std::vector<BlockKey> blocks;  // of the block cache, which should keep them until then
   std::vector<Extent> ranges;
   std::vector<Lookup> lookups;
+  std::vector<std::shared_ptr<const File>> held;  // copies in the disk cache, which stay there while they are held
   bool complete = true;  // else an index was missing, and planning again after the fetch will find more
 
   // Runs `step`. If that needs what is not fetched, adds it here and returns false.

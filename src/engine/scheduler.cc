@@ -63,6 +63,7 @@ struct Step {
   std::optional<int64_t> part;  // set if it computes, or plans again for a part that missed something
   int rounds = 0;
   int misses = 0;
+  bool ahead = false;  // its batch had not been asked for when it began
 };
 
 }  // namespace
@@ -255,6 +256,8 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     if (result.failure && step.part) return finish_part(work, result.failure);
     if (!complete && !result.failure && !work.too_large && ++step.rounds < kMaxRounds) return push(std::move(step));
     if (step.part) return push({Step::Kind::kCompute, step.work, step.part, 0, step.misses});
+    // What a draw has read must not stay in the disk cache for the whole forecast.
+    if (step.kind == Step::Kind::kDraw) work.files.clear();
     work.stage = step.kind == Step::Kind::kDraw ? Work::Stage::kDrawn : Work::Stage::kFetched;
     if (work.stage == Work::Stage::kFetched && asked_for) compute(step.work);
   }
@@ -293,6 +296,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     count_waiting();
     Step step = std::move(ready_.extract(ready_.begin()).mapped());
     if (step.work->batch->dropped) return advance();
+    step.ahead = step.work->batch->slot == nullptr;
     const bool blocking = step.kind == Step::Kind::kCompute && (step.work->too_large || step.misses == kMaxMisses);
     ++running_;
     advance();
@@ -309,7 +313,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     Tally& tally = thread_tally() = {};
     const double began = blocking ? steady_seconds() : 0;
     const double cpu_before = thread_cpu_seconds();
-    ReadPlan plan{.blocks_only = step.kind == Step::Kind::kDraw};
+    ReadPlan plan{.blocks_only = step.kind == Step::Kind::kDraw, .ahead = step.ahead};
     std::exception_ptr failure;
     bool missed = false;
     std::optional<WorkerCrew> crew;

@@ -114,7 +114,10 @@ class ChunkedVolume::Chunk {
   }
 
   bool put_on_disk(std::span<const std::byte> bytes) {
-    return volume_.on_disk_ && volume_.storage_.chunk_store.put(volume_.chunks_, index_, source_, bytes);
+    if (!volume_.on_disk_) return false;
+    const File* file = stored_ ? stored_->bytes.file.get() : nullptr;
+    const uint64_t mount = file == nullptr ? 0 : remote_mount(file->mount(), file->is_local());
+    return volume_.storage_.chunk_store.put(volume_.chunks_, index_, source_, bytes, mount);
   }
 
   bool read_from_disk(ChunkStore::Look look, const Box& part, Reader& reader, PieceSink sink) const {

@@ -3,11 +3,13 @@
 #include <libdeflate.h>
 
 #include "base/error.h"
+#include "cache/disk_copy.h"
 
 namespace patchfeed {
 namespace {
 
-constexpr int64_t kBufferBytes = Volume::kPrepareBytes / 2;
+constexpr int64_t kBufferBytes = 512 * kKiB;
+constexpr int64_t kInflaterBytes = 256 * kKiB;
 constexpr int64_t kBzip2StateBytes = 4 * kMiB;
 constexpr int64_t kBytesForAPart = kKiB;
 
@@ -62,51 +64,155 @@ Digest version_of(const DenseArray& array) {
   return version;
 }
 
-class DenseVolume final : public Volume {
+class DenseVolume : public Volume {
  public:
-  DenseVolume(Storage& storage, const std::string& name, const ArrayInfo& info, DenseArray array, const Digest& version)
-      : Volume(name, info, version),
-        storage_(storage),
-        header_share_(std::move(array.share)),
-        parts_(std::make_shared<const std::vector<DenseData>>(std::move(array.parts))),
-        layout_{0, array.strides, size_of(info.encoding.dtype)} {
-    if (parts_->size() > 1) share_ = storage.budget.reserve(std::ssize(*parts_) * kBytesForAPart, name);
-    if (info.access != Access::kInPlace) return;
-    elements_ = parts_->front().file;
-    layout_.offset = parts_->front().stream_start + parts_->front().offset;
-    parts_.reset();
+  [[nodiscard]] int64_t mappable_bytes() const final { return info().shape.product() * size_of(info().encoding.dtype); }
+
+ protected:
+  DenseVolume(const std::string& name, const ArrayInfo& info, const DenseArray& array, const Digest& version)
+      : Volume(name, info, version), header_share_(array.share), strides_(array.strides) {}
+
+  [[nodiscard]] StridedLayout layout_at(int64_t offset) const {
+    return {offset, strides_, size_of(info().encoding.dtype)};
   }
 
-  bool prepare(Heartbeat heartbeat) override {
-    if (elements_) return true;
-    const bool bzip2 = parts_->front().packing == Packing::kBzip2;
-    const Budget::Share state = bzip2 ? storage_.budget.reserve(kBzip2StateBytes, name()) : Budget::Share();
-    const auto build = [parts = parts_, dtype = info().encoding.dtype](DiskCache::Write write, Heartbeat beat) {
+ private:
+  std::shared_ptr<const Budget::Share> header_share_;
+  Coords strides_;
+};
+
+class InPlaceVolume final : public DenseVolume {
+ public:
+  InPlaceVolume(const std::string& name, const ArrayInfo& info, const DenseArray& array, const Digest& version)
+      : DenseVolume(name, info, array, version),
+        file_(array.parts[0].file),
+        layout_(layout_at(array.parts[0].stream_start + array.parts[0].offset)) {}
+
+  void read(const Box& box, Reader& reader, PieceSink sink) const override { reader.read(*file_, layout_, box, sink); }
+  void plan(const Box& box, ReadPlan& plan) const override {
+    if (!plan.blocks_only) plan_ranges(file_, layout_, box, plan);
+  }
+
+ private:
+  std::shared_ptr<const File> file_;
+  StridedLayout layout_;
+};
+
+// `file`, which keeps the others alive too.
+std::shared_ptr<const File> holding(const std::shared_ptr<const File>& file, const std::shared_ptr<DiskCopy>& copy,
+                                    const std::shared_ptr<const void>& admission) {
+  return {std::make_shared<std::array<std::shared_ptr<const void>, 3>>(
+              std::array<std::shared_ptr<const void>, 3>{copy, admission, file}),
+          file.get()};
+}
+
+// Read from a copy in the disk cache, which is unpacked when a read needs it and may be evicted between reads.
+class UnpackedVolume final : public DenseVolume {
+ public:
+  UnpackedVolume(Storage& storage, const std::string& name, const ArrayInfo& info, DenseArray array,
+                 const Digest& version)
+      : DenseVolume(name, info, array, version),
+        storage_(storage),
+        remote_mount_(remote_mount(array.parts[0].file->mount(), array.parts[0].file->is_local())) {
+    auto parts = std::make_shared<Parts>(Parts{{}, std::move(array.parts)});
+    if (parts->all.size() > 1) parts->share = storage.budget.reserve(std::ssize(parts->all) * kBytesForAPart, name);
+    const int64_t memory =
+        kBufferBytes + (parts->all[0].packing == Packing::kBzip2 ? kBzip2StateBytes : kInflaterBytes);
+    const auto build = [parts, dtype = info.encoding.dtype](DiskCache::Write write, Heartbeat beat) {
       int64_t base = 0;
-      for (const DenseData& part : *parts) unpack(part, dtype, std::exchange(base, base + part.bytes), write, beat);
+      for (const DenseData& part : parts->all) unpack(part, dtype, std::exchange(base, base + part.bytes), write, beat);
     };
-    const DiskCache::Entry entry =
-        storage_.disk_cache.require({version(), "raw", name(), mappable_bytes(), true, build}, heartbeat);
-    elements_ = entry.extent.file;
-    layout_.offset = entry.extent.offset;
-    return !entry.temporary;
+    copy_ = storage.disk_cache.copy({version, "raw", name, mappable_bytes(), true, build, memory, remote_mount_},
+                                    storage.budget);
+  }
+
+  bool prepare(Heartbeat /*heartbeat*/) override { return storage_.disk_cache.copies_fit(); }
+
+  [[nodiscard]] bool warm(int /*threads*/, Heartbeat heartbeat) const override {
+    const Extent held = unpacked(heartbeat);
+    return !copy_->is_temporary();
   }
 
   void read(const Box& box, Reader& reader, PieceSink sink) const override {
-    reader.read(*elements_, layout_, box, sink);
+    if (!NonBlocking::active()) {
+      const Extent extent = unpacked([] {});
+      return reader.read(*extent.file, layout_at(extent.offset), box, sink);
+    }
+    const Extent extent = copy_->find();
+    if (!extent.file) throw NotFetched(lookup(nullptr));
+    try {
+      reader.read(*extent.file, layout_at(extent.offset), box, sink);
+    } catch (const DiskCopy::Removed&) {
+      copy_->forget(*extent.file);
+      throw NotFetched(lookup(nullptr));
+    }
   }
+
   void plan(const Box& box, ReadPlan& plan) const override {
-    if (!plan.blocks_only) plan_ranges(elements_, layout_, box, plan);
+    if (plan.blocks_only) return;
+    const std::shared_ptr<const void> admission = plan.ahead ? copy_->admit_ahead() : nullptr;
+    const bool may_hold = !plan.ahead || admission;
+    const Extent extent = copy_->find();
+    if (is_readable(*copy_, extent)) {
+      plan_ranges(extent.file, layout_at(extent.offset), box, plan);
+      const bool is_held = !plan.held.empty() && plan.held.back() == extent.file;
+      if (may_hold && !is_held) plan.held.push_back(holding(extent.file, copy_, admission));
+    } else if (may_hold) {
+      plan.lookups.push_back(lookup(admission));
+      plan.complete = false;
+    }
   }
-  [[nodiscard]] int64_t mappable_bytes() const override { return info().shape.product() * layout_.element_size; }
 
  private:
+  struct Parts {
+    Budget::Share share;
+    std::vector<DenseData> all;
+  };
+
+  // Opens the file, so that a removal shows before anything is read.
+  static bool is_readable(DiskCopy& copy, const Extent& extent) {
+    try {
+      return extent.file && extent.file->descriptor();
+    } catch (const DiskCopy::Removed&) {
+      copy.forget(*extent.file);
+      return false;
+    }
+  }
+
+  static Extent require(DiskCopy& copy, Heartbeat heartbeat) {
+    constexpr int kMostAttempts = 8;
+    Extent extent = copy.require(heartbeat);
+    for (int attempt = 1; attempt < kMostAttempts && !is_readable(copy, extent); ++attempt) {
+      extent = copy.require(heartbeat);
+    }
+    return extent;
+  }
+
+  [[nodiscard]] Extent unpacked(Heartbeat heartbeat) const {
+    copy_->keep_for_this_thread();
+    return require(*copy_, heartbeat);
+  }
+
+  // It has a lane of its own, so that the threads which wait for their turn to unpack hold up no reads.
+  [[nodiscard]] ReadPlan::Lookup lookup(const std::shared_ptr<const void>& admission) const {
+    const auto run = [copy = copy_, admission, alive = std::weak_ptr(alive_)]() -> std::shared_ptr<const File> {
+      struct Abandoned {};
+      const auto heartbeat = [&] {
+        if (alive.expired()) throw Abandoned();
+      };
+      try {
+        return holding(require(*copy, heartbeat).file, copy, admission);
+      } catch (const Abandoned&) {
+        return nullptr;
+      }
+    };
+    return {Digest().add("unpacking").add(static_cast<int64_t>(remote_mount_)).low(), run};
+  }
+
   Storage& storage_;
-  std::shared_ptr<const Budget::Share> header_share_;
-  Budget::Share share_;
-  std::shared_ptr<const std::vector<DenseData>> parts_;  // null if read in place
-  StridedLayout layout_;
-  std::shared_ptr<const File> elements_;
+  const uint64_t remote_mount_;
+  std::shared_ptr<DiskCopy> copy_;
+  const std::shared_ptr<const void> alive_ = std::make_shared<char>();
 };
 
 // Cuts the stream to its file, and refuses elements that it cannot hold.
@@ -155,7 +261,8 @@ std::unique_ptr<Volume> make_dense_volume(Storage& storage, const std::string& n
   // A raw file can be given many layouts.
   Digest version = version_of(array).add(name_of(info.encoding.dtype)).add(info.encoding.swapped ? 1 : 0);
   for (const int64_t length : info.shape) version.add(length);
-  return std::make_unique<DenseVolume>(storage, name, info, std::move(array), version);
+  if (info.access == Access::kInPlace) return std::make_unique<InPlaceVolume>(name, info, array, version);
+  return std::make_unique<UnpackedVolume>(storage, name, info, std::move(array), version);
 }
 
 }  // namespace patchfeed

@@ -20,7 +20,9 @@ const std::array kFileFormats{&kNpyFormat,   &kNpzFormat,  &kNrrdFormat,      &k
 const std::array kFolderFormats{&kZarrFormat, &kTiffSlicesFormat};
 
 Probe probe_path(Storage& storage, ArrayName name) {
-  if (storage.files.look_at(name.file).is_folder()) return {storage, name};
+  const FileTable::Entry entry = storage.files.look_at(name.file);
+  storage.disk_cache.remove_orphans(remote_mount(entry.status.mount, entry.status.is_local));
+  if (entry.is_folder()) return {storage, name};
   const fs::path path = name.file;
   if (path.filename() == "zarr.json" || path.filename() == ".zarray" || path.filename() == ".zgroup") {
     storage.files.open(name.file);

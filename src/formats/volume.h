@@ -24,7 +24,7 @@ struct ArrayName {
 
 enum class Access {
   kInPlace,   // read from the file as it lies
-  kUnpacked,  // unpacked once into the disk cache
+  kUnpacked,  // unpacked whole into the disk cache
   kDecoded,   // decoded chunk by chunk
 };
 
@@ -68,9 +68,10 @@ class Volume {
   // looks at every chunk file, so call it only where a cache needs it.
   [[nodiscard]] virtual const Digest& version() const { return version_; }
 
-  // The one-off work before the first read, in at most kPrepareBytes of memory. Returns false if its result did
-  // not fit the disk cache, so that the next run must repeat it.
+  // Call it before the first read. It is cheap, since reads unpack and decode what they need. Returns false if the
+  // volumes that are open do not fit the disk cache together.
   virtual bool prepare(Heartbeat /*heartbeat*/) { return true; }
+  // What one thread sets aside for a pass over a volume.
   static constexpr int64_t kPrepareBytes = int64_t{2} << 20;
 
   // Hands `box`, which must lie inside the array, to `sink` in disjoint pieces of stored values, in any order.

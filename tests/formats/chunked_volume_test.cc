@@ -181,8 +181,7 @@ TEST_F(Chunks, DaemonsShareAPackWhileItIsClearedUnderThem) {
     const std::array<CountingVolume, 2> volumes{CountingVolume(daemons[0], round), CountingVolume(daemons[1], round)};
     run_in_parallel(60, 4, [&](int64_t i) {
       const CacheFolder& folder = daemons[0].disk_cache.folder();
-      if (i % 16 == 15)
-        std::ranges::for_each(folder.list(), [&](const auto& item) { EXPECT_TRUE(folder.remove(item)); });
+      if (i % 16 == 15) folder.for_each([&](const auto& item) { EXPECT_TRUE(folder.remove(item)); });
       EXPECT_TRUE(volumes.at(i % 2).reads_right(random_box(i + 60 * round, volumes[0].info().shape),
                                                 static_cast<IoMode>(i % 3)));
     });

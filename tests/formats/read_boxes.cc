@@ -114,6 +114,8 @@ int run(const std::vector<std::string>& arguments) {
   run_in_parallel(std::ssize(arrays), kThreads, [&](int64_t i) {
     volumes[i] = open_volume(storage, ArrayName::parse(arrays[i]));
     volumes[i]->prepare([] {});
+    // With nothing to read, it shows whether a packed stream is sound.
+    if (boxes.empty() && volumes[i]->info().access == Access::kUnpacked) (void)volumes[i]->warm(1, [] {});
   });
   int64_t working_bytes = 0;
   for (const auto& volume : volumes) working_bytes = std::max(working_bytes, volume->working_bytes());

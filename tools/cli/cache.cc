@@ -86,10 +86,10 @@ void cache_list(const CacheCommandFlags& flags) {
   const CacheFolder& folder = storage.disk_cache.folder();
   std::map<std::pair<std::string, std::string>, int64_t> sizes;  // by source and kind
   int64_t total = 0;
-  for (const CacheFolder::Item& item : folder.list()) {
+  folder.for_each([&](const CacheFolder::Item& item) {
     sizes[{folder.label_of(item), item.kind}] += item.size;
     total += item.size;
-  }
+  });
   if (!flags.json) {
     for (const auto& [key, size] : sizes) {
       fmt::print("{:>10}  {:<7} {}\n", bytes_text(size), printable(key.second),
@@ -117,6 +117,7 @@ void cache_warm(const CacheCommandFlags& flags) {
          volume.name(), top_folder(storage.disk_cache.folder()), bytes_text(storage.disk_cache.quota()));
   };
   // They stay open, so that later ones do not evict earlier ones.
+  storage.disk_cache.folder().keep_open_entries();
   std::vector<std::unique_ptr<Volume>> volumes;
   ProgressBar bar;
   int64_t cached_bytes = 0;
@@ -143,13 +144,13 @@ void cache_clear(const CacheCommandFlags& flags) {
   Storage storage(storage_options(flags.cache));
   const CacheFolder& folder = storage.disk_cache.folder();
   int64_t freed = 0;
-  for (const CacheFolder::Item& item : folder.list()) {
+  folder.for_each([&](const CacheFolder::Item& item) {
     if (!folder.remove(item)) {
       fail(ErrorCode::kAccess, "{}: cannot remove: {}; run this as the cache's owner", folder.path_of(item.name),
            errno_text());
     }
     freed += item.size;
-  }
+  });
   if (flags.json) return print_json({{"folder", top_folder(folder)}, {"bytes", freed}});
   fmt::print("removed {} from {}\n", bytes_text(freed), printable(top_folder(folder)));
 }
