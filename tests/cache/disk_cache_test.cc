@@ -162,6 +162,22 @@ TEST_F(DiskCacheTest, OtherPeoplesFilesAreNeverEvicted) {
   EXPECT_TRUE(std::filesystem::exists(notes));
 }
 
+TEST(VersionTableTest, ItRemembersManyFilesInLittleSpace) {
+  constexpr int64_t kFiles = 3000;
+  const Scratch scratch;
+  VersionTable table(scratch.path("cache"));
+  const auto version = [&](int64_t file, int64_t changed, uint64_t attributes) {
+    return table.version_of(std::to_string(file), {.changed = changed, .attributes = attributes});
+  };
+  std::vector<Digest> first(kFiles);
+  for (int64_t file = 0; file < kFiles; ++file) first[file] = version(file, 1, 1);
+  for (int64_t file = 0; file < kFiles; ++file) {
+    ASSERT_EQ(version(file, 2, 2), first[file]) << "after a chmod";
+    ASSERT_NE(version(file, 3, 2), first[file]) << "after a rewrite";
+  }
+  EXPECT_LT(std::filesystem::file_size(scratch.path("cache/.versions-1")), 2 * kMiB);
+}
+
 TEST(BuildQueueTest, BuildsRunOneAtATimeWhereTheBudgetHasNoRoom) {
   Budget budget(kGiB);
   const Budget::Share all = budget.reserve(kGiB, "streams");
