@@ -111,7 +111,7 @@ void announce(const Job& job, const JobSpec& spec, const Slots& slots, Activity:
   v1::StreamStatus status;
   status.set_rank(spec.rank);
   status.set_world(spec.world);
-  status.set_subjects(std::ssize(job.catalog().subjects()));
+  status.set_subjects(job.catalog().size());
   status.set_transport(slots.ring() ? "shm" : "grpc");
   status.set_slots(slots.count());
   status.set_slot_bytes(slots.slot_bytes());
@@ -133,15 +133,15 @@ void announce(const Job& job, const JobSpec& spec, const Slots& slots, Activity:
 
 void send_subjects(const Job& job, const JobSpec& spec, Storage& storage, Peer& peer) {
   constexpr size_t kMessageBytes = 256 * kKiB;
-  const std::vector<Subject>& subjects = job.catalog().subjects();
-  for (int64_t next = 0; next < std::ssize(subjects);) {
+  const Catalog& catalog = job.catalog();
+  for (int64_t next = 0; next < catalog.size();) {
     v1::StreamResponse response;
     v1::Subjects& message = *response.mutable_subjects();
-    for (size_t bytes = 0; bytes < kMessageBytes && next < std::ssize(subjects); ++next) {
-      bytes += sizeof(std::string) + (*message.add_ids() = printable(subjects[next].id)).size();
+    for (size_t bytes = 0; bytes < kMessageBytes && next < catalog.size(); ++next) {
+      bytes += sizeof(std::string) + (*message.add_ids() = printable(catalog.id(next))).size();
       // A manifest's numbers reach the batches too.
-      const Digest numbers = Digest().add(std::as_bytes(std::span(subjects[next].numbers)));
-      message.add_stamps(subjects[next].stamp + numbers.low());
+      const std::vector<double> numbers = catalog.numbers(next);
+      message.add_stamps(catalog.stamp(next) + Digest().add(std::as_bytes(std::span(numbers))).low());
       if (spec.sampler.kind == "grid")
         bytes += (*message.add_stitch_plans() = stitch_plan(job, spec, storage, next)).size();
     }

@@ -41,7 +41,8 @@ bool every_field_is_scaled(const JobSpec& spec) {
 }  // namespace
 
 std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, int64_t number) {
-  const Subject& subject = job.catalog().subjects()[number];
+  const std::shared_ptr<const Subject> opened = job.catalog().open(number);
+  const Subject& subject = *opened;
   StitchPlan plan{.id = subject.id,
                   .shape = subject.shape,
                   .window = spec.sampler.window,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cache/look_recorder.h"
 #include "cache/stamp.h"
 
 namespace patchfeed {
@@ -34,17 +35,20 @@ FileTable::Entry FileTable::look_at(const std::string& path) {
     retry_transient([&] { entry.status = store_.stat(entry.real_path); });
     entry.is_dangling_link = entry.is_absent() && store_.is_link(path);
   });
+  LookRecorder::note(path, entry.real_path, entry.status, entry.is_dangling_link);
   return entry;
 }
 
 void FileTable::list(const std::string& folder, FunctionRef<void(std::string_view)> visit) {
   // A listing that failed halfway is not repeated, since its names have been handed on.
   bool begun = false;
+  uint64_t sum = 0;
   const std::string real_path = look_at(folder).real_path;
   retry_transient([&] {
     try {
       store_.list(real_path, [&](std::string_view name) {
         begun = true;
+        sum += LookRecorder::hash_of(name);
         visit(name);
       });
     } catch (const TransientError& error) {
@@ -52,6 +56,7 @@ void FileTable::list(const std::string& folder, FunctionRef<void(std::string_vie
       throw;
     }
   });
+  LookRecorder::note_listing(folder, sum);
 }
 
 std::shared_ptr<const File> FileTable::open(const std::string& path) {

@@ -1,110 +1,114 @@
 #include "catalog/catalog.h"
 
-#include <atomic>
-#include <mutex>
-#include <set>
-
 #include "base/error.h"
-#include "catalog/discovery.h"
-#include "catalog/subject_opener.h"
+#include "base/search.h"
+#include "catalog/open_subjects.h"
 
 namespace patchfeed {
+namespace {
 
-Catalog::Catalog(Storage& storage, CatalogSpec spec, int threads, Reporter& reporter)
-    : storage_(storage), spec_(std::move(spec)) {
-  std::mutex mutex;
-  std::string first_warning;
-  int64_t warnings = 0;
-  const auto refuse_errors = [&](const Problem& problem) {
-    if (problem.is_error()) throw Error(problem.code, problem.message);
-    const std::lock_guard lock(mutex);
-    if (warnings++ == 0 || problem.message < first_warning) first_warning = problem.message;
-  };
-  std::vector<Selected> selected = select_subjects(
-      storage, spec_, [&] { reporter.progress("listing files", 0, 0); }, refuse_errors);
-  share_ = reserve_subjects(storage.budget, spec_, selected);
-  settle_sources(storage, spec_, selected);
-  subjects_.reserve(selected.size());
-  for (Selected& one : selected) subjects_.push_back({.id = std::move(one.id), .numbers = std::move(one.numbers)});
+// Up to this many subjects are opened before the first batch, so that what they reserve is known by then.
+constexpr int64_t kFewSubjects = 2048;
 
-  const SubjectOpener opener(storage, spec_, refuse_errors);
-  run_reported("reading headers", std::ssize(subjects_), threads, reporter,
-               [&](int64_t number, Heartbeat) { opener.open(subjects_[number], refuse_errors); });
-  settle_rank(spec_, subjects_.front());
+int64_t capacity_for(const CatalogTable::Summary& summary, const CatalogUse& use, const Budget& budget) {
+  int64_t capacity = use.rows == 0 ? 0 : budget.unreserved() / 4 / use.neighbours / summary.bytes_per_subject;
+  // Samples go round all subjects, so holding a small part of them spares few openings.
+  if (capacity < summary.subjects / 4) capacity = std::min(capacity, kFewSubjects);
+  return std::min(summary.subjects, std::max(capacity, 4 * use.rows + 64));
+}
 
-  std::set<const Volume*> seen;
-  for (Subject& subject : subjects_) {
-    opener.settle(subject, subjects_.front(), refuse_errors);
-    for (const Source& source : subject.sources) {
-      for (const SourceArray& array : source.arrays) {
-        if (seen.insert(&array.volume()).second) volumes_.push_back(&array.volume());
-      }
-    }
+}  // namespace
+
+Catalog::Catalog(Storage& storage, CatalogSpec spec, const CatalogUse& use, int threads, Reporter& reporter)
+    : table_(std::make_shared<const CatalogTable>(storage, std::move(spec), threads, reporter)) {
+  const int64_t capacity = capacity_for(table_->summary(), use, storage.budget);
+  open_ = std::make_shared<OpenSubjects>(storage, table_, capacity);
+  if (!open_->keeps_all()) most_held_ = capacity / 4;
+  if (open_->keeps_all() && use.rows > 0 && size() <= kFewSubjects) {
+    run_reported("reading headers", size(), threads, reporter, [&](int64_t number, Heartbeat) { open_->get(number); });
   }
-  if (warnings > 1) first_warning += fmt::format(" (patchfeed check lists {} more)", warnings - 1);
-  if (warnings > 0) reporter.warn(first_warning);
+  first_ = open(0);
+}
+
+const CatalogSpec& Catalog::spec() const { return table_->spec(); }
+
+int64_t Catalog::size() const { return table_->summary().subjects; }
+
+std::shared_ptr<const Subject> Catalog::open(int64_t subject) const { return open_->get(subject); }
+
+void Catalog::for_each_volume(FunctionRef<void(const Volume&)> visit) const {
+  for (int64_t number = 0; number < size(); ++number) {
+    const std::shared_ptr<const Subject> subject = open(number);
+    for (const Volume* volume : open_->opener().volumes_of(*subject, number == 0)) visit(*volume);
+  }
+}
+
+std::string Catalog::id(int64_t subject) const { return table_->table().text(table_->record(subject).id); }
+
+std::optional<int64_t> Catalog::find(const std::string& id) const {
+  const int64_t place = first_where(size(), [&](int64_t subject) { return this->id(subject) >= id; });
+  return place < size() && this->id(place) == id ? std::optional(place) : std::nullopt;
+}
+
+uint64_t Catalog::stamp(int64_t subject) const { return table_->record(subject).stamp; }
+
+std::vector<double> Catalog::numbers(int64_t subject) const { return table_->numbers(subject); }
+
+Coords Catalog::shape(int64_t subject) const { return table_->shape(subject); }
+
+double Catalog::density(int64_t subject, int axis) const { return table_->density(subject, axis); }
+
+Box Catalog::region(int64_t subject) const {
+  const Box whole = Box::whole(shape(subject));
+  return spec().region.rank() > 0 ? intersect(whole, spec().region) : whole;
+}
+
+Box Catalog::region(int64_t subject, size_t source) const {
+  return spec().sources[source].is_companion ? Box::whole(table_->companion_shape(subject, source)) : region(subject);
 }
 
 const SourceArray& Catalog::reference(const Subject& subject) const {
-  return subject.sources[reference_source(spec_.sources)].arrays.front();
-}
-
-Box Catalog::region(const Subject& subject, size_t source) const {
-  return spec_.sources[source].is_companion ? Box::whole(subject.sources[source].arrays.front().spatial_shape())
-                                            : subject.region;
+  return subject.sources[reference_source(spec().sources)].arrays.front();
 }
 
 void Catalog::require_one_channel(size_t source, std::string_view key) const {
-  const Source& first = subjects_.front().sources[source];
-  if (first.channels() == 1) return;
+  const Source& own = first().sources[source];
+  if (own.channels() == 1) return;
   fail(ErrorCode::kData, "{}: has {} channels, but {} needs one; pick one with channels",
-       first.arrays.front().volume().name(), first.channels(), key);
+       own.arrays.front().volume().name(), own.channels(), key);
 }
 
-void Catalog::prepare(int threads, Reporter& reporter) {
-  std::atomic<int64_t> uncached_bytes = 0;
-  run_reported("unpacking", std::ssize(volumes_), threads, reporter, [&](int64_t number, Heartbeat heartbeat) {
-    Volume& volume = *volumes_[number];
-    if (!volume.prepare(heartbeat)) uncached_bytes += volume.info().checked_bytes(volume.name());
-  });
-  const int64_t quota = storage_.disk_cache.quota();
-  if (uncached_bytes > 0 && quota > 0) {
-    reporter.warn(
-        fmt::format("{} of unpacked data did not fit the disk cache (quota {}) and will be unpacked again next time; "
-                    "raise --cache-size, or give a --cache-dir that is writable and has room",
-                    bytes_text(uncached_bytes), bytes_text(quota)));
-  }
+std::optional<int64_t> Catalog::first_of_another_dtype(size_t source) const {
+  const int64_t subject = table_->source(source).other_dtype;
+  return subject < 0 ? std::nullopt : std::optional(subject);
 }
 
-Digest Catalog::digest() const {
+bool Catalog::has_rules(size_t source) const { return table_->source(source).has_rules != 0; }
+
+Digest Catalog::digest() const { return table_->summary().digest; }
+
+Digest Catalog::version(std::span<const size_t> sources, int threads, Heartbeat heartbeat) const {
   Digest digest;
-  const bool named_by_id = is_named_by_id(spec_.sources);
-  for (const Subject& subject : subjects_) {
-    digest.add(named_by_id ? subject.id : "").add(shape_text(subject.shape));
-    if (subject.region.size != subject.shape)
-      digest.add(shape_text(subject.region.start)).add(shape_text(subject.region.size));
-    if (!subject.numbers.empty()) digest.add(std::as_bytes(std::span(subject.numbers)));
-    for (size_t i = 0; i < subject.sources.size(); ++i) {
-      digest.add(spec_.sources[i].name);
-      if (spec_.sources[i].is_companion) digest.add(shape_text(region(subject, i).size));
-      for (const SourceArray& array : subject.sources[i].arrays) {
-        digest.add(array.extent().size[0]).add(name_of(array.volume().info().encoding.value_dtype()));
-      }
-    }
+  if (table_->summary().chunk_files == 0) {
+    for (const size_t source : sources) digest.add(table_->source(source).version);
+    return digest;
+  }
+  for (int64_t start = 0; start < size(); start += kFewSubjects) {
+    std::vector<Digest> versions(std::min(kFewSubjects, size() - start));
+    run_in_parallel(std::ssize(versions), threads, [&](int64_t i) {
+      heartbeat();
+      const std::shared_ptr<const Subject> subject = open(start + i);
+      for (const size_t source : sources) versions[i].add(version_of(spec(), *subject, source));
+    });
+    digest.add(std::as_bytes(std::span(versions)));
   }
   return digest;
 }
 
-int64_t Catalog::mappable_bytes() const {
-  int64_t bytes = 0;
-  for (const Volume* volume : volumes_) bytes = std::min(kMaxCount, bytes + volume->mappable_bytes());
-  return bytes;
-}
+int64_t Catalog::unpacked_bytes() const { return table_->summary().unpacked_bytes; }
 
-int64_t Catalog::working_bytes() const {
-  int64_t bytes = 0;
-  for (const Volume* volume : volumes_) bytes = std::max(bytes, volume->working_bytes());
-  return bytes;
-}
+int64_t Catalog::mappable_bytes() const { return table_->summary().mappable_bytes; }
+
+int64_t Catalog::working_bytes() const { return table_->summary().working_bytes; }
 
 }  // namespace patchfeed

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "catalog/problem.h"
 #include "formats/formats.h"
 
 namespace patchfeed {
@@ -30,59 +31,63 @@ ArrayName expanded(const Roots& roots, const std::string& pattern) {
   return name;
 }
 
-// A dangling link counts, so that opening it reports it. So does anything that we may not look at.
-bool is_present(const Roots& roots, const std::string& entry, const std::string& path) {
-  std::error_code error;
-  if (fs::status(roots.resolve(entry), error).type() == fs::file_type::not_found) return true;
-  if (entry == path) return true;
-  const fs::path folder = roots.resolve(fs::path(path).parent_path() / "");
-  return fs::symlink_status(folder / fs::path(path).filename(), error).type() != fs::file_type::not_found;
+// Nothing if we may not look at it.
+std::optional<FileTable::Entry> try_look(Storage& storage, const std::string& path) {
+  std::optional<FileTable::Entry> entry;
+  attempt(
+      {}, [](const Problem&) {}, [&] { entry = storage.files.look_at(path); });
+  return entry;
 }
 
-std::set<std::string> ids_in_folder(Storage& storage, const std::string& pattern, Heartbeat heartbeat) {
+// A dangling link counts, so that opening it reports it. So does anything that we may not look at.
+bool is_present(Storage& storage, const std::string& entry, const std::string& path) {
+  if (entry == path) return true;
+  const std::optional<FileTable::Entry> found = try_look(storage, path);
+  if (!found || !found->is_absent() || found->is_dangling_link) return true;
+  const std::optional<FileTable::Entry> folder = try_look(storage, entry);
+  return !folder || folder->is_absent();
+}
+
+void add_ids_in_folder(Storage& storage, const std::string& pattern, Heartbeat heartbeat, NameList& ids) {
   const size_t first_id = pattern.find(kId);
   const std::string folder = pattern.substr(0, pattern.rfind('/', first_id) + 1);
   const std::string component = pattern.substr(folder.size(), pattern.find('/', first_id) - folder.size());
-  // Listing stops long before the names alone could break the budget.
-  const auto max_ids = static_cast<size_t>(storage.budget.unreserved() / kKiB);
-  std::set<std::string> ids;
-  std::error_code error;
-  fs::directory_iterator item(storage.roots.resolve(folder), error);
-  for (; !error && item != fs::directory_iterator(); item.increment(error)) {
+  storage.files.list(folder, [&](std::string_view listed) {
     heartbeat();
-    const std::string name = item->path().filename();
+    const std::string name(listed);
     // As in a shell's glob; macOS leaves a "._" twin beside every file.
-    if (name.starts_with('.') && !component.starts_with('.')) continue;
+    if (name.starts_with('.') && !component.starts_with('.')) return;
     const std::optional<std::string> id = match(component, name);
-    if (id && is_present(storage.roots, folder + name, with_id(pattern, *id))) ids.insert(*id);
-    if (ids.size() > max_ids) {
-      fail(ErrorCode::kResources, "{}: over {} subjects do not fit the memory budget; raise --memory", pattern,
-           max_ids);
-    }
-  }
-  if (error) fail(ErrorCode::kData, "{}: cannot list the folder: {}; check the path", folder, error.message());
-  return ids;
+    if (id && is_present(storage, folder + name, with_id(pattern, *id))) ids.add(*id);
+  });
 }
 
-std::set<std::string> ids_in_container(Storage& storage, const ArrayName& pattern) {
-  std::set<std::string> ids;
+// Sorted.
+NameList ids_of(Storage& storage, const ArrayName& pattern, Heartbeat heartbeat) {
+  NameList ids(storage.budget, pattern.text());
+  if (has_id(pattern.file)) {
+    add_ids_in_folder(storage, pattern.file, heartbeat, ids);
+    ids.sort();
+    return ids;
+  }
   std::vector<std::string> broken_links;
   for (const std::string& inner : list_arrays(storage, pattern.file, &broken_links)) {
-    if (auto id = match(pattern.inner, inner)) ids.insert(std::move(*id));
+    if (auto id = match(pattern.inner, inner)) ids.add(*id);
   }
   // A broken link anywhere on the way counts, so that opening the subject reports it.
   for (const std::string& link : broken_links) {
     for (size_t end = pattern.inner.size(); end != 0; end = pattern.inner.rfind('/', end - 1)) {
-      if (auto id = match(pattern.inner.substr(0, end), link)) ids.insert(std::move(*id));
+      if (auto id = match(pattern.inner.substr(0, end), link)) ids.add(*id);
     }
   }
+  ids.sort_unique();
   return ids;
 }
 
 struct Pattern {
   std::string source;
   ArrayName name;
-  std::set<std::string> ids;
+  NameList ids;
 };
 
 // Beside "{id}_seg.npy", the pattern "{id}.npy" does not mean the segmentations too.
@@ -93,22 +98,55 @@ void yield_to_more_specific(Pattern& general, const std::vector<Pattern>& patter
     const std::string own = by_file ? general.name.file : text;
     const std::string specific = by_file ? other.name.file : other.name.text();
     if (with_id(specific, "").size() <= with_id(own, "").size()) continue;
-    std::erase_if(general.ids, [&](const std::string& id) { return match(specific, with_id(own, id)).has_value(); });
+    general.ids.erase_if([&](int64_t i) { return match(specific, with_id(own, general.ids.name(i))).has_value(); });
   }
 }
 
-std::vector<Unpaired> find_unpaired(const std::vector<Pattern>& patterns, const std::set<std::string>& ids) {
-  std::vector<Unpaired> all;
-  for (const std::string& id : ids) {
-    Unpaired one{id};
-    for (const Pattern& pattern : patterns) {
-      const bool present = pattern.ids.contains(id);
-      if (present && !one.present.empty()) continue;
-      (present ? one.present : one.missing.emplace_back()) = with_id(pattern.name.text(), id);
+// Goes through the patterns' ids side by side, and visits those that some lack.
+void for_each_unpaired(const std::vector<Pattern>& patterns, FunctionRef<void(Unpaired)> visit) {
+  std::vector<int64_t> places(patterns.size());
+  const auto next_of = [&](size_t i) {
+    return places[i] < patterns[i].ids.size() ? std::optional(patterns[i].ids.name(places[i])) : std::nullopt;
+  };
+  while (true) {
+    std::optional<std::string_view> id;
+    for (size_t i = 0; i < patterns.size(); ++i) {
+      if (next_of(i) && (!id || next_of(i) < id)) id = next_of(i);
     }
-    if (!one.missing.empty()) all.push_back(std::move(one));
+    if (!id) return;
+    Unpaired one{std::string(*id)};
+    const Pattern* present = nullptr;
+    for (size_t i = 0; i < patterns.size(); ++i) {
+      if (next_of(i) != id) {
+        one.missing.push_back(with_id(patterns[i].name.text(), *id));
+        continue;
+      }
+      if (present == nullptr) present = &patterns[i];
+      ++places[i];
+    }
+    if (one.missing.empty() || present == nullptr) continue;
+    one.present = with_id(present->name.text(), *id);
+    visit(std::move(one));
   }
-  return all;
+}
+
+void exclude(std::vector<Pattern>& patterns, const std::vector<std::string>& excluded) {
+  const std::set<std::string_view> ids(excluded.begin(), excluded.end());
+  for (const std::string_view id : ids) {
+    if (std::ranges::any_of(patterns, [&](const Pattern& pattern) { return pattern.ids.contains(id); })) continue;
+    fail(ErrorCode::kData, "subjects.exclude: there is no subject '{}'; correct or remove it", id);
+  }
+  for (Pattern& pattern : patterns) pattern.ids.erase_if([&](int64_t i) { return ids.contains(pattern.ids.name(i)); });
+}
+
+void require_pairs(const std::vector<Pattern>& patterns) {
+  FirstNames names(8);
+  std::string message;
+  for_each_unpaired(patterns, [&](const Unpaired& one) {
+    if (message.empty()) message = one.message();
+    names.add([&] { return one.id; });
+  });
+  if (names.count() > 0) fail(ErrorCode::kData, "{} (unpaired subjects: {})", message, names.text());
 }
 
 std::string lone_subject_name(const std::vector<SourceSpec>& sources) {
@@ -135,44 +173,48 @@ ArrayName fill_in(const Roots& roots, const std::string& pattern, const std::str
   return {with_id(name.file, id), with_id(name.inner, id)};
 }
 
-std::vector<std::string> discover_subjects(Storage& storage, const std::vector<SourceSpec>& sources,
-                                           Heartbeat heartbeat, const std::vector<std::string>& excluded,
-                                           std::vector<Unpaired>* unpaired) {
+NameList discover_ids(Storage& storage, const std::vector<SourceSpec>& sources, Heartbeat heartbeat,
+                      const std::vector<std::string>& excluded, std::vector<Unpaired>* unpaired) {
+  const auto no_ids = [&] { return NameList(storage.budget, "sources"); };
   std::vector<Pattern> patterns;
   for (const SourceSpec& source : sources) {
     for (const std::string& path : source.paths) {
-      if (has_id(path)) patterns.push_back({source.name, expanded(storage.roots, path), {}});
+      if (has_id(path)) patterns.push_back({source.name, expanded(storage.roots, path), no_ids()});
     }
   }
-  if (patterns.empty()) return {lone_subject_name(sources)};
+  if (patterns.empty()) {
+    NameList lone = no_ids();
+    lone.add(lone_subject_name(sources));
+    return lone;
+  }
 
   for (Pattern& pattern : patterns) {
-    if (has_id(pattern.name.file)) {
-      pattern.ids = ids_in_folder(storage, pattern.name.file, heartbeat);
-    } else {
-      pattern.ids = ids_in_container(storage, pattern.name);
-    }
+    pattern.ids = ids_of(storage, pattern.name, heartbeat);
     yield_to_more_specific(pattern, patterns);
     if (pattern.ids.empty()) {
       fail(ErrorCode::kData, "{}: nothing matches; check sources.{}.path", pattern.name.text(), pattern.source);
     }
   }
-  for (const std::string& id : std::set(excluded.begin(), excluded.end())) {
-    size_t found = 0;
-    for (Pattern& pattern : patterns) found += pattern.ids.erase(id);
-    if (found == 0) fail(ErrorCode::kData, "subjects.exclude: there is no subject '{}'; correct or remove it", id);
+  exclude(patterns, excluded);
+  NameList& ids = patterns.front().ids;
+  if (unpaired == nullptr) {
+    require_pairs(patterns);
+    return std::move(ids);
   }
-  std::set<std::string> ids;
-  for (const Pattern& pattern : patterns) ids.insert(pattern.ids.begin(), pattern.ids.end());
-  std::vector<Unpaired> found = find_unpaired(patterns, ids);
-  if (unpaired != nullptr) {
-    *unpaired = std::move(found);
-  } else if (!found.empty()) {
-    std::vector<std::string> names(found.size());
-    std::ranges::transform(found, names.begin(), &Unpaired::id);
-    fail(ErrorCode::kData, "{} (unpaired subjects: {})", found.front().message(), list_text(names, 8));
-  }
-  return {ids.begin(), ids.end()};
+  unpaired->clear();
+  for_each_unpaired(patterns, [&](Unpaired one) { unpaired->push_back(std::move(one)); });
+  for (const Unpaired& one : *unpaired) ids.add(one.id);
+  if (!unpaired->empty()) ids.sort_unique();
+  return std::move(ids);
+}
+
+std::vector<std::string> discover_subjects(Storage& storage, const std::vector<SourceSpec>& sources,
+                                           Heartbeat heartbeat, const std::vector<std::string>& excluded,
+                                           std::vector<Unpaired>* unpaired) {
+  const NameList list = discover_ids(storage, sources, heartbeat, excluded, unpaired);
+  std::vector<std::string> ids(list.size());
+  for (int64_t i = 0; i < list.size(); ++i) ids[i] = list.name(i);
+  return ids;
 }
 
 std::vector<std::string> unmatched_ids(Storage& storage, const std::vector<SourceSpec>& sources,
@@ -182,13 +224,13 @@ std::vector<std::string> unmatched_ids(Storage& storage, const std::vector<Sourc
     for (const std::string& path : source.paths) {
       if (ids.empty() || !has_id(path)) continue;
       const ArrayName pattern = expanded(storage.roots, path);
-      const bool by_file = has_id(pattern.file);
-      const std::set<std::string> inner = by_file ? std::set<std::string>() : ids_in_container(storage, pattern);
+      std::optional<NameList> inner;
+      if (!has_id(pattern.file)) inner = ids_of(storage, pattern, heartbeat);
       std::erase_if(ids, [&](const std::string& id) {
         heartbeat();
-        if (!by_file) return inner.contains(id);
-        std::error_code error;
-        return fs::status(storage.roots.resolve(with_id(pattern.file, id)), error).type() != fs::file_type::not_found;
+        if (inner) return inner->contains(id);
+        const std::optional<FileTable::Entry> entry = try_look(storage, with_id(pattern.file, id));
+        return !entry || !entry->is_absent();
       });
     }
   }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cache/storage.h"
+#include "catalog/name_list.h"
 #include "catalog/source_spec.h"
 #include "formats/volume.h"
 
@@ -26,6 +27,9 @@ struct Unpaired {
 // The values of {id} in the sources' paths, in byte order. Throws kData if a pattern matches nothing, or lacks an id
 // that another has and that is not `excluded`, or if no pattern has an excluded one. Where no path has {id} there is
 // one subject, named after its first image's file. With `unpaired`, such subjects are listed there and kept.
+NameList discover_ids(Storage& storage, const std::vector<SourceSpec>& sources, Heartbeat heartbeat,
+                      const std::vector<std::string>& excluded = {}, std::vector<Unpaired>* unpaired = nullptr);
+// The same, for tools that hold much more for each subject anyway.
 std::vector<std::string> discover_subjects(Storage& storage, const std::vector<SourceSpec>& sources,
                                            Heartbeat heartbeat, const std::vector<std::string>& excluded = {},
                                            std::vector<Unpaired>* unpaired = nullptr);

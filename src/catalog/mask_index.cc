@@ -1,26 +1,19 @@
-// The file: groups, then the offset of each group's table, then a Footer. A group is up to kGroupPages pages followed
+// The entry: groups, then the offset of each group's table, then a Tail. A group is up to kGroupPages pages followed
 // by its table, which holds each page's offset and then its own. A page covers kPagePoints consecutive non-zero
 // points as pairs of varints: the gap since the page's previous run (or since rank 0), and the run's length.
 #include "catalog/mask_index.h"
 
-#include "base/error.h"
 #include "base/search.h"
 
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "mask index 1";
 constexpr int64_t kPagePoints = 256;
 constexpr int64_t kGroupPages = 8192;
 constexpr int64_t kMaxPageBytes = kPagePoints * 11;
 constexpr size_t kFlushBytes = 64 * kKiB;
 // Part of the digest's definition, so frozen.
 constexpr size_t kDigestBlockRuns = 1024;
-
-struct Footer {
-  int64_t count = 0;
-  Digest digest;
-};
 
 template <typename T>
 std::span<std::byte> bytes_of(std::span<T> values) {
@@ -29,17 +22,17 @@ std::span<std::byte> bytes_of(std::span<T> values) {
 
 class IndexWriter {
  public:
-  explicit IndexWriter(DiskCache::Write write) : write_(write) {}
+  explicit IndexWriter(Append write) : write_(write) {}
 
   void add_run(int64_t start, int64_t length) {
     runs_.insert(runs_.end(), {start, length});
     if (runs_.size() == 2 * kDigestBlockRuns) digest_runs();
     while (length > 0) {
-      if (footer_.count % kPagePoints == 0) start_page();
-      const int64_t part = std::min(length, kPagePoints - footer_.count % kPagePoints);
+      if (tail_.count % kPagePoints == 0) start_page();
+      const int64_t part = std::min(length, kPagePoints - tail_.count % kPagePoints);
       append_varint(start - run_end_);
       append_varint(part);
-      footer_.count += part;
+      tail_.count += part;
       start += part;
       length -= part;
       run_end_ = start;
@@ -50,7 +43,7 @@ class IndexWriter {
     if (!pages_.empty()) end_group();
     digest_runs();
     append(std::span(tables_));
-    append(std::span(&footer_, 1));
+    append(std::span(&tail_, 1));
     flush();
   }
 
@@ -82,24 +75,24 @@ class IndexWriter {
   }
 
   void flush() {
-    write_(flushed_, pending_);
+    write_(pending_);
     flushed_ = position();
     pending_.clear();
   }
 
   void digest_runs() {
-    footer_.digest.add(bytes_of(std::span(runs_)));
+    tail_.digest.add(bytes_of(std::span(runs_)));
     runs_.clear();
   }
 
-  DiskCache::Write write_;
+  Append write_;
   std::vector<std::byte> pending_;
   int64_t flushed_ = 0;
   std::vector<int64_t> pages_;
   std::vector<int64_t> tables_;
   std::vector<int64_t> runs_;
   int64_t run_end_ = 0;
-  Footer footer_;
+  MaskIndex::Tail tail_;
 };
 
 int64_t take_varint(std::span<const std::byte>& bytes) {
@@ -113,57 +106,30 @@ int64_t take_varint(std::span<const std::byte>& bytes) {
   return static_cast<int64_t>(value);
 }
 
-Digest key_of(const SourceArray& mask, const Lattice& lattice) {
-  Digest key = mask.version();
-  for (const Coords& coords : {lattice.first, lattice.count, lattice.stride}) key.add(shape_text(coords));
-  return key;
-}
-
 }  // namespace
 
-MaskIndex::MaskIndex(Storage& storage, const SourceArray& mask, const Lattice& lattice, Heartbeat heartbeat)
-    : MaskIndex(
-          storage, key_of(mask, lattice), mask.volume().name(), lattice.size(),
-          [mask, lattice, &budget = storage.budget](Heartbeat beat, RunSink visit) {
-            scan_mask(mask, lattice, budget, beat, visit);
-          },
-          heartbeat) {}
+void MaskIndex::write(FunctionRef<void(RunSink)> scan, Append append) {
+  IndexWriter writer(append);
+  scan([&](int64_t start, int64_t length) { writer.add_run(start, length); });
+  writer.finish();
+}
 
-MaskIndex::MaskIndex(Storage& storage, const Digest& key, const std::string& source, int64_t size,
-                     std::function<void(Heartbeat, RunSink)> scan, Heartbeat heartbeat) {
-  DiskCache::Recipe recipe{.kind = "mask", .source = "the index of " + source};
-  recipe.key.add(kFormatVersion).add(key);
-  // A varint is never longer than the run or gap that it counts.
-  recipe.max_size = size + size / 8 + 4 * kKiB;
-  recipe.build = [scan = std::move(scan)](DiskCache::Write write, Heartbeat beat) {
-    IndexWriter writer(write);
-    scan(beat, [&](int64_t start, int64_t length) { writer.add_run(start, length); });
-    writer.finish();
-  };
-  file_ = storage.disk_cache.require(recipe, heartbeat).extent;
-
-  Footer footer;
-  int64_t at = file_.size - static_cast<int64_t>(sizeof footer);
-  if (at < 0) fail_damaged();
-  file_.file->read(file_.offset + at, bytes_of(std::span(&footer, 1)));
-  if (footer.count < 0 || footer.count > size) fail_damaged();
-  count_ = footer.count;
-  digest_ = footer.digest;
-  tables_.resize(ceil_div(count_, kPagePoints * kGroupPages));
-  at -= std::ssize(bytes_of(std::span(tables_)));
-  if (at < 0 || (count_ == 0 && at > 0)) fail_damaged();
-  file_.file->read(file_.offset + at, bytes_of(std::span(tables_)));
+int64_t MaskIndex::offset_of_bounds(int64_t page) const {
+  const int64_t pages = ceil_div(count_, kPagePoints);
+  const int64_t groups = ceil_div(pages, kGroupPages);
+  const int64_t tables = entry_.end() - static_cast<int64_t>(sizeof(Tail)) - 8 * groups;
+  // The last group's table ends where the tables' offsets start, which spares most masks a read.
+  if (page / kGroupPages == groups - 1) return tables - 8 * (1 + pages - page);
+  return entry_.offset + table_.get<int64_t>(tables + page / kGroupPages * 8) + page % kGroupPages * 8;
 }
 
 int64_t MaskIndex::select(int64_t nth, Reader& reader) const {
-  const int64_t page = nth / kPagePoints;
   std::array<int64_t, 2> bounds{};
-  reader.copy(*file_.file, file_.offset + tables_[page / kGroupPages] + page % kGroupPages * 8,
-              bytes_of(std::span<int64_t>(bounds)));
-  if (bounds[0] < 0 || bounds[1] <= bounds[0] || bounds[1] - bounds[0] > kMaxPageBytes) fail_damaged();
+  reader.copy(table_.file(), offset_of_bounds(nth / kPagePoints), bytes_of(std::span<int64_t>(bounds)));
+  if (bounds[0] < 0 || bounds[1] <= bounds[0] || bounds[1] - bounds[0] > kMaxPageBytes) table_.fail_damaged();
   std::array<std::byte, kMaxPageBytes> buffer;
   const std::span<std::byte> filled = std::span(buffer).first(bounds[1] - bounds[0]);
-  reader.copy(*file_.file, file_.offset + bounds[0], filled);
+  reader.copy(table_.file(), entry_.offset + bounds[0], filled);
 
   int64_t skip = nth % kPagePoints;
   int64_t rank = 0;
@@ -174,16 +140,12 @@ int64_t MaskIndex::select(int64_t nth, Reader& reader) const {
     skip -= length;
     rank += length;
   }
-  fail_damaged();
+  table_.fail_damaged();
 }
 
 int64_t MaskIndex::count_below(int64_t rank) const {
   Reader reader(IoMode::kPread);
   return first_where(count_, [&](int64_t nth) { return select(nth, reader) >= rank; });
-}
-
-void MaskIndex::fail_damaged() const {
-  fail(ErrorCode::kData, "{}: damaged; delete the cached file and it will be built again", file_.file->name());
 }
 
 }  // namespace patchfeed

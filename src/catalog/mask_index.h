@@ -1,40 +1,37 @@
 #pragma once
 
-#include <vector>
-
-#include "cache/storage.h"
 #include "catalog/mask_scan.h"
+#include "catalog/subject_table.h"
 
 namespace patchfeed {
 
-// Finds the nth lattice point on which a mask is not zero, with two small reads of a file in the disk cache.
-// Thread-safe.
+// A view of an entry of a table, which finds the nth of a set of ranks with two small reads: such as the nth lattice
+// point on which a mask is not zero. Thread-safe.
 class MaskIndex {
  public:
-  // Builds the file unless it is cached. `mask` is prepared and has one channel.
-  MaskIndex(Storage& storage, const SourceArray& mask, const Lattice& lattice, Heartbeat heartbeat);
-  // For any set of ranks below `size`, whose maximal runs `scan` gives in order. `key` covers all that decides them.
-  // The cache keeps `scan`, so it must own what it refers to.
-  MaskIndex(Storage& storage, const Digest& key, const std::string& source, int64_t size,
-            std::function<void(Heartbeat, RunSink)> scan, Heartbeat heartbeat);
+  static constexpr std::string_view kFormatVersion = "mask index 1";
+  // The entry's end.
+  struct Tail {
+    int64_t count = 0;
+    Digest digest;  // of the set of points, whatever the entry's format
+  };
 
-  [[nodiscard]] int64_t count() const { return count_; }
-  // The point's rank in the lattice.
+  // Writes the entry for the ranks whose maximal runs `scan` gives in order.
+  static void write(FunctionRef<void(RunSink)> scan, Append append);
+
+  MaskIndex(const Table& table, const ByteRange& entry, int64_t count) : table_(table), entry_(entry), count_(count) {}
+
+  // The point's rank.
   [[nodiscard]] int64_t select(int64_t nth, Reader& reader) const;
   // How many of the points have a lower rank. A search, so not for every sample.
   [[nodiscard]] int64_t count_below(int64_t rank) const;
 
-  // Of the set of points, whatever the file's format.
-  [[nodiscard]] const Digest& digest() const { return digest_; }
-  [[nodiscard]] int64_t file_bytes() const { return file_.size; }
-
  private:
-  [[noreturn]] void fail_damaged() const;
+  [[nodiscard]] int64_t offset_of_bounds(int64_t page) const;
 
-  Extent file_;
-  int64_t count_ = 0;
-  Digest digest_;
-  std::vector<int64_t> tables_;
+  const Table& table_;
+  ByteRange entry_;
+  int64_t count_;
 };
 
 }  // namespace patchfeed

@@ -21,6 +21,8 @@ void read_flags(const SourceArray& mask, const Box& box, Voxels voxels, std::byt
 
 void for_each_slab(const SourceArray& array, const Box& box, int64_t bytes_per_voxel, Budget& budget,
                    Heartbeat heartbeat, FunctionRef<void(const Box&, std::byte*)> visit) {
+  // A read would unpack it too, but with no heartbeat.
+  if (array.volume().info().access == Access::kUnpacked) (void)array.volume().warm(1, heartbeat);
   int64_t slab_bytes = Volume::kPrepareBytes / 2;
   std::optional<Budget::Share> extra;
   if (array.volume().info().chunk.rank() > 0) {

@@ -16,8 +16,26 @@ struct Selected {
   std::string group;            // as the manifest spells it; without SelectionSpec::group, the id
 };
 
+// Selected subjects at a few tens of bytes each.
+class Selection {
+ public:
+  explicit Selection(NameList rows) : rows_(std::move(rows)) {}
+
+  [[nodiscard]] int64_t size() const { return rows_.size(); }
+  [[nodiscard]] std::string_view id(int64_t subject) const { return rows_.name(subject); }
+  [[nodiscard]] Selected at(int64_t subject) const;
+  // Fewer if there are not so many.
+  [[nodiscard]] std::vector<Selected> first(int64_t count) const;
+
+ private:
+  NameList rows_;
+};
+
 // The stream's subjects in byte order of id, of which there is at least one. Throws kData.
 // `sink` gets warnings; `unpaired` is as for discover_subjects.
+Selection list_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat, ProblemSink sink,
+                        std::vector<Unpaired>* unpaired = nullptr);
+// The same, for tools that hold much more for each subject anyway.
 std::vector<Selected> select_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat,
                                       ProblemSink sink, std::vector<Unpaired>* unpaired = nullptr);
 

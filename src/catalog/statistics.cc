@@ -13,79 +13,79 @@
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "statistics 1";
+constexpr std::string_view kFormatVersion = "statistics 2";
 
-// Owns all that it reads, since the disk cache may keep it.
+// Its arguments are borrowed.
 class Measurement {
  public:
-  struct Part {
-    Source source;
-    std::optional<SourceArray> mask;
-    Box box;  // in stored voxels
-  };
+  using Open = FunctionRef<std::shared_ptr<const Subject>(int64_t)>;
 
-  Measurement(std::vector<Part> parts, const StatisticsQuery& query, Budget& budget, int threads)
-      : parts_(std::move(parts)), percentiles_(query.percentiles), budget_(budget), threads_(threads) {}
+  // Of the `count` subjects that `open` gives.
+  Measurement(const Catalog& catalog, int64_t count, Open open, const StatisticsQuery& query, Budget& budget,
+              int threads)
+      : catalog_(catalog), count_(count), open_(open), query_(query), budget_(budget), threads_(threads) {}
 
-  [[nodiscard]] int64_t channels() const { return parts_.front().source.channels(); }
+  [[nodiscard]] int64_t channels() const { return catalog_.first().sources[query_.source].channels(); }
   [[nodiscard]] int64_t scans_done() const { return scans_done_; }
-  [[nodiscard]] int64_t scans() const { return std::ssize(parts_) * channels() * (percentiles_ ? 2 : 1); }
+  [[nodiscard]] int64_t scans() const { return count_ * channels() * (query_.percentiles ? 2 : 1); }
 
-  [[nodiscard]] Digest key() const {
-    Digest digest = Digest().add(kFormatVersion);
-    if (percentiles_) digest.add(std::as_bytes(std::span(*percentiles_)));
-    for (const Part& part : parts_) {
-      for (const SourceArray& array : part.source.arrays) digest.add(array.version());
-      digest.add(part.mask ? part.mask->version() : Digest());
-      digest.add(shape_text(part.box.start)).add(shape_text(part.box.size));
-    }
-    return digest;
+  std::vector<ChannelStatistics> of_channels(Heartbeat heartbeat) {
+    std::vector<ChannelStatistics> all(channels());
+    for (int64_t channel = 0; channel < channels(); ++channel) all[channel] = of_channel(channel, heartbeat);
+    return all;
   }
 
+ private:
   ChannelStatistics of_channel(int64_t channel, Heartbeat heartbeat) {
+    constexpr int64_t kSubjectsAtOnce = 4096;
     std::optional<RankFinder> finder;
-    if (percentiles_) finder.emplace();
-    std::vector<Summary> summaries(parts_.size());
-    run_in_parallel(std::ssize(parts_), threads_, [&](int64_t part) {
-      Summarizer summarizer;
-      scan(parts_[part], channel, heartbeat, [&](std::span<const float> values) {
-        summarizer.add(values);
-        if (finder) finder->add(values);
-      });
-      summaries[part] = summarizer.finish();
-    });
+    if (query_.percentiles) finder.emplace();
     Summary all;
-    for (const Summary& summary : summaries) all.merge(summary);
+    for (int64_t first = 0; first < count_; first += kSubjectsAtOnce) {
+      std::vector<Summary> summaries(std::min(kSubjectsAtOnce, count_ - first));
+      run_in_parallel(std::ssize(summaries), threads_, [&](int64_t i) {
+        Summarizer summarizer;
+        scan(*open_(first + i), channel, heartbeat, [&](std::span<const float> values) {
+          summarizer.add(values);
+          if (finder) finder->add(values);
+        });
+        summaries[i] = summarizer.finish();
+      });
+      for (const Summary& summary : summaries) all.merge(summary);
+    }
     if (!finder || all.count == 0) return {all.count, all.mean, all.deviation()};
 
-    const PercentilePlace low((*percentiles_)[0], all.count);
-    const PercentilePlace high((*percentiles_)[1], all.count);
+    const PercentilePlace low((*query_.percentiles)[0], all.count);
+    const PercentilePlace high((*query_.percentiles)[1], all.count);
     finder->narrow({low.rank, low.next, high.rank, high.next});
-    run_in_parallel(std::ssize(parts_), threads_, [&](int64_t part) {
-      scan(parts_[part], channel, heartbeat, [&](std::span<const float> values) { finder->add(values); });
+    run_in_parallel(count_, threads_, [&](int64_t subject) {
+      scan(*open_(subject), channel, heartbeat, [&](std::span<const float> values) { finder->add(values); });
     });
     return {all.count, all.mean, all.deviation(), low.between(finder->value(0), finder->value(1)),
             high.between(finder->value(2), finder->value(3))};
   }
 
- private:
   // Gives `visit` the values under the mask, in C order, with NaN for nodata.
-  void scan(const Part& part, int64_t channel, Heartbeat heartbeat, FunctionRef<void(std::span<const float>)> visit) {
-    const SourceArray& array = part.source.holding(channel);
+  void scan(const Subject& subject, int64_t channel, Heartbeat heartbeat,
+            FunctionRef<void(std::span<const float>)> visit) {
+    const Source& source = subject.sources[query_.source];
+    const SourceArray& first = source.arrays.front();
+    const Box box = stored_under(catalog_.region(subject, query_.source), first.spatial_shape(), first.stored_shape());
+    const SourceArray& array = source.holding(channel);
     ValueRules rules = array.rules();
     rules.missing = kOutside;
     const ValueMap map(array.volume().info().encoding, DType::kFloat32, false, rules);
-    for_each_slab(array, part.box, sizeof(float) + 1, budget_, heartbeat, [&](const Box& slab, std::byte* buffer) {
+    for_each_slab(array, box, sizeof(float) + 1, budget_, heartbeat, [&](const Box& slab, std::byte* buffer) {
       Reader reader(IoMode::kPread);
       const std::span values(reinterpret_cast<float*>(buffer), slab.size.product());
       std::byte* flags = buffer + values.size_bytes();
-      if (part.mask) {
-        read_flags(*part.mask, slab, Voxels::kStored, flags, reader);
+      if (query_.mask) {
+        read_flags(subject.sources[*query_.mask].arrays.front(), slab, Voxels::kStored, flags, reader);
         if (std::memchr(flags, 1, values.size()) == nullptr) return;
       }
       array.read_ahead(in_channel(channel, slab));
       read_values(array, channel, slab, Voxels::kStored, map, sizeof(float), buffer, reader);
-      if (!part.mask) return visit(values);
+      if (!query_.mask) return visit(values);
       size_t kept = 0;
       for (size_t i = 0; i < values.size(); ++i) {
         values[kept] = values[i];
@@ -96,42 +96,62 @@ class Measurement {
     ++scans_done_;
   }
 
-  std::vector<Part> parts_;
-  std::optional<std::array<double, 2>> percentiles_;
+  const Catalog& catalog_;
+  int64_t count_;
+  Open open_;
+  StatisticsQuery query_;
   Budget& budget_;
   int threads_;
   std::atomic<int64_t> scans_done_ = 0;
 };
 
+Digest settings_of(const StatisticsQuery& query) {
+  Digest digest = Digest().add(kFormatVersion).add(query.mask ? 1 : 0);
+  return query.percentiles ? digest.add(std::as_bytes(std::span(*query.percentiles))) : digest;
+}
+
+std::vector<size_t> sources_of(const StatisticsQuery& query) {
+  return query.mask ? std::vector{query.source, *query.mask} : std::vector{query.source};
+}
+
+// An entry is a word that says whether the mask was ignored, and then each channel's statistics.
+SubjectTable::Recipe recipe_of(const Catalog& catalog, const StatisticsQuery& query, const std::string& task,
+                               Budget& budget) {
+  const int64_t channels = catalog.first().sources[query.source].channels();
+  const auto build = [&catalog, query, &budget](const Subject& subject, Append append, Heartbeat heartbeat) {
+    const auto open = [&](int64_t) { return std::shared_ptr<const Subject>(std::shared_ptr<void>(), &subject); };
+    std::vector<ChannelStatistics> own = Measurement(catalog, 1, open, query, budget, 1).of_channels(heartbeat);
+    const bool ignores_mask = query.mask && std::ranges::count(own, 0, &ChannelStatistics::count) > 0;
+    if (ignores_mask) {
+      own = Measurement(catalog, 1, open, {query.source, {}, query.percentiles}, budget, 1).of_channels(heartbeat);
+    }
+    append(bytes_of_value(int64_t{ignores_mask ? 1 : 0}));
+    append(std::as_bytes(std::span(own)));
+  };
+  const int64_t bytes = 8 + channels * static_cast<int64_t>(sizeof(ChannelStatistics));
+  return {"stats", task, settings_of(query), sources_of(query), bytes, build};
+}
+
 }  // namespace
 
-std::vector<ChannelStatistics> measure(Storage& storage, const Catalog& catalog, std::span<const Subject> subjects,
-                                       const StatisticsQuery& query, int threads,
-                                       FunctionRef<void(int64_t, int64_t)> progress) {
-  std::vector<Measurement::Part> parts;
-  for (const Subject& subject : subjects) {
-    const Source& source = subject.sources[query.source];
-    const SourceArray& first = source.arrays.front();
-    parts.push_back({source, std::nullopt,
-                     stored_under(catalog.region(subject, query.source), first.spatial_shape(), first.stored_shape())});
-    if (query.mask) parts.back().mask = subject.sources[*query.mask].arrays.front();
-  }
-  const auto measurement = std::make_shared<Measurement>(std::move(parts), query, storage.budget, threads);
-  std::vector<ChannelStatistics> result(measurement->channels());
-  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(result));
-  const auto build = [measurement](DiskCache::Write write, Heartbeat heartbeat) {
-    for (int64_t channel = 0; channel < measurement->channels(); ++channel) {
-      const ChannelStatistics statistics = measurement->of_channel(channel, heartbeat);
-      write(channel * static_cast<int64_t>(sizeof statistics), std::as_bytes(std::span(&statistics, 1)));
-    }
+std::vector<ChannelStatistics> measure(Storage& storage, const Catalog& catalog, const StatisticsQuery& query,
+                                       int threads, FunctionRef<void(int64_t, int64_t)> progress) {
+  const auto open = [&](int64_t subject) { return catalog.open(subject); };
+  Measurement measurement(catalog, catalog.size(), open, query, storage.budget, threads);
+  const auto heartbeat = [&] { progress(measurement.scans_done(), measurement.scans()); };
+  const Digest key = settings_of(query).add("dataset").add(catalog.version(sources_of(query), threads, heartbeat));
+  const auto build = [&](TableWriter& writer) {
+    const std::vector<ChannelStatistics> all = measurement.of_channels(heartbeat);
+    writer.append(std::as_bytes(std::span(all)));
   };
-  const std::string name = "the statistics of sources." + catalog.spec().sources[query.source].name;
-  const Extent file = storage.disk_cache
-                          .require({measurement->key(), "stats", name, std::ssize(bytes), true, build},
-                                   [&] { progress(measurement->scans_done(), measurement->scans()); })
-                          .extent;
-  file.file->read(file.offset, bytes);
+  std::vector<ChannelStatistics> result(measurement.channels());
+  require_table(storage, {"stats", catalog.spec().sources[query.source].paths.front(), key, key, build}, heartbeat)
+      ->read(0, std::as_writable_bytes(std::span(result)));
   return result;
 }
+
+SubjectStatistics::SubjectStatistics(Storage& storage, const Catalog& catalog, const StatisticsQuery& query,
+                                     const std::string& task, int threads, Reporter& reporter)
+    : entries_(storage, catalog, recipe_of(catalog, query, task, storage.budget), threads, reporter) {}
 
 }  // namespace patchfeed

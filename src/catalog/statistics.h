@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "catalog/catalog.h"
+#include "catalog/subject_table.h"
 
 namespace patchfeed {
 
@@ -26,10 +26,24 @@ struct StatisticsQuery {
 // What a call takes for percentiles, besides Volume::kPrepareBytes for each thread.
 inline constexpr int64_t kHistogramBytes = int64_t{5} << 19;
 
-// One for each channel, over all of `subjects` together. Exact, kept in the disk cache, and the same bits for any
-// number of threads. `progress` gets the work done and its total, and may throw to abandon it.
-std::vector<ChannelStatistics> measure(Storage& storage, const Catalog& catalog, std::span<const Subject> subjects,
-                                       const StatisticsQuery& query, int threads,
-                                       FunctionRef<void(int64_t, int64_t)> progress);
+// One for each channel, over all subjects together. Exact, kept in a table, and the same bits for any number of
+// threads. `progress` gets the work done and its total, and may throw to abandon it.
+std::vector<ChannelStatistics> measure(Storage& storage, const Catalog& catalog, const StatisticsQuery& query,
+                                       int threads, FunctionRef<void(int64_t, int64_t)> progress);
+
+// The same for each subject by itself. Where the mask leaves a channel nothing, all voxels count. Thread-safe.
+class SubjectStatistics {
+ public:
+  SubjectStatistics(Storage& storage, const Catalog& catalog, const StatisticsQuery& query, const std::string& task,
+                    int threads, Reporter& reporter);
+
+  [[nodiscard]] ChannelStatistics of(int64_t subject, int64_t channel) const {
+    return entries_.tail<ChannelStatistics>(subject, 8 + channel * static_cast<int64_t>(sizeof(ChannelStatistics)));
+  }
+  [[nodiscard]] bool ignores_mask(int64_t subject) const { return entries_.tail<int64_t>(subject) != 0; }
+
+ private:
+  SubjectTable entries_;
+};
 
 }  // namespace patchfeed

@@ -39,11 +39,22 @@ std::shared_ptr<Volume> open_array(Storage& storage, const SourceSpec& source, c
   return source.raw ? open_raw_volume(storage, name, *source.raw) : open_volume(storage, name);
 }
 
+// A file that only a manifest calls for may never have existed.
+std::shared_ptr<Volume> open_listed(Storage& storage, const SourceSpec& source, const ArrayName& name,
+                                    const std::string& manifest, const std::string& id) try {
+  return open_array(storage, source, name);
+} catch (const Error& error) {
+  if (manifest.empty() || error.code() != ErrorCode::kData) throw;
+  const FileTable::Entry entry = storage.files.look_at(name.file);
+  if (!entry.is_absent() || entry.is_dangling_link) throw;
+  fail(ErrorCode::kData,
+       "{}: no such file, though {} lists subject {}; add the file, delete that row, or name it in subjects.exclude",
+       name.file, manifest, id);
+}
+
 bool file_says_label(Storage& storage, const SourceSpec& source, const std::vector<Selected>& subjects) {
-  // Faults are reported when the subjects open. So many in a row mean that there is no more to learn.
-  constexpr size_t kMostTries = 16;
   bool is_label = false;
-  for (size_t i = 0; i < std::min(subjects.size(), kMostTries); ++i) {
+  for (int64_t i = 0; i < std::min(std::ssize(subjects), kMostTriesForKind); ++i) {
     const ArrayName name = fill_in(storage.roots, source.paths.front(), subjects[i].id);
     if (attempt(
             {}, [](const Problem&) {}, [&] { is_label = open_array(storage, source, name)->info().is_label; }))
@@ -82,9 +93,10 @@ bool keep_commonest_shape(std::vector<Placed>& arrays, const CatalogSpec& spec, 
 
 }  // namespace
 
-SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemSink sink)
-    : storage_(storage), spec_(spec) {
-  const StampRecorder files;
+SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemSink sink, Stamps stamps)
+    : storage_(storage), spec_(spec), stamps_(stamps) {
+  std::optional<StampRecorder> files;
+  if (stamps_ == Stamps::kYes) files.emplace();
   for (const SourceSpec& source : spec.sources) {
     for (const std::string& path : source.paths) {
       if (has_id(path)) continue;
@@ -93,14 +105,35 @@ SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemS
       attempt(error_in(name.text(), "unreadable", ""), sink, [&] { volume = open_array(storage, source, name); });
     }
   }
-  common_stamp_ = files.stamp();
+  if (files) common_stamp_ = files->stamp();
+}
+
+std::vector<Volume*> SubjectOpener::common_volumes() const {
+  std::vector<Volume*> volumes;
+  for (const auto& [path, volume] : common_) {
+    if (volume) volumes.push_back(volume.get());
+  }
+  return volumes;
+}
+
+std::vector<Volume*> SubjectOpener::volumes_of(const Subject& subject, bool with_common) const {
+  const std::vector<Volume*> left_out = with_common ? std::vector<Volume*>() : common_volumes();
+  std::vector<Volume*> volumes;
+  for (const Source& source : subject.sources) {
+    for (const SourceArray& array : source.arrays) {
+      Volume* const volume = &array.volume();
+      if (std::ranges::count(volumes, volume) + std::ranges::count(left_out, volume) == 0) volumes.push_back(volume);
+    }
+  }
+  return volumes;
 }
 
 bool SubjectOpener::open(Subject& subject, ProblemSink sink, const std::vector<std::string>& missing) const {
-  const StampRecorder files;
+  std::optional<StampRecorder> files;
+  if (stamps_ == Stamps::kYes) files.emplace();
   bool complete = true;
   for (const SourceSpec& source : spec_.sources) complete &= open_source(source, subject, sink, missing);
-  subject.stamp = common_stamp_ + files.stamp();
+  if (files) subject.stamp = common_stamp_ + files->stamp();
   return check_grid(subject, sink) && complete;
 }
 
@@ -114,7 +147,7 @@ bool SubjectOpener::open_source(const SourceSpec& spec, Subject& subject, Proble
       volume = common_.at(&path);
     } else if (std::ranges::count(missing, name.text()) == 0) {
       attempt(error_in(name.text(), "unreadable", subject.id), sink,
-              [&] { volume = open_array(storage_, spec, name); });
+              [&] { volume = open_listed(storage_, spec, name, spec_.selection.manifest, subject.id); });
     }
     if (!volume) continue;
     if (volume->info().is_label && !spec.is_label && !spec.states_kind) {
@@ -211,20 +244,26 @@ void settle_sources(Storage& storage, CatalogSpec& spec, const std::vector<Selec
   }
 }
 
-Budget::Share reserve_subjects(Budget& budget, const CatalogSpec& spec, const std::vector<Selected>& subjects) {
-  auto bytes_per_subject = static_cast<int64_t>(spec.selection.columns.size() * sizeof(double));
+int64_t bytes_per_subject(const CatalogSpec& spec, std::string_view id) {
+  auto bytes = static_cast<int64_t>(sizeof(Subject) + spec.selection.columns.size() * sizeof(double));
   for (const SourceSpec& source : spec.sources) {
-    bytes_per_subject += static_cast<int64_t>(source.channels.size() * sizeof(SourceArray) +
-                                              source.paths.size() * source.remap.size() * sizeof(Relabel));
+    bytes += static_cast<int64_t>(source.channels.size() * sizeof(SourceArray) +
+                                  source.paths.size() * source.remap.size() * sizeof(Relabel));
     for (const std::string& path : source.paths) {
-      bytes_per_subject += kBytesPerArray + kPathCopies * (std::ssize(path) + std::ssize(subjects.back().id));
+      bytes += kBytesPerArray + kPathCopies * (std::ssize(path) + std::ssize(id));
     }
   }
-  if (!is_named_by_id(spec.sources) && subjects.size() > 1) {
-    fail(ErrorCode::kSpec, "subjects: names {} subjects, but no path has {{id}}; put it where they differ",
-         subjects.size());
-  }
-  return budget.reserve(bytes_per_subject * std::ssize(subjects),
+  return bytes;
+}
+
+void require_id_in_paths(const CatalogSpec& spec, int64_t subjects) {
+  if (is_named_by_id(spec.sources) || subjects <= 1) return;
+  fail(ErrorCode::kSpec, "subjects: names {} subjects, but no path has {{id}}; put it where they differ", subjects);
+}
+
+Budget::Share reserve_subjects(Budget& budget, const CatalogSpec& spec, const std::vector<Selected>& subjects) {
+  require_id_in_paths(spec, std::ssize(subjects));
+  return budget.reserve(bytes_per_subject(spec, subjects.back().id) * std::ssize(subjects),
                         fmt::format("a list of {} subjects", subjects.size()));
 }
 

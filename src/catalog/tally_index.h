@@ -3,12 +3,11 @@
 #include <memory>
 #include <vector>
 
-#include "cache/storage.h"
-#include "catalog/source.h"
+#include "catalog/subject_table.h"
 
 namespace patchfeed {
 
-// What a TallyIndex adds up, over the voxels of `region` in C order.
+// What a TallyIndex adds up, over the voxels of each subject's region in C order.
 struct TallySpec {
   enum class Kind {
     kNonZero,  // one column, which counts the voxels that are not zero
@@ -18,37 +17,35 @@ struct TallySpec {
   static constexpr size_t kMaxClasses = 255;
 
   Kind kind;
-  SourceArray array;  // prepared, with one channel
-  std::optional<SourceArray> mask;
-  Box region;
+  size_t source;  // with one channel, as is the mask
+  std::optional<size_t> mask;
   std::vector<Label> classes;
 };
 
-// Finds the voxel at which a running total passes a given value, so that a draw is exact over all voxels and needs no
-// retry. A file in the disk cache holds the totals after every block of voxels; a search of it and a read of one block
-// give the voxel. Thread-safe.
+// Finds the voxel at which a subject's running total passes a given value, so that a draw is exact over all voxels and
+// needs no retry. A table holds the totals after every block of voxels; a search of it and a read of one block give
+// the voxel. Thread-safe.
 class TallyIndex {
  public:
-  // Builds the file, in one pass, unless it is cached. Throws kData for a negative or infinite weight.
-  TallyIndex(Storage& storage, TallySpec given, Heartbeat heartbeat);
+  // Builds what is not cached, in one pass. Throws kData for a negative or infinite weight.
+  TallyIndex(Storage& storage, const Catalog& catalog, TallySpec spec, int threads, Reporter& reporter);
 
   // Counts are exact.
-  [[nodiscard]] double total(size_t column) const { return totals_[column]; }
+  [[nodiscard]] double total(int64_t subject, size_t column) const {
+    return entries_.tail<double>(subject, static_cast<int64_t>(column * sizeof(double)));
+  }
   // The first voxel at which the column's running total exceeds `target`, which is below its total.
-  [[nodiscard]] Coords find(size_t column, double target, Reader& reader) const;
+  [[nodiscard]] Coords find(int64_t number, const Subject& subject, size_t column, double target, Reader& reader) const;
 
-  // Of the running totals, whatever the file's format.
-  [[nodiscard]] const Digest& digest() const { return digest_; }
-  [[nodiscard]] int64_t file_bytes() const { return file_.size; }
+  // Of the subject's running totals, whatever the table's format.
+  [[nodiscard]] Digest digest(int64_t subject) const;
+  [[nodiscard]] int64_t file_bytes() const { return entries_.table().size(); }
 
  private:
   class Tally;
-  [[noreturn]] void fail_damaged() const;
 
   std::shared_ptr<const Tally> tally_;
-  Extent file_;
-  std::vector<double> totals_;
-  Digest digest_;
+  SubjectTable entries_;
 };
 
 }  // namespace patchfeed

@@ -190,7 +190,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
         compute(work);
         continue;
       }
-      if (!plans || planned_rows_ >= kMaxPlannedRows) return;
+      if (!plans || planned_rows_ >= std::min(kMaxPlannedRows, job_.most_drawn_rows())) return;
       work->stage = Work::Stage::kDrawing;
       work->is_planned = true;
       work->turn.emplace(storage_.blocks);

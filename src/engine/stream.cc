@@ -3,12 +3,6 @@
 #include "base/error.h"
 
 namespace patchfeed {
-namespace {
-
-// A server has up to this many GPUs, whose ranks probably share the daemon.
-constexpr int64_t kRanksOnAHost = 8;
-
-}  // namespace
 
 Stream::Stream(Storage& storage, Workers& workers, const JobSpec& spec, const SlotRequest& request,
                std::optional<IoMode> io, Reporter& reporter)
@@ -18,7 +12,7 @@ Stream::Stream(Storage& storage, Workers& workers, const JobSpec& spec, const Sl
     // Held only while the slots are sized, since unpacking and indexing need that room first.
     const std::shared_ptr<ScratchPool> scratch = workers.scratch(scratch_bytes);
     const int64_t batch_bytes = job_.largest_layout().bytes;
-    const int64_t neighbours = std::min(spec.world, kRanksOnAHost);
+    const int64_t neighbours = spec.neighbours();
     // Plain copies are cut finely enough for any number of workers. Computed rows are not, and differ in cost.
     const int64_t busy_batches = job_.composes() ? ceil_div(3 * workers.threads() / 2, spec.batch * neighbours) : 0;
     slots_ = plan_slots(batch_bytes, request, storage.budget, busy_batches, neighbours);

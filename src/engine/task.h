@@ -10,7 +10,8 @@
 namespace patchfeed {
 
 // A run of a batch's rows on its way from draws to bytes. Each row is drawn once, and its reads are listed once.
-// Thread-safe. The job and the batch are borrowed, and are used only within calls.
+// Its draws hold their subjects open, and so the volumes of its reads. Thread-safe. The job and the batch are borrowed,
+// and are used only within calls.
 class Task {
  public:
   Task(const Job& job, const Job::Batch& batch, int64_t first, int64_t end)

@@ -9,7 +9,7 @@ namespace patchfeed {
 namespace {
 
 std::optional<size_t> label_source(const JobSpec& spec, const Catalog& catalog) {
-  const Subject& first = catalog.subjects().front();
+  const Subject& first = catalog.first();
   if (spec.sampler.kind == "label") return spec.sampler.source;
   for (size_t i = 0; i < spec.catalog.sources.size(); ++i) {
     const SourceSpec& source = catalog.spec().sources[i];
@@ -44,11 +44,10 @@ void add_requests(const SamplerSpec& sampler, ClassShares& shares) {
 
 std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int64_t samples, Budget& budget,
                                         Reporter& reporter) {
-  const std::vector<Subject>& subjects = job.catalog().subjects();
   const std::optional<size_t> source = label_source(spec, job.catalog());
   if (!source) return std::nullopt;
   const Coords& window = spec.sampler.window;
-  const int64_t voxels_each = (window.rank() > 0 ? window : subjects.front().region.size).product();
+  const int64_t voxels_each = (window.rank() > 0 ? window : job.catalog().first().region.size).product();
   if (samples == 0) samples = std::clamp<int64_t>((int64_t{1} << 30) / voxels_each, 20, 2000);
   const int64_t epoch = job.sampler().size();
   ClassShares shares{spec.catalog.sources[*source].name, std::min(samples, epoch)};
@@ -60,7 +59,8 @@ std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int
     const auto heartbeat = [&] { reporter.progress("counting classes", nth, shares.samples); };
     Reader reader(IoMode::kPread);
     const Sample sample = job.sampler().at(0, static_cast<int64_t>(Label{nth} * epoch / shares.samples), reader);
-    const Subject& subject = subjects[sample.subject];
+    const std::shared_ptr<const Subject> opened = job.catalog().open(sample.subject);
+    const Subject& subject = *opened;
     const SourceArray& array = subject.sources[*source].arrays.front();
     ValueRules rules = array.rules();
     rules.missing = kOutside;

@@ -41,7 +41,7 @@ Collator::Collator(const Catalog& catalog, const std::vector<Field>& fields, con
 }
 
 Coords Collator::shape_of(const Field& field, int64_t subject) const {
-  return prepend(field.shape[0], catalog_.region(catalog_.subjects()[subject], field.spec.source).size);
+  return prepend(field.shape[0], catalog_.region(subject, field.spec.source).size);
 }
 
 Coords Collator::padded_shape(const Field& field, std::span<const int64_t> subjects) const {
@@ -136,9 +136,9 @@ void Collator::write_rest(const Row& row, int64_t index, std::span<const double>
   put(row, tensor++, &valid, sizeof valid);
   tensor = row.layout.tensors.size() - columns_.size();
   for (const Column& column : columns_) {
-    const Subject& subject = catalog_.subjects()[row.sample.subject];
+    const Subject& subject = *row.sample.opened;
     const double value = column.of_points ? point_numbers[column.number] : subject.numbers[column.number];
-    check_number(column, value, subject);
+    check_number(column, value, [&] { return subject.id; });
     const uint64_t element = element_of(column.dtype, value);
     put(row, tensor++, &element, size_of(column.dtype));
   }

@@ -44,13 +44,13 @@ std::vector<Column> resolve_columns(Storage& storage, JobSpec& spec) {
   return columns;
 }
 
-void check_number(const Column& column, double value, const Subject& subject) {
+void check_number(const Column& column, double value, FunctionRef<std::string()> subject) {
   // Beyond this, reading the text as float64 may have rounded it.
   const bool exact = kind_of(column.dtype) == 'f' || std::abs(value) < 0x1p53;
   if (exact && can_hold(column.dtype, value)) return;
   fail(ErrorCode::kData,
        "fields.{}: subject {} has {} in column {}, which {} cannot hold; fix it, or use a float dtype", column.name,
-       subject.id, std::isnan(value) ? "no value" : fmt::format("{}", value), column.heading, name_of(column.dtype));
+       subject(), std::isnan(value) ? "no value" : fmt::format("{}", value), column.heading, name_of(column.dtype));
 }
 
 }  // namespace patchfeed

@@ -20,7 +20,7 @@ struct Column {
 // The spec's columns, then the points' further ones. Adds those that the manifest must supply to the spec's selection.
 std::vector<Column> resolve_columns(Storage& storage, JobSpec& spec);
 
-// Throws kData unless the column's dtype holds `value`, which belongs to `subject`.
-void check_number(const Column& column, double value, const Subject& subject);
+// Throws kData unless the column's dtype holds `value`, which belongs to the subject of that id.
+void check_number(const Column& column, double value, FunctionRef<std::string()> subject);
 
 }  // namespace patchfeed

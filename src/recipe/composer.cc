@@ -14,7 +14,7 @@ double to_middle(int64_t length) { return length % 2 == 0 ? -0.5 : 0; }
 
 Footprint footprint_of(const Catalog& catalog, const JobSpec& spec, const Field& field, const Sample& sample,
                        const Augmentation& augmentation) {
-  const Subject& subject = catalog.subjects()[sample.subject];
+  const Subject& subject = *sample.opened;
   const SourceArray& array = subject.sources[field.spec.source].arrays.front();
   Footprint footprint{.region = catalog.region(subject, field.spec.source),
                       .shape = array.spatial_shape(),
@@ -54,7 +54,7 @@ void put_where_outside(std::span<const float> values, uint64_t element, std::byt
 Composer::Composer(const Catalog& catalog, const JobSpec& spec, const Field& field, const Sample& sample,
                    const Augmentation& augmentation)
     : field_(field),
-      subject_(catalog.subjects()[sample.subject]),
+      subject_(*sample.opened),
       subject_number_(sample.subject),
       augmentation_(augmentation),
       footprint_(footprint_of(catalog, spec, field, sample, augmentation)) {}

@@ -5,11 +5,10 @@
 namespace patchfeed {
 
 MeasuredSubjects::MeasuredSubjects(Storage& storage, const CatalogSpec& spec, int most_threads, Reporter& reporter)
-    : catalog_(storage, spec, most_threads, reporter) {
+    : catalog_(storage, spec, {}, most_threads, reporter) {
   const int64_t per_thread = Volume::kPrepareBytes + catalog_.working_bytes();
   threads_ = static_cast<int>(std::clamp<int64_t>(storage.budget.unreserved() / 2 / per_thread, 1, most_threads));
   share_ = storage.budget.reserve(threads_ * per_thread + kHistogramBytes, "measuring");
-  catalog_.prepare(threads_, reporter);
 }
 
 std::optional<size_t> find_mask(const Catalog& catalog, const std::string& name, const std::string& field) {
@@ -39,7 +38,7 @@ std::vector<ChannelStatistics> measure_dataset(Storage& storage, const Catalog& 
     fail(ErrorCode::kData, "fields.{}.normalize.mask: no mask fits a companion; remove it", query.field);
   }
   std::vector<ChannelStatistics> numbers =
-      measure(storage, catalog, catalog.subjects(), {source, mask, query.percentiles}, threads,
+      measure(storage, catalog, {source, mask, query.percentiles}, threads,
               [&](int64_t done, int64_t total) { reporter.progress("measuring " + query.field, done, total); });
   if (std::ranges::count(numbers, 0, &ChannelStatistics::count) > 0) {
     fail(ErrorCode::kData, "fields.{}.normalize: no subject has a voxel to measure; check its mask, and nodata",

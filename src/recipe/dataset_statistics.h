@@ -13,7 +13,7 @@ struct DatasetQuery {
   std::optional<std::array<double, 2>> percentiles;
 };
 
-// Subjects that are opened and unpacked only to be measured, with the memory for that.
+// Subjects that are opened only to be measured, with the memory for that.
 class MeasuredSubjects {
  public:
   MeasuredSubjects(Storage& storage, const CatalogSpec& spec, int most_threads, Reporter& reporter);

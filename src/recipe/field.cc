@@ -16,10 +16,11 @@ constexpr int64_t kUsualCapacity = int64_t{1} << 20;
 int64_t bits_of(long double number) { return std::bit_cast<int64_t>(static_cast<double>(number)); }
 
 DType common_dtype(const FieldSpec& field, const Catalog& catalog) {
-  const Volume& first = catalog.subjects().front().sources[field.source].arrays.front().volume();
+  const Volume& first = catalog.first().sources[field.source].arrays.front().volume();
   const DType dtype = first.info().encoding.value_dtype();
-  for (const Subject& subject : catalog.subjects()) {
-    for (const SourceArray& array : subject.sources[field.source].arrays) {
+  if (const std::optional<int64_t> number = catalog.first_of_another_dtype(field.source)) {
+    const std::shared_ptr<const Subject> subject = catalog.open(*number);
+    for (const SourceArray& array : subject->sources[field.source].arrays) {
       const DType other = array.volume().info().encoding.value_dtype();
       if (other == dtype) continue;
       fail(ErrorCode::kData, "{}: dtype {} differs from {} ({}); choose one with fields.{}.dtype",
@@ -46,14 +47,14 @@ void settle_dtype(Field& field, const Catalog& catalog) {
 
 void settle_shape(Field& field, const Catalog& catalog) {
   const size_t source = field.spec.source;
-  Coords size = field.is_whole() ? catalog.region(catalog.subjects().front(), source).size : field.spec.size;
+  Coords size = field.is_whole() ? catalog.region(catalog.first(), source).size : field.spec.size;
   field.voxels = checked_product(size);
-  for (size_t i = 0; field.is_whole() && i < catalog.subjects().size(); ++i) {
-    const Coords own = catalog.region(catalog.subjects()[i], source).size;
+  for (int64_t i = 0; field.is_whole() && i < catalog.size(); ++i) {
+    const Coords own = catalog.region(i, source).size;
     field.voxels = std::max(field.voxels, own.product());
     for (int axis = 0; axis < size.rank(); ++axis) size[axis] = std::max(size[axis], own[axis]);
   }
-  field.shape = prepend(catalog.subjects().front().sources[source].channels(), size);
+  field.shape = prepend(catalog.first().sources[source].channels(), size);
   field.row_bytes = checked_product(field.shape, size_of(field.dtype));
   if (field.row_bytes < 0 || field.voxels > kMaxCount / 64) {
     fail(ErrorCode::kSpec, "fields.{}.size: too large for any memory; lower it", field.spec.name);
@@ -70,12 +71,12 @@ int64_t capacity_for(const Field& field, const AugmentSpec& steps, const Catalog
     if (step.kind == AugmentStep::Kind::kScale) stretch *= std::max(1.0, step.high);
   }
   double needed = 0;
-  for (size_t i = 0; reach > 0 && i < catalog.subjects().size(); ++i) {
-    const Subject& subject = catalog.subjects()[i];
+  for (int64_t i = 0; reach > 0 && i < catalog.size(); ++i) {
+    const Coords shape = catalog.shape(i);
     double block = 1;
-    for (int axis = 0; axis < subject.shape.rank(); ++axis) {
-      const double density = std::abs(subject.grid.scale[axis]);
-      block *= std::min(3 * reach * stretch * density + 6, static_cast<double>(subject.shape[axis]) * density + 1);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const double density = catalog.density(i, axis);
+      block *= std::min(3 * reach * stretch * density + 6, static_cast<double>(shape[axis]) * density + 1);
     }
     needed = std::max(needed, block);
   }
@@ -101,14 +102,9 @@ void settle_route(Field& field, const JobSpec& job, const Catalog& catalog) {
   field.changes_intensity = changes_intensity(spec, source, job);
   const bool resamples = is_resampled(spec, source, job);
   if (resamples) field.capacity = capacity_for(field, job.augment, catalog);
-  const auto has_rules = [&](const Subject& subject) {
-    return std::ranges::any_of(subject.sources[spec.source].arrays, [](const SourceArray& array) {
-      return array.rules().nodata || !array.rules().remap.empty();
-    });
-  };
   if (is_computed(spec, source, job)) {
     field.route = Field::Route::kCompute;
-  } else if (resamples || field.is_whole() || spec.inside || std::ranges::any_of(catalog.subjects(), has_rules) ||
+  } else if (resamples || field.is_whole() || spec.inside || catalog.has_rules(spec.source) ||
              std::ranges::any_of(job.augment, &AugmentStep::is_spatial)) {
     field.route = Field::Route::kPick;
   }
@@ -122,7 +118,7 @@ bool is_computed(const FieldSpec& field, const SourceSpec& source, const JobSpec
 }
 
 std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Catalog& catalog) {
-  check_augment(job.augment, job.sampler.kind == "whole" ? catalog.subjects().front().shape : job.sampler.window);
+  check_augment(job.augment, job.sampler.kind == "whole" ? catalog.first().shape : job.sampler.window);
   std::vector<Field> fields;
   for (const FieldSpec& spec : job.fields) {
     Field& field = fields.emplace_back(Field{spec, catalog.spec().sources[spec.source].name});

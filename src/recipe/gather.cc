@@ -20,7 +20,7 @@ Box part_of(Box window, RowPart part) {
 
 }  // namespace
 
-Gather::Gather(const Catalog& catalog, const std::vector<Field>& fields) : catalog_(catalog), fields_(fields) {
+Gather::Gather(const std::vector<Field>& fields) : fields_(fields) {
   largest_first_.reserve(fields.size());
   for (size_t i = 0; i < fields.size(); ++i) {
     if (fields[i].route == Field::Route::kCopy) largest_first_.push_back(i);
@@ -31,7 +31,7 @@ Gather::Gather(const Catalog& catalog, const std::vector<Field>& fields) : catal
 }
 
 void Gather::plan(const Sample& sample, std::span<std::byte* const> rows, RowPart part) {
-  const Subject& subject = catalog_.subjects()[sample.subject];
+  const Subject& subject = *sample.opened;
   outputs_.clear();
   for (const size_t number : largest_first_) {
     const Field& field = fields_[number];
@@ -57,7 +57,7 @@ void Gather::copy(const Sample& sample, std::span<std::byte* const> rows, RowPar
     const Output& leader = outputs_[i];
     leader.placement.fill_outside(leader.field->dtype, leader.field->spec.fill);
     if (leader.leader != i) continue;
-    for (const SourceArray& array : catalog_.subjects()[sample.subject].sources[leader.field->spec.source].arrays) {
+    for (const SourceArray& array : sample.opened->sources[leader.field->spec.source].arrays) {
       served_.clear();
       for (const Output& output : outputs_) {
         if (output.leader != i) continue;
@@ -81,7 +81,7 @@ void Gather::list_reads(const Sample& sample, ReadVisitor visit) {
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Output& output = outputs_[i];
     if (output.leader != i) continue;
-    for (const SourceArray& array : catalog_.subjects()[sample.subject].sources[output.field->spec.source].arrays) {
+    for (const SourceArray& array : sample.opened->sources[output.field->spec.source].arrays) {
       array.list_reads(output.placement.needed(), visit);
     }
   }

@@ -18,7 +18,7 @@ struct RowPart {
 // at several sizes, they are read once. One thread only.
 class Gather {
  public:
-  Gather(const Catalog& catalog, const std::vector<Field>& fields);
+  explicit Gather(const std::vector<Field>& fields);
 
   // `rows` has, for each field, the address of the sample's row.
   void copy(const Sample& sample, std::span<std::byte* const> rows, RowPart part, Reader& reader);
@@ -32,7 +32,6 @@ class Gather {
   };
   void plan(const Sample& sample, std::span<std::byte* const> rows, RowPart part);
 
-  const Catalog& catalog_;
   const std::vector<Field>& fields_;
   std::vector<size_t> largest_first_;
   std::vector<Output> outputs_;

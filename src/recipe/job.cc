@@ -11,6 +11,13 @@ namespace {
 // Opening waits on disks more than it computes, but each of its threads takes memory.
 constexpr int kMaxOpeningThreads = 8;
 
+// A worker takes up to this many rows at a time.
+constexpr int64_t kMostRowsForAWorker = 256;
+
+CatalogUse use_of(const JobSpec& spec, int threads) {
+  return {std::min(spec.batch, kMostRowsForAWorker * threads) + threads, spec.neighbours()};
+}
+
 class ProgressOnly final : public Reporter {
  public:
   explicit ProgressOnly(Reporter& reporter) : reporter_(reporter) {}
@@ -28,7 +35,7 @@ Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
       spec_(std::move(spec)),
       threads_(threads),
       columns_(resolve_columns(storage, spec_)),
-      catalog_(storage, spec_.catalog, std::min(threads, kMaxOpeningThreads), reporter),
+      catalog_(storage, spec_.catalog, use_of(spec_, threads), std::min(threads, kMaxOpeningThreads), reporter),
       fields_(resolve_fields(storage, spec_, catalog_)),
       collator_(catalog_, fields_, columns_, spec_.sampler),
       workspace_(fields_, spec_) {
@@ -41,9 +48,11 @@ Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
   }
   for (const Column& column : columns_) {
     if (column.of_points) continue;
-    for (const Subject& subject : catalog_.subjects()) check_number(column, subject.numbers[column.number], subject);
+    for (int64_t subject = 0; subject < catalog_.size(); ++subject) {
+      check_number(column, catalog_.numbers(subject)[column.number], [&] { return catalog_.id(subject); });
+    }
   }
-  if (spec_.sampler.max_voxels > 0) groups_.emplace(catalog_, spec_.sampler, spec_.seed);
+  if (spec_.sampler.max_voxels > 0) groups_.emplace(catalog_, spec_.sampler, spec_.seed, storage.budget);
 }
 
 void Job::measure_training(Reporter& reporter) {
@@ -60,7 +69,17 @@ void Job::measure_training(Reporter& reporter) {
   }
 }
 
+void Job::warn_of_quota(Reporter& reporter) const {
+  const int64_t quota = storage_.disk_cache.quota();
+  if (quota == 0 || catalog_.unpacked_bytes() <= quota) return;
+  reporter.warn(fmt::format(
+      "{} of unpacked data does not fit the disk cache (quota {}), so files will be unpacked again and again; raise "
+      "--cache-size",
+      bytes_text(catalog_.unpacked_bytes()), bytes_text(quota)));
+}
+
 void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
+  warn_of_quota(reporter);
   if (spec_.training) measure_training(reporter);
   {
     int64_t measuring = 0;
@@ -71,7 +90,6 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
     const auto threads = static_cast<int>(
         std::clamp<int64_t>(storage_.budget.unreserved() / 2 / per_thread, 1, std::min(threads_, kMaxOpeningThreads)));
     const Budget::Share share = storage_.budget.reserve(threads * per_thread, "unpacking and indexing");
-    catalog_.prepare(threads, reporter);
     sampler_ = make_sampler({spec_.sampler, spec_.seed, catalog_, storage_, threads, reporter});
     for (Field& field : fields_) {
       if (!field.normalizer) continue;
@@ -84,7 +102,7 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
   schedule_ = {groups_ ? groups_->size() : sampler_->size(), groups_ ? 1 : spec_.batch, spec_.rank, spec_.world,
                spec_.last_batch};
   if (spec_.sampler.shard == Shard::kSubject || spec_.sampler.shard == Shard::kBlock) {
-    shard_.emplace(catalog_, *sampler_, spec_.sampler, spec_.rank, spec_.world);
+    shard_.emplace(catalog_, *sampler_, spec_.sampler, spec_.rank, spec_.world, storage_.budget);
   }
   if (sharded()) schedule_ = {shard_ ? shard_->size() : schedule_.samples, schedule_.batch, 0, 1, spec_.last_batch};
   if (schedule_.steps(0) == 0 && !shard_) {
@@ -93,18 +111,18 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
   }
   // Windows overlap, so mapping takes a sixteenth more than the data.
   const int64_t mappable = catalog_.mappable_bytes() + sampler_->index_bytes();
-  io_ = io.value_or(mappable + mappable / 16 <= storage_.budget.unreserved() ? IoMode::kMapIfRoom
-                                                                             : IoMode::kMapInPassing);
+  // A subject that is closed loses its mappings, so they would be made for each sample.
+  const bool stays_open = catalog_.most_held() == kMaxCount;
+  io_ = io.value_or(stays_open && mappable + mappable / 16 <= storage_.budget.unreserved() ? IoMode::kMapIfRoom
+                                                                                           : IoMode::kMapInPassing);
 }
 
-const Box& Job::owned(int64_t subject) const {
-  return shard_ ? shard_->owned(subject) : catalog_.subjects()[subject].region;
-}
+Box Job::owned(int64_t subject) const { return shard_ ? shard_->owned(subject) : catalog_.region(subject); }
 
 BatchLayout Job::largest_layout() const {
   if (!groups_) {
     const bool few = collator_.ragged() && spec_.last_batch == LastBatch::kShort;
-    return collator_.layout(few ? std::min(spec_.batch, std::ssize(catalog_.subjects())) : spec_.batch);
+    return collator_.layout(few ? std::min(spec_.batch, catalog_.size()) : spec_.batch);
   }
   // A group has the same shapes in every epoch.
   BatchLayout largest;
@@ -146,16 +164,20 @@ Job::Batch Job::batch_at(const Position& position) const {
   }
   if (!collator_.ragged()) return batch;
   Reader reader(io_);
-  for (int64_t row = 0; row < batch.rows; ++row) batch.subjects.push_back(draw(batch, row, reader).sample.subject);
+  for (int64_t row = 0; row < batch.rows; ++row) batch.subjects.push_back(choose(batch, row, reader).sample.subject);
   return batch;
 }
 
 Job::Drawn Job::draw(const Batch& batch, int64_t row, Reader& reader) const {
+  Drawn drawn = choose(batch, row, reader);
+  if (!drawn.sample.opened) drawn.sample.opened = catalog_.open(drawn.sample.subject);
+  return drawn;
+}
+
+Job::Drawn Job::choose(const Batch& batch, int64_t row, Reader& reader) const {
   if (groups_) {
     const int64_t subject = batch.subjects[row];
-    return {{subject, center_of(catalog_.subjects()[subject].region)},
-            batch.group_index + row,
-            batch.first < schedule_.samples};
+    return {{subject, center_of(catalog_.region(subject))}, batch.group_index + row, batch.first < schedule_.samples};
   }
   const int64_t nth = (batch.first + row) % schedule_.samples;
   const int64_t index = shard_ ? shard_->index(nth) : nth;
@@ -163,7 +185,7 @@ Job::Drawn Job::draw(const Batch& batch, int64_t row, Reader& reader) const {
 }
 
 void Job::list_reads(const Batch& batch, std::span<const Drawn> rows, ReadVisitor visit) const {
-  Gather gather(catalog_, fields_);
+  Gather gather(fields_);
   for (const Drawn& drawn : rows) {
     gather.list_reads(drawn.sample, visit);
     const Augmentation augmentation(spec_.augment, spec_.seed, batch.epoch, drawn.index);
@@ -175,7 +197,7 @@ void Job::list_reads(const Batch& batch, std::span<const Drawn> rows, ReadVisito
 void Job::fill(const Batch& batch, const BatchLayout& layout, std::byte* slot, const Rows& rows,
                std::span<std::byte> scratch) const {
   Reader reader(io_);
-  Gather gather(catalog_, fields_);
+  Gather gather(fields_);
   const Workspace workspace = workspace_.place_in(scratch);
   std::vector<std::byte*> field_rows(fields_.size());
   std::vector<double> point_numbers(sampler_->number_count());

@@ -18,7 +18,7 @@ class Job {
   // Reads headers only, so that a job that cannot fit is refused before any long work. That may use `threads`.
   Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter);
 
-  // Unpacks, indexes and measures. With no `io`, maps the data if it all fits what is left of the budget, and else
+  // Indexes and measures. With no `io`, maps the data if it all fits what is left of the budget, and else
   // only in passing.
   void prepare(std::optional<IoMode> io, Reporter& reporter);
 
@@ -41,7 +41,7 @@ class Job {
   // These need prepare().
   // The voxels that this rank alone answers for under `shard: subject` or `block`, which may be none. It gets every
   // window that touches them. Otherwise the subject's region.
-  [[nodiscard]] const Box& owned(int64_t subject) const;
+  [[nodiscard]] Box owned(int64_t subject) const;
   [[nodiscard]] const Sampler& sampler() const { return *sampler_; }
   // Under `max_voxels` it counts groups, one in a step.
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
@@ -65,8 +65,10 @@ class Job {
     int64_t index = 0;  // the place in the epoch of the sample that the row holds or repeats
     bool valid = true;
   };
-  // It may read an index, and a few voxels.
+  // It opens the subject, and may read an index and a few voxels.
   [[nodiscard]] Drawn draw(const Batch& batch, int64_t row, Reader& reader) const;
+  // How many rows may be held ahead of their turn, since each keeps its subject open.
+  [[nodiscard]] int64_t most_drawn_rows() const { return catalog_.most_held(); }
 
   // Visits the reads that fill() makes for these rows, and makes none.
   void list_reads(const Batch& batch, std::span<const Drawn> rows, ReadVisitor visit) const;
@@ -82,6 +84,9 @@ class Job {
 
  private:
   void measure_training(Reporter& reporter);
+  void warn_of_quota(Reporter& reporter) const;
+  // As draw(), but the subject need not be open.
+  [[nodiscard]] Drawn choose(const Batch& batch, int64_t row, Reader& reader) const;
 
   Storage& storage_;
   JobSpec spec_;

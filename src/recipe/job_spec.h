@@ -60,6 +60,9 @@ struct JobSpec {
   std::string lacks_training;
   // No deal keeps this held-out part apart from `training`, so their subjects have to be compared.
   bool may_leak = false;
+
+  // A server has up to 8 GPUs, whose ranks probably share the daemon.
+  [[nodiscard]] int64_t neighbours() const { return std::min<int64_t>(world, 8); }
 };
 
 }  // namespace patchfeed

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "catalog/name_list.h"
 #include "kernels/summary.h"
 #include "recipe/dataset_statistics.h"
 #include "recipe/statistics_file.h"
@@ -40,7 +41,7 @@ Normalizer::Normalizer(Storage& storage, const Catalog& catalog, const JobSpec& 
       source_(field.source),
       source_name_(catalog.spec().sources[source_].name),
       spec_(*field.normalize),
-      channels_(catalog.subjects().front().sources[source_].channels()) {
+      channels_(catalog.first().sources[source_].channels()) {
   if (!spec_.file.empty()) follow_file(storage);
   if (spec_.over == Over::kFixed) numbers_ = fixed_numbers();
   if (spec_.over == Over::kDataset && !job.lacks_training.empty()) {
@@ -116,29 +117,14 @@ void Normalizer::measure_dataset(Storage& storage, const Catalog& dataset, int t
 
 void Normalizer::measure_subjects(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter) {
   if (spec_.over != Over::kSubject) return;
-  const std::span subjects(catalog.subjects());
-  share_ = storage.budget.reserve(std::ssize(subjects) * channels_ * static_cast<int64_t>(sizeof(ChannelStatistics)),
-                                  "the statistics of fields." + name_);
-  numbers_.resize(subjects.size() * channels_);
-  std::vector<char> unmasked(subjects.size());
-  run_reported("measuring " + name_, std::ssize(subjects), threads, reporter, [&](int64_t i, Heartbeat heartbeat) {
-    const auto measured = [&](const StatisticsQuery& wanted) {
-      return measure(storage, catalog, subjects.subspan(i, 1), wanted, 1, [&](int64_t, int64_t) { heartbeat(); });
-    };
-    std::vector<ChannelStatistics> own = measured(query());
-    if (mask_ && std::ranges::count(own, 0, &ChannelStatistics::count) > 0) {
-      unmasked[i] = 1;
-      own = measured({source_, std::nullopt, query().percentiles});
-    }
-    std::ranges::copy(own, numbers_.begin() + i * channels_);
-  });
-  std::vector<std::string> ids;
-  for (size_t i = 0; i < subjects.size(); ++i) {
-    if (unmasked[i] != 0) ids.push_back(subjects[i].id);
+  by_subject_.emplace(storage, catalog, query(), "measuring " + name_, threads, reporter);
+  FirstNames ids;
+  for (int64_t subject = 0; mask_ && subject < catalog.size(); ++subject) {
+    if (by_subject_->ignores_mask(subject)) ids.add([&] { return catalog.id(subject); });
   }
-  if (ids.empty()) return;
+  if (ids.count() == 0) return;
   reporter.warn(fmt::format("fields.{}.normalize.mask is empty in these subjects, so all their voxels count: {}", name_,
-                            list_text(ids)));
+                            ids.text()));
 }
 
 ChannelStatistics Normalizer::of_patch(std::span<const float> values, const std::byte* mask,
@@ -160,8 +146,11 @@ ChannelStatistics Normalizer::of_patch(std::span<const float> values, const std:
 
 void Normalizer::apply(int64_t subject, int64_t channel, std::span<float> values, const std::byte* mask,
                        std::span<float> spare) const {
-  const int64_t entry = (spec_.over == Over::kSubject ? subject * channels_ : 0) + channel;
-  float_kernels().rescale(values, rescale_of(spec_.kind, by_patch() ? of_patch(values, mask, spare) : numbers_[entry]));
+  const auto numbers = [&] {
+    if (by_patch()) return of_patch(values, mask, spare);
+    return by_subject_ ? by_subject_->of(subject, channel) : numbers_[channel];
+  };
+  float_kernels().rescale(values, rescale_of(spec_.kind, numbers()));
 }
 
 }  // namespace patchfeed

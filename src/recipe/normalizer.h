@@ -47,8 +47,8 @@ class Normalizer {
   NormalizeSpec spec_;
   std::optional<size_t> mask_;  // among the stream's own sources
   int64_t channels_;
-  Budget::Share share_;
-  std::vector<ChannelStatistics> numbers_;  // by channel; for kSubject, by subject first
+  std::vector<ChannelStatistics> numbers_;  // by channel
+  std::optional<SubjectStatistics> by_subject_;
   Digest digest_;
 };
 

@@ -1,44 +1,54 @@
 #include "sampling/centers.h"
 
 #include "base/error.h"
+#include "catalog/name_list.h"
 
 namespace patchfeed {
+namespace {
 
-MaskIndexes index_masks(const SamplerContext& context, std::string_view where,
-                        FunctionRef<std::unique_ptr<MaskIndex>(int64_t, const SourceArray&, Heartbeat)> make) {
-  const std::vector<Subject>& all = context.catalog.subjects();
+SubjectTable index_masks(const SamplerContext& context, Digest settings, const MaskIndexes::Scan& scan) {
   const size_t mask = *context.spec.mask;
   context.catalog.require_one_channel(mask, "sampler.mask");
-  MaskIndexes indexes(all.size());
-  run_reported(
-      "indexing masks", std::ssize(all), context.threads, context.reporter,
-      [&](int64_t i, Heartbeat heartbeat) { indexes[i] = make(i, all[i].sources[mask].arrays[0], heartbeat); });
-
-  std::vector<std::string> empty;
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (indexes[i]->count() == 0) empty.push_back(all[i].id);
-  }
-  if (empty.size() == all.size()) {
-    fail(ErrorCode::kData, "{}: zero {}{}; check sampler.mask", all[0].sources[mask].arrays[0].volume().name(), where,
-         all.size() > 1 ? ", like every other subject's mask" : "");
-  }
-  if (!empty.empty()) {
-    context.reporter.warn(
-        fmt::format("sampler.mask is zero {} of these subjects, which give no samples: {}", where, list_text(empty)));
-  }
-  return indexes;
+  const auto build = [&](const Subject& subject, Append append, Heartbeat heartbeat) {
+    MaskIndex::write([&](RunSink visit) { scan(subject.sources[mask].arrays[0], subject.region, heartbeat, visit); },
+                     append);
+  };
+  settings.add(MaskIndex::kFormatVersion);
+  const SubjectTable::Recipe recipe{"mask", "indexing masks", settings, {mask}, sizeof(MaskIndex::Tail), build};
+  return {context.storage, context.catalog, recipe, context.threads, context.reporter};
 }
 
-Digest digest_of(const MaskIndexes& indexes) {
-  Digest digest;
-  for (const auto& index : indexes) digest.add(index->digest());
-  return digest;
+}  // namespace
+
+MaskIndexes::MaskIndexes(const SamplerContext& context, std::string_view where, const Digest& settings,
+                         const Scan& scan)
+    : entries_(index_masks(context, settings, scan)) {
+  const Catalog& catalog = context.catalog;
+  FirstNames empty;
+  for (int64_t subject = 0; subject < catalog.size(); ++subject) {
+    const auto tail = entries_.tail<MaskIndex::Tail>(subject);
+    digest_.add(tail.digest);
+    if (tail.count == 0) empty.add([&] { return catalog.id(subject); });
+  }
+  const auto empty_count = static_cast<int64_t>(empty.count());
+  nonempty_count_ = catalog.size() - empty_count;
+  if (nonempty_count_ == 0) {
+    fail(ErrorCode::kData, "{}: zero {}{}; check sampler.mask",
+         catalog.first().sources[*context.spec.mask].arrays[0].volume().name(), where,
+         catalog.size() > 1 ? ", like every other subject's mask" : "");
+  }
+  if (empty_count == 0) return;
+  context.reporter.warn(
+      fmt::format("sampler.mask is zero {} of these subjects, which give no samples: {}", where, empty.text()));
+  share_ = context.storage.budget.reserve(8 * empty_count, "the subjects in which sampler.mask is zero");
+  nonempty_before_.reserve(empty_count);
+  for (int64_t subject = 0; subject < catalog.size(); ++subject) {
+    if (count(subject) == 0) nonempty_before_.push_back(subject - std::ssize(nonempty_before_));
+  }
 }
 
-int64_t file_bytes_of(const MaskIndexes& indexes) {
-  int64_t bytes = 0;
-  for (const auto& index : indexes) bytes += index->file_bytes();
-  return bytes;
+int64_t MaskIndexes::nonempty(int64_t nth) const {
+  return nth + (std::ranges::upper_bound(nonempty_before_, nth) - nonempty_before_.begin());
 }
 
 Lattice window_centers(const Box& region, const Coords& window) {
@@ -51,27 +61,24 @@ Lattice window_centers(const Box& region, const Coords& window) {
   return lattice;
 }
 
-Centers::Centers(const SamplerContext& context, FunctionRef<Lattice(const Box&)> lattice_for) {
-  lattices_.reserve(context.catalog.subjects().size());
-  for (const Subject& subject : context.catalog.subjects()) lattices_.push_back(lattice_for(subject.region));
+Centers::Centers(const SamplerContext& context, const Digest& settings, std::function<Lattice(const Box&)> lattice_for)
+    : catalog_(context.catalog), lattice_for_(std::move(lattice_for)) {
   if (!context.spec.mask) return;
-  indexes_ = index_masks(context, "at every possible centre", [&](int64_t i, const SourceArray& mask, Heartbeat beat) {
+  const auto scan = [&](const SourceArray& mask, const Box& region, Heartbeat heartbeat, RunSink visit) {
     // The one centre of a window that straddles its axis may lie just beyond the region.
-    Lattice inside = lattices_[i];
-    const Box& region = context.catalog.subjects()[i].region;
+    Lattice inside = lattice_for_(region);
     for (int axis = 0; axis < region.rank(); ++axis) {
       if (inside.first[axis] >= region.end(axis)) inside.first[axis] = mask.spatial_shape()[axis];
     }
-    return std::make_unique<MaskIndex>(context.storage, mask, inside, beat);
-  });
+    scan_mask(mask, inside, context.storage.budget, heartbeat, visit);
+  };
+  indexes_.emplace(context, "at every possible centre", settings, scan);
 }
 
-int64_t Centers::count(int64_t subject) const {
-  return masked() ? indexes_[subject]->count() : lattices_[subject].size();
-}
+int64_t Centers::count(int64_t subject) const { return masked() ? indexes_->count(subject) : lattice(subject).size(); }
 
 Coords Centers::at(int64_t subject, int64_t nth, Reader& reader) const {
-  return lattices_[subject].at(masked() ? indexes_[subject]->select(nth, reader) : nth);
+  return lattice(subject).at(masked() ? indexes_->of(subject).select(nth, reader) : nth);
 }
 
 }  // namespace patchfeed

@@ -23,6 +23,7 @@ class Tour {
  public:
   Tour(const Centers& centers, FunctionRef<int64_t(int64_t)> subject_at) {
     int64_t total = 0;
+    ends_.reserve(centers.subjects());
     for (int64_t stop = 0; stop < centers.subjects(); ++stop) {
       ends_.push_back(total += centers.count(subject_at(stop)));
       if (total > kMaxCount) fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; set sampler.stride");
@@ -44,9 +45,13 @@ class Tour {
 class DenseSampler final : public CenterSampler {
  public:
   explicit DenseSampler(const SamplerContext& context)
-      : CenterSampler(Centers(context, [&](const Box& region) { return every_stride(region, context.spec.stride); })),
+      : CenterSampler(
+            Centers(context, Digest().add("stride").add(shape_text(context.spec.stride)),
+                    [stride = context.spec.stride](const Box& region) { return every_stride(region, stride); })),
         spec_(context.spec),
         seed_(context.seed),
+        share_(context.storage.budget.reserve((spec_.locality ? 3 : 1) * 8 * centers().subjects(),
+                                              "the order of the subjects")),
         in_order_(centers(), [](int64_t stop) { return stop; }) {}
 
   [[nodiscard]] int64_t size() const override { return in_order_.length(); }
@@ -95,6 +100,7 @@ class DenseSampler final : public CenterSampler {
 
   SamplerSpec spec_;
   uint64_t seed_;
+  Budget::Share share_;  // for the tours
   Tour in_order_;
   // Two, since prefetching straddles the end of an epoch.
   mutable std::array<std::pair<int64_t, std::optional<Tour>>, 2> recent_tours_;

@@ -60,23 +60,20 @@ void scan_windows(const SourceArray& mask, const Box& region, const Windows& win
 
 class GridSampler final : public Sampler {
  public:
-  explicit GridSampler(const SamplerContext& context) : spec_(context.spec) {
-    for (const Subject& subject : context.catalog.subjects()) regions_.push_back(subject.region);
+  explicit GridSampler(const SamplerContext& context)
+      : spec_(context.spec),
+        catalog_(context.catalog),
+        share_(context.storage.budget.reserve(8 * catalog_.size(), "the order of the subjects")) {
     if (spec_.mask) {
-      indexes_ = index_masks(context, "in every window", [&](int64_t subject, const SourceArray& mask, Heartbeat beat) {
-        const Box& region = regions_[subject];
-        const Windows windows(region, spec_);
-        const Digest key = settings().add(mask.version()).add(shape_text(region.start)).add(shape_text(region.size));
-        const auto scan = [mask, region, windows, &budget = context.storage.budget](Heartbeat pulse, RunSink visit) {
-          scan_windows(mask, region, windows, budget, pulse, visit);
-        };
-        return std::make_unique<MaskIndex>(context.storage, key, mask.volume().name(), windows.counts.product(), scan,
-                                           beat);
-      });
+      const auto scan = [&](const SourceArray& mask, const Box& region, Heartbeat heartbeat, RunSink visit) {
+        scan_windows(mask, region, Windows(region, spec_), context.storage.budget, heartbeat, visit);
+      };
+      indexes_.emplace(context, "in every window", settings(), scan);
     }
-    for (size_t subject = 0; subject < regions_.size(); ++subject) {
-      firsts_.push_back(firsts_.back() +
-                        (spec_.mask ? indexes_[subject]->count() : Windows(regions_[subject], spec_).counts.product()));
+    firsts_.reserve(catalog_.size() + 1);
+    for (int64_t subject = 0; subject < catalog_.size(); ++subject) {
+      firsts_.push_back(firsts_.back() + (indexes_ ? indexes_->count(subject)
+                                                   : Windows(catalog_.region(subject), spec_).counts.product()));
       if (firsts_.back() > kMaxCount / spec_.views)
         fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; lower overlap");
     }
@@ -87,9 +84,9 @@ class GridSampler final : public Sampler {
   [[nodiscard]] Sample at(int64_t /*epoch*/, int64_t index, Reader& reader) const override {
     index /= spec_.views;
     const int64_t subject = std::ranges::upper_bound(firsts_, index) - firsts_.begin() - 1;
-    const Windows windows(regions_[subject], spec_);
+    const Windows windows(catalog_.region(subject), spec_);
     const int64_t nth = index - firsts_[subject];
-    Coords center = unravel(spec_.mask ? indexes_[subject]->select(nth, reader) : nth, windows.counts);
+    Coords center = unravel(indexes_ ? indexes_->of(subject).select(nth, reader) : nth, windows.counts);
     for (int axis = 0; axis < center.rank(); ++axis) {
       center[axis] = windows.axes[axis].start(center[axis]) + spec_.window[axis] / 2;
     }
@@ -97,18 +94,18 @@ class GridSampler final : public Sampler {
   }
 
   [[nodiscard]] std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& slab) const override {
-    const Windows windows(regions_[subject], spec_);
+    const Windows windows(catalog_.region(subject), spec_);
     const Box layers = windows.touching(slab);
     const auto place = [&](int64_t layer) {
       const int64_t rank = layer * c_strides(windows.counts, 1)[0];
-      return firsts_[subject] + (spec_.mask ? indexes_[subject]->count_below(rank) : rank);
+      return firsts_[subject] + (indexes_ ? indexes_->of(subject).count_below(rank) : rank);
     };
     return {place(layers.start[0]) * spec_.views, place(layers.end(0)) * spec_.views};
   }
 
   [[nodiscard]] Digest settings_digest() const override { return settings().add(spec_.mask ? 1 : 0); }
-  [[nodiscard]] Digest index_digest() const override { return digest_of(indexes_); }
-  [[nodiscard]] int64_t index_bytes() const override { return file_bytes_of(indexes_); }
+  [[nodiscard]] Digest index_digest() const override { return indexes_ ? indexes_->digest() : Digest(); }
+  [[nodiscard]] int64_t index_bytes() const override { return indexes_ ? indexes_->file_bytes() : 0; }
 
  private:
   [[nodiscard]] Digest settings() const {
@@ -116,8 +113,9 @@ class GridSampler final : public Sampler {
   }
 
   SamplerSpec spec_;
-  std::vector<Box> regions_;
-  MaskIndexes indexes_;
+  const Catalog& catalog_;
+  Budget::Share share_;
+  std::optional<MaskIndexes> indexes_;
   std::vector<int64_t> firsts_{0};  // each subject's first window, then the number of all
 };
 

@@ -9,9 +9,9 @@ namespace patchfeed {
 namespace {
 
 // The voxels of its largest source, then every source's shape.
-std::vector<int64_t> size_key(const Catalog& catalog, const Subject& subject) {
+std::vector<int64_t> size_key(const Catalog& catalog, int64_t subject) {
   std::vector<int64_t> key{0};
-  for (size_t source = 0; source < subject.sources.size(); ++source) {
+  for (size_t source = 0; source < catalog.spec().sources.size(); ++source) {
     const Coords shape = catalog.region(subject, source).size;
     key[0] = std::max(key[0], shape.product());
     key.insert(key.end(), shape.begin(), shape.end());
@@ -36,18 +36,25 @@ struct Load {
 
 }  // namespace
 
-Groups::Groups(const Catalog& catalog, const SamplerSpec& spec, uint64_t seed)
-    : shuffle_(spec.shuffle), seed_(seed), by_size_(catalog.subjects().size()), starts_{0} {
-  const std::vector<Subject>& subjects = catalog.subjects();
-  std::vector<std::vector<int64_t>> keys;
-  keys.reserve(subjects.size());
-  for (const Subject& subject : subjects) keys.push_back(size_key(catalog, subject));
+Groups::Groups(const Catalog& catalog, const SamplerSpec& spec, uint64_t seed, Budget& budget)
+    : shuffle_(spec.shuffle), seed_(seed), starts_{0} {
+  constexpr std::string_view kWhat = "sampler.max_voxels: the subjects by size";
+  const size_t width = size_key(catalog, 0).size();
+  const Budget::Share sorting = budget.reserve(8 * (static_cast<int64_t>(width) + 5) * catalog.size(), kWhat);
+  std::vector<int64_t> keys;
+  keys.reserve(width * catalog.size());
+  for (int64_t subject = 0; subject < catalog.size(); ++subject) {
+    std::ranges::copy(size_key(catalog, subject), std::back_inserter(keys));
+  }
+  const auto key = [&](int64_t subject) { return std::span(keys).subspan(subject * width, width); };
+  const auto is_smaller = [&](int64_t a, int64_t b) { return std::ranges::lexicographical_compare(key(a), key(b)); };
+  by_size_.resize(catalog.size());
   std::iota(by_size_.begin(), by_size_.end(), 0);
-  std::ranges::stable_sort(by_size_, [&](int64_t a, int64_t b) { return keys[a] < keys[b]; });
-  if (const int64_t largest = by_size_.back(); keys[largest][0] > spec.max_voxels) {
+  std::ranges::stable_sort(by_size_, is_smaller);
+  if (const int64_t largest = by_size_.back(); key(largest)[0] > spec.max_voxels) {
     fail(ErrorCode::kData,
          "sampler.max_voxels: subject {} alone has {} voxels; raise it to that, or exclude the subject",
-         subjects[largest].id, keys[largest][0]);
+         catalog.id(largest), key(largest)[0]);
   }
 
   std::vector<Load> loads(catalog.spec().sources.size());
@@ -55,11 +62,11 @@ Groups::Groups(const Catalog& catalog, const SamplerSpec& spec, uint64_t seed)
     const auto add = [&] {
       bool fits = true;
       for (size_t source = 0; source < loads.size(); ++source) {
-        fits &= loads[source].add_within(catalog.region(subjects[by_size_[place]], source).size, spec);
+        fits &= loads[source].add_within(catalog.region(by_size_[place], source).size, spec);
       }
       return fits;
     };
-    if (place == 0 || keys[by_size_[place]] != keys[by_size_[place - 1]]) run_starts_.push_back(place);
+    if (place == 0 || is_smaller(by_size_[place - 1], by_size_[place])) run_starts_.push_back(place);
     if (add()) continue;
     starts_.push_back(place);
     std::ranges::fill(loads, Load());
@@ -67,6 +74,9 @@ Groups::Groups(const Catalog& catalog, const SamplerSpec& spec, uint64_t seed)
   }
   starts_.push_back(std::ssize(by_size_));
   run_starts_.push_back(std::ssize(by_size_));
+  // Each epoch in recent_ has an entry for each group.
+  share_ = budget.reserve(8 * static_cast<int64_t>(by_size_.size() + run_starts_.capacity() + 3 * starts_.capacity()),
+                          kWhat);
 }
 
 int64_t Groups::group_at(int64_t epoch, int64_t nth) const {

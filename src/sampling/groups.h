@@ -12,7 +12,7 @@ namespace patchfeed {
 class Groups {
  public:
   // Needs headers only. Throws kData if one subject alone is over the limit.
-  Groups(const Catalog& catalog, const SamplerSpec& spec, uint64_t seed);
+  Groups(const Catalog& catalog, const SamplerSpec& spec, uint64_t seed, Budget& budget);
 
   struct Group {
     int64_t first_index = 0;  // its first subject's place in the epoch
@@ -30,6 +30,7 @@ class Groups {
 
   bool shuffle_;
   uint64_t seed_;
+  Budget::Share share_;
   std::vector<int64_t> by_size_;
   std::vector<int64_t> starts_;      // of the groups in by_size_, then its end
   std::vector<int64_t> run_starts_;  // the same for runs of equal shapes

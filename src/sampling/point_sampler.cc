@@ -1,4 +1,4 @@
-// The table is parsed once into the disk cache: a record of 8-byte words for each point (subject, coordinates in the
+// The file of points is parsed once into a Table: a record of 8-byte words for each point (subject, coordinates in the
 // order of PointColumns, then numbers), and a Footer.
 #include <atomic>
 #include <bit>
@@ -10,13 +10,14 @@
 #include "catalog/csv.h"
 #include "catalog/discovery.h"
 #include "catalog/scan.h"
+#include "catalog/table.h"
 #include "sampling/points.h"
 #include "sampling/sampler.h"
 
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "points 3";
+constexpr std::string_view kFormatVersion = "points 4";
 // Part of the digest's definition, so frozen.
 constexpr size_t kWordsInAWrite = 8192;
 
@@ -28,21 +29,17 @@ struct Footer {
   Digest digest;
 };
 
-// Owns all that it reads but the storage, since the disk cache keeps it.
+// Its context is borrowed.
 class PointParser {
  public:
   explicit PointParser(const SamplerContext& context)
       : storage_(context.storage),
-        sources_(context.catalog.spec().sources),
+        catalog_(context.catalog),
+        mask_(context.spec.mask),
         file_(context.storage.files.open(context.storage.roots.expand(context.spec.path))),
         columns_(find_point_columns(context.storage, context.spec)),
         axes_(axes_of_coordinates(columns_, context.catalog.spec())),
-        allows_strangers_(context.catalog.spec().selection.narrows()) {
-    for (const Subject& subject : context.catalog.subjects()) {
-      Place& place = places_.emplace_back(Place{subject.id, subject.shape, subject.region});
-      if (context.spec.mask) place.mask = subject.sources[*context.spec.mask].arrays[0];
-    }
-  }
+        allows_strangers_(context.catalog.spec().selection.narrows()) {}
 
   [[nodiscard]] const File& file() const { return *file_; }
   [[nodiscard]] const Coords& axes() const { return axes_; }
@@ -51,44 +48,42 @@ class PointParser {
     return 8 * (1 + std::ssize(columns_.coordinates) + std::ssize(columns_.numbers));
   }
 
-  [[nodiscard]] Digest key() const {
+  [[nodiscard]] Digest key(int threads, Heartbeat heartbeat) const {
     Digest digest = Digest().add(kFormatVersion).add(file_->version()).add(allows_strangers_ ? 1 : 0);
     digest.add(std::as_bytes(std::span(columns_.coordinates))).add(shape_text(axes_));
-    for (const Place& place : places_) {
-      digest.add(place.id).add(shape_text(place.shape)).add(shape_text(place.region.start));
-      digest.add(shape_text(place.region.size)).add(place.mask ? place.mask->version() : Digest());
-    }
+    digest.add(catalog_.digest()).add(catalog_.id(0));
+    if (mask_) digest.add(catalog_.version({&*mask_, 1}, threads, heartbeat));
     return digest;
   }
 
-  void build(DiskCache::Write write, Heartbeat heartbeat) {
+  void build(TableWriter& writer, Heartbeat heartbeat) {
     CsvReader table(file_, heartbeat);
     Reader reader(IoMode::kPread);
     Footer footer;
     std::vector<int64_t> words;
-    int64_t written = 0;
     const auto flush = [&] {
       const std::span<const std::byte> bytes = std::as_bytes(std::span(words));
       footer.digest.add(bytes);
-      write(std::exchange(written, written + std::ssize(bytes)), bytes);
+      writer.append(bytes);
       words.clear();
     };
     std::map<std::string, int64_t> others;  // rows by id
+    std::optional<Place> place;             // that of the last row
     while (table.next()) {
       bytes_read_ = table.bytes_read();
       heartbeat();
       const std::string& id = table.text(table.id_column());
-      const auto place = std::ranges::lower_bound(places_, id, {}, &Place::id);
-      if (place == places_.end() || place->id != id) {
+      if (!place || place->id != id) place = place_of(id);
+      if (!place) {
         ++others[id];
         if (others.size() == kIdsInALookUp) footer.strangers += rows_of_no_file(std::exchange(others, {}), heartbeat);
         if (allows_strangers_) continue;
         fail(ErrorCode::kData, "{}: there is no subject '{}'; write ids as the paths have them, such as '{}'",
-             table.where(), id, places_.front().id);
+             table.where(), id, catalog_.id(0));
       }
       const Box point = read_point(table, *place);
       if (!counts(point, *place, reader)) continue;
-      words.push_back(place - places_.begin());
+      words.push_back(place->subject);
       for (const int64_t axis : axes_) words.push_back(point.start[static_cast<int>(axis)]);
       for (const size_t column : columns_.numbers) words.push_back(std::bit_cast<int64_t>(table.number(column)));
       ++footer.count;
@@ -96,7 +91,7 @@ class PointParser {
     }
     footer.strangers += rows_of_no_file(others, heartbeat);
     flush();
-    write(written, std::as_bytes(std::span(&footer, 1)));
+    writer.append(bytes_of_value(footer));
   }
 
  private:
@@ -104,8 +99,14 @@ class PointParser {
     std::string id;
     Coords shape;
     Box region;
-    std::optional<SourceArray> mask;
+    int64_t subject = 0;
   };
+
+  [[nodiscard]] std::optional<Place> place_of(const std::string& id) const {
+    const std::optional<int64_t> subject = catalog_.find(id);
+    if (!subject) return std::nullopt;
+    return Place{id, catalog_.shape(*subject), catalog_.region(*subject), *subject};
+  }
 
   // The points of another part's subjects are to be expected, but an id that no file has may be a slip.
   [[nodiscard]] int64_t rows_of_no_file(const std::map<std::string, int64_t>& rows, Heartbeat heartbeat) const {
@@ -113,7 +114,8 @@ class PointParser {
     ids.reserve(rows.size());
     for (const auto& [id, count] : rows) ids.push_back(id);
     int64_t total = 0;
-    for (const std::string& id : unmatched_ids(storage_, sources_, std::move(ids), heartbeat)) total += rows.at(id);
+    for (const std::string& id : unmatched_ids(storage_, catalog_.spec().sources, std::move(ids), heartbeat))
+      total += rows.at(id);
     return total;
   }
 
@@ -134,20 +136,21 @@ class PointParser {
     return point;
   }
 
-  static bool counts(const Box& point, const Place& place, Reader& reader) {
+  bool counts(const Box& point, const Place& place, Reader& reader) const {
     if (!place.region.contains(point)) return false;
     std::byte flag{1};
-    if (place.mask) read_flags(*place.mask, point, Voxels::kStream, &flag, reader);
+    if (mask_)
+      read_flags(catalog_.open(place.subject)->sources[*mask_].arrays[0], point, Voxels::kStream, &flag, reader);
     return flag != std::byte{0};
   }
 
   Storage& storage_;
-  std::vector<SourceSpec> sources_;
+  const Catalog& catalog_;
+  std::optional<size_t> mask_;
   std::shared_ptr<const File> file_;
   PointColumns columns_;
   Coords axes_;
   bool allows_strangers_;
-  std::vector<Place> places_;
   std::atomic<int64_t> bytes_read_ = 0;
 };
 
@@ -156,26 +159,23 @@ class PointSampler final : public Sampler {
   explicit PointSampler(const SamplerContext& context)
       : shuffle_(context.spec.shuffle), seed_(context.seed), rank_(context.spec.window.rank()) {
     if (context.spec.mask) context.catalog.require_one_channel(*context.spec.mask, "sampler.mask");
-    const auto parser = std::make_shared<PointParser>(context);
-    const File& table = parser->file();
-    axes_ = parser->axes();
-    record_bytes_ = parser->record_bytes();
-    subjects_ = std::ssize(context.catalog.subjects());
-    // A row has at least a character and a delimiter for its id and each coordinate.
-    const int64_t max_size = (table.size() / (2 * (rank_ + 1)) + 1) * record_bytes_ + kKiB;
-    const auto build = [parser](DiskCache::Write write, Heartbeat heartbeat) { parser->build(write, heartbeat); };
-    file_ = context.storage.disk_cache
-                .require({parser->key(), "points", table.name(), max_size, false, build},
-                         [&] { context.reporter.progress("reading points", parser->bytes_read(), table.size()); })
-                .extent;
-    const int64_t records = file_.size - static_cast<int64_t>(sizeof footer_);
-    if (records >= 0) file_.file->read(file_.offset + records, std::as_writable_bytes(std::span(&footer_, 1)));
-    if (records % record_bytes_ != 0 || records / record_bytes_ != footer_.count) fail_damaged();
+    PointParser parser(context);
+    const File& table = parser.file();
+    axes_ = parser.axes();
+    record_bytes_ = parser.record_bytes();
+    subjects_ = context.catalog.size();
+    const auto heartbeat = [&] { context.reporter.progress("reading points", parser.bytes_read(), table.size()); };
+    const Digest key = parser.key(context.threads, heartbeat);
+    const auto build = [&](TableWriter& writer) { parser.build(writer, heartbeat); };
+    table_ = require_table(context.storage, {"points", table.name(), key, key, build}, heartbeat);
+    const int64_t records = table_->size() - static_cast<int64_t>(sizeof footer_);
+    footer_ = table_->get<Footer>(records);
+    if (records % record_bytes_ != 0 || records / record_bytes_ != footer_.count) table_->fail_damaged();
     if (footer_.count == 0) {
       fail(ErrorCode::kData, "{}: has no point in the stream's subjects, region and mask; check its rows",
            table.name());
     }
-    report(context, *parser);
+    report(context, parser);
   }
 
   [[nodiscard]] int64_t size() const override { return footer_.count; }
@@ -184,8 +184,8 @@ class PointSampler final : public Sampler {
     const int64_t point = shuffle_ ? Permutation(size(), draw(seed_, DrawStream::kRowOrder, epoch, 0))(index) : index;
     std::array<int64_t, kMaxRank> words{};
     const std::span<int64_t> record = std::span(words).first(1 + rank_);
-    reader.copy(*file_.file, file_.offset + point * record_bytes_, std::as_writable_bytes(record));
-    if (record[0] < 0 || record[0] >= subjects_) fail_damaged();
+    reader.copy(table_->file(), point * record_bytes_, std::as_writable_bytes(record));
+    if (record[0] < 0 || record[0] >= subjects_) table_->fail_damaged();
     Coords center = axes_;
     for (int i = 0; i < rank_; ++i) center[static_cast<int>(axes_[i])] = record[1 + i];
     return {record[0], center, point};
@@ -193,19 +193,14 @@ class PointSampler final : public Sampler {
 
   [[nodiscard]] size_t number_count() const override { return record_bytes_ / 8 - 1 - rank_; }
   void read_numbers(const Sample& sample, std::span<double> numbers, Reader& reader) const override {
-    reader.copy(*file_.file, file_.offset + sample.point * record_bytes_ + 8 * (1 + rank_),
-                std::as_writable_bytes(numbers));
+    reader.copy(table_->file(), sample.point * record_bytes_ + 8 * (1 + rank_), std::as_writable_bytes(numbers));
   }
 
   [[nodiscard]] Digest settings_digest() const override { return Digest().add("points").add(shuffle_ ? 1 : 0); }
   [[nodiscard]] Digest index_digest() const override { return footer_.digest; }
-  [[nodiscard]] int64_t index_bytes() const override { return file_.size; }
+  [[nodiscard]] int64_t index_bytes() const override { return table_->size(); }
 
  private:
-  [[noreturn]] void fail_damaged() const {
-    fail(ErrorCode::kData, "{}: damaged; delete the cached file and it will be built again", file_.file->name());
-  }
-
   void report(const SamplerContext& context, const PointParser& parser) const {
     if (footer_.strangers > 0) {
       context.reporter.warn(
@@ -220,7 +215,7 @@ class PointSampler final : public Sampler {
   Coords axes_;
   int64_t subjects_ = 0;
   int64_t record_bytes_ = 0;
-  Extent file_;
+  std::shared_ptr<const Table> table_;
   Footer footer_;
 };
 

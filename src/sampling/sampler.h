@@ -11,6 +11,8 @@ struct Sample {
   int64_t subject = 0;
   Coords center;
   int64_t point = 0;  // for `points`: its number among them
+  // Keeps the subject's volumes alive. A sampler sets it only if it read them; Job::draw always does.
+  std::shared_ptr<const Subject> opened;
 };
 
 // The centre of the field that is `box`.
@@ -42,11 +44,11 @@ class Sampler {
   [[nodiscard]] virtual int64_t index_bytes() const = 0;
 };
 
-// What making a sampler takes. The sampler keeps none of these references.
+// What making a sampler takes. The sampler may keep the catalog, and no other of these references.
 struct SamplerContext {
   const SamplerSpec& spec;
   uint64_t seed;
-  const Catalog& catalog;  // prepared
+  const Catalog& catalog;
   Storage& storage;
   int threads;
   Reporter& reporter;

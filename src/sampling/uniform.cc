@@ -8,19 +8,17 @@ namespace {
 class UniformSampler final : public CenterSampler {
  public:
   explicit UniformSampler(const SamplerContext& context)
-      : CenterSampler(Centers(context, [&](const Box& region) { return window_centers(region, context.spec.window); })),
+      : CenterSampler(
+            Centers(context, Digest().add("window").add(shape_text(context.spec.window)),
+                    [window = context.spec.window](const Box& region) { return window_centers(region, window); })),
         spec_(context.spec),
-        seed_(context.seed) {
-    for (int64_t subject = 0; subject < centers().subjects(); ++subject) {
-      if (centers().count(subject) > 0) visited_.push_back(subject);
-    }
-  }
+        seed_(context.seed) {}
 
   [[nodiscard]] int64_t size() const override { return spec_.samples; }
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
-    const Visit visit = even_visit(spec_, seed_, std::ssize(visited_), epoch, index);
-    const int64_t subject = visited_[visit.subject];
+    const Visit visit = even_visit(spec_, seed_, centers().nonempty_count(), epoch, index);
+    const int64_t subject = centers().nonempty(visit.subject);
     if (centers().masked()) {
       const int64_t nth = below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], centers().count(subject));
       return {subject, centers().at(subject, nth, reader)};
@@ -47,7 +45,6 @@ class UniformSampler final : public CenterSampler {
  private:
   SamplerSpec spec_;
   uint64_t seed_;
-  std::vector<int64_t> visited_;
 };
 
 }  // namespace

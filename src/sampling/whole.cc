@@ -6,16 +6,15 @@ namespace {
 
 class WholeSampler final : public Sampler {
  public:
-  explicit WholeSampler(const SamplerContext& context) : spec_(context.spec), seed_(context.seed) {
-    for (const Subject& subject : context.catalog.subjects()) centers_.push_back(center_of(subject.region));
-  }
+  explicit WholeSampler(const SamplerContext& context)
+      : spec_(context.spec), seed_(context.seed), catalog_(context.catalog) {}
 
-  [[nodiscard]] int64_t size() const override { return std::ssize(centers_); }
+  [[nodiscard]] int64_t size() const override { return catalog_.size(); }
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& /*reader*/) const override {
     const int64_t subject =
         spec_.shuffle ? Permutation(size(), draw(seed_, DrawStream::kRowOrder, epoch, 0))(index) : index;
-    return {subject, centers_[subject]};
+    return {subject, center_of(catalog_.region(subject))};
   }
 
   [[nodiscard]] std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& /*slab*/) const override {
@@ -31,7 +30,7 @@ class WholeSampler final : public Sampler {
  private:
   SamplerSpec spec_;
   uint64_t seed_;
-  std::vector<Coords> centers_;
+  const Catalog& catalog_;
 };
 
 }  // namespace

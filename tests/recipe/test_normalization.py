@@ -140,7 +140,7 @@ def test_statistics_are_cached_until_the_data_changes(recipe, rng):
         return {(path.name, path.stat().st_ino) for path in cache.rglob("*.stats")}
 
     first = entries()
-    assert len(first) == len(SHAPES)
+    assert len(first) == 1
     assert entries() == first
     np.save(recipe.folder / "x" / "01.npy", images[1] + 1)
     assert len(entries() - first) == 1

@@ -147,7 +147,9 @@ void convert(const ConvertFlags& flags) {
       std::max(slab_bytes, chunk_bytes) + 3 * chunk_bytes + volume->working_bytes(), "converting " + volume->name(),
       chunked ? "raise --memory, or lower --chunks" : "raise --memory");
   if (!is_npy) check_writable(output);
-  volume->prepare([&] { reporter.progress("unpacking", 0, 0); });
+  const auto unpacking = [&] { reporter.progress("unpacking", 0, 0); };
+  volume->prepare(unpacking);
+  if (volume->info().access == Access::kUnpacked) (void)volume->warm(1, unpacking);
   // Only a Zarr, being a folder, always has a name while it is written.
   std::optional<DeferredSignals> signals;
   if (lowercase(flags.out).ends_with(".zarr")) signals.emplace();

@@ -96,7 +96,9 @@ class Inspection {
     if (patch_ && (!is_among_others || (report.info.shape.rank() >= patch_->rank() && bytes > 0)))
       report.patch = patch_in(volume, *patch_);
     if (flags_.stats) {
-      volume.prepare([&] { reporter_.progress("unpacking", 0, 0); });
+      const auto unpacking = [&] { reporter_.progress("unpacking", 0, 0); };
+      volume.prepare(unpacking);
+      if (volume.info().access == Access::kUnpacked) (void)volume.warm(1, unpacking);
       report.statistics = statistics_of(
           volume, storage_.budget, [&](int64_t done, int64_t total) { reporter_.progress("measuring", done, total); });
     }

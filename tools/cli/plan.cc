@@ -75,26 +75,19 @@ int64_t bytes_in_chunks(const ArrayInfo& info) {
 }
 
 void add_caches(const Job& job, int threads, Memory& memory) {
-  std::set<const Volume*> volumes;
-  for (const Subject& subject : job.catalog().subjects()) {
-    for (const Source& source : subject.sources) {
-      for (const SourceArray& array : source.arrays) volumes.insert(&array.volume());
-    }
-  }
   const auto add = [](int64_t& sum, int64_t bytes) { sum = std::min(kMaxCount, sum + bytes); };
   const bool mapped = keeps_mappings(job.io());
-  memory.disk_cache = job.sampler().index_bytes();
-  int64_t held = mapped ? memory.disk_cache : 0;
+  int64_t held = mapped ? job.sampler().index_bytes() : 0;
   // One worker's scratch is reserved, and the others borrow theirs.
   add(held, std::min(memory.budget, job.scratch_bytes()) * (threads - 1));
   if (job.io() == IoMode::kMapInPassing) add(held, threads * Reader::kMaxPassingBytes);
-  for (const Volume* volume : volumes) {
-    const ArrayInfo& info = volume->info();
+  job.catalog().for_each_volume([&](const Volume& volume) {
+    const ArrayInfo& info = volume.info();
     if (info.access != Access::kInPlace) add(memory.disk_cache, bytes_in_chunks(info));
     if (info.access == Access::kDecoded) add(held, bytes_in_chunks(info));
     // Windows overlap, and a page counts once for each.
     if (mapped) add(held, bytes_in_chunks(info) + bytes_in_chunks(info) / 16);
-  }
+  });
   memory.cache = std::min(held, memory.budget - memory.reserved());
 }
 
@@ -145,7 +138,7 @@ Plan make_plan(const PlanFlags& flags) {
     reporter.warn(fmt::format("the data takes {} in the disk cache, beyond its quota of {}; raise --cache-size",
                               bytes_text(memory.disk_cache), bytes_text(quota)));
   }
-  plan.subjects = std::ssize(job.catalog().subjects());
+  plan.subjects = job.catalog().size();
   plan.schedule = job.schedule();
   // The schedule of `max_voxels` counts groups.
   plan.samples = spec.sampler.max_voxels > 0 ? job.sampler().size() : plan.schedule.samples;
@@ -233,7 +226,7 @@ void print(const Plan& plan) {
                {"  cache", bytes_text(memory.cache), "mapped and decoded data; yields to a lower --memory"},
                {"pinned", bytes_text(memory.device), "in each rank that uses a GPU"},
                {"GPU", bytes_text(memory.device), "in each such rank"},
-               {"disk cache", bytes_text(memory.disk_cache), "to hold all that is unpacked, decoded or indexed"}},
+               {"disk cache", bytes_text(memory.disk_cache), "to hold all that is unpacked or decoded"}},
               "<><", "  ");
   if (plan.classes) print(*plan.classes);
 }

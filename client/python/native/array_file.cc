@@ -79,6 +79,7 @@ void ArrayFile::read(const Selection& selection, std::span<std::byte> out, Heart
   check(selection, info(), std::ssize(out));
   if (const std::lock_guard lock(preparing_); !prepared_) {
     volume_->prepare(heartbeat);
+    if (volume_->info().access == Access::kUnpacked) (void)volume_->warm(1, heartbeat);
     prepared_ = true;
   }
   const DType dtype = info().encoding.value_dtype();

@@ -9,7 +9,7 @@ ChunkFiles::ChunkFiles(FileTable& files, std::string folder, const File& documen
       folder_(std::move(folder)),
       mount_(document.mount()),
       is_local_(document.is_local()),
-      seen_(count) {}
+      seen_(SeenFiles::range_for(count)) {}
 
 std::optional<uint64_t> ChunkFiles::version(const Key& key) {
   if (const std::optional<SeenFiles::Entry> seen = seen_.find(key.number)) {

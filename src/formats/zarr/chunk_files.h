@@ -9,7 +9,7 @@
 
 namespace patchfeed::zarr {
 
-// The files that hold an array's chunks or shards, each as it was when this object first saw it. An absent file means
+// The files that hold an array's chunks or shards, each as it was when its stream first saw it. An absent file means
 // the fill value, so one that was there and is then deleted or rewritten must not pass for absent or as it now is.
 // Thread-safe. Make it with make_shared.
 class ChunkFiles : public std::enable_shared_from_this<ChunkFiles> {
@@ -39,7 +39,7 @@ class ChunkFiles : public std::enable_shared_from_this<ChunkFiles> {
   const std::string folder_;
   const uint64_t mount_;
   const bool is_local_;
-  SeenFiles seen_;
+  const SeenFiles::Range seen_;
 };
 
 }  // namespace patchfeed::zarr
