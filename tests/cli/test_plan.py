@@ -81,5 +81,5 @@ def test_memory_against_a_real_run(tmp_path, memory, transport, world):
     assert plan["prefetch"] == real["streams"][0]["prefetch"]
     assert abs(planned["base"] - real["memory"]["base"]) < 2 * MIB
     assert 0.5 * planned["peak"] < peak <= planned["peak"]
-    on_disk = sum(file.stat().st_size for file in (tmp_path / "cache").rglob("*") if file.is_file())
+    on_disk = sum(file.stat().st_size for file in (tmp_path / "cache").glob("v*/[!.]*"))
     assert on_disk == pytest.approx(plan["disk_cache_bytes"], rel=0.001)
