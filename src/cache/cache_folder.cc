@@ -170,7 +170,7 @@ std::optional<int64_t> CacheFolder::eviction_rank(const Item& item, Need need) c
   int64_t last_used = item.last_used;
   const std::optional<User> user = user_of(item.name);
   if (const auto owner = user ? user->owner.lock() : nullptr) {
-    if (!user->close || keeps_open_entries_) return std::nullopt;
+    if (keeps_open_entries_) return std::nullopt;
     if (user->idle) {
       const std::optional<int64_t> idle = user->idle();
       if (!idle) return std::nullopt;
@@ -185,7 +185,7 @@ std::optional<int64_t> CacheFolder::eviction_rank(const Item& item, Need need) c
 bool CacheFolder::evict(const Item& item) {
   const std::optional<User> user = user_of(item.name);
   const auto owner = user ? user->owner.lock() : nullptr;
-  if ((owner && !(user->close && user->close())) || !remove(item)) return false;
+  if ((owner && !user->close()) || !remove(item)) return false;
   stored_ -= item.size;
   return true;
 }

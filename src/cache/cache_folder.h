@@ -46,7 +46,7 @@ class CacheFolder {
   // Who has an entry open in this process. Its functions are called only while `owner` lives.
   struct User {
     std::weak_ptr<const void> owner;
-    // Lets go of the file, so that its disk space comes back. False if it is needed. With none, it is always needed.
+    // Lets go of the file, so that its disk space comes back. False if it is needed.
     std::function<bool()> close;
     // The milliseconds since its last use, or nothing while it is needed. With none, the file's mtime tells.
     std::function<std::optional<int64_t>()> idle;

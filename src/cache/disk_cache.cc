@@ -35,16 +35,14 @@ int64_t size_of_file(const Descriptor& descriptor) {
   return fstat(descriptor.get(), &status) == 0 ? status.st_size : -1;
 }
 
-// Returns the entry's size.
-int64_t write_entry(const DiskCache::Recipe& recipe, int descriptor, int64_t base, Heartbeat heartbeat) {
-  int64_t size = 0;
+void write_entry(const DiskCache::Recipe& recipe, int descriptor, int64_t base, Heartbeat heartbeat) {
   const auto write = [&](int64_t offset, std::span<const std::byte> bytes) {
-    size = std::max(size, offset + std::ssize(bytes));
-    if (size > recipe.max_size) fail(ErrorCode::kInternal, "{}: its cache entry outgrew its bound", recipe.source);
+    if (offset + std::ssize(bytes) > recipe.size) {
+      fail(ErrorCode::kInternal, "{}: its cache entry outgrew its size", recipe.source);
+    }
     if (!write_fully(descriptor, base + offset, bytes)) throw DiskFault{errno};
   };
   recipe.build(write, heartbeat);
-  return size;
 }
 
 // Spares other threads and daemons from building the same entry. Only an economy: it may fail.
@@ -89,29 +87,6 @@ std::string DiskCache::default_folder() {
   return ours ? folder : "/dev/null";
 }
 
-DiskCache::Entry DiskCache::require(const Recipe& recipe, Heartbeat heartbeat) {
-  const std::string name = entry_name(recipe);
-  if (auto entry = find_in_use(name)) return *entry;
-  const Descriptor descriptor = open_or_build(recipe, heartbeat);
-  if (!descriptor) return remember(name, {spill(recipe, heartbeat), true});
-
-  const int64_t size = size_of_file(descriptor);
-  const std::string path = folder_.path_of(name);
-  const auto reopen = [this, recipe, size, path] {
-    Descriptor again = open_or_build(recipe, [] {});
-    if (size_of_file(again) != size) {
-      fail(ErrorCode::kResources,
-           "{}: its cache entry {} was removed and {} cannot be written again; raise --cache-size", recipe.source, path,
-           bytes_text(size));
-    }
-    return again;
-  };
-  const std::string label = fmt::format("{} (cached as {})", recipe.source, path);
-  const auto file = files_.adopt({label, path, size, Digest().add(path), reopen});
-  folder_.note_in_use(name, {file});
-  return remember(name, {{file, 0, size}, false});
-}
-
 std::shared_ptr<DiskCopy> DiskCache::copy(Recipe recipe, Budget& budget) {
   return copies_->share(*this, budget, std::move(recipe));
 }
@@ -122,29 +97,9 @@ void DiskCache::remove_orphans(uint64_t remote_mount) {
   if (quota() > 0) sweeper_->start(remote_mount);
 }
 
-std::optional<DiskCache::Entry> DiskCache::find_in_use(const std::string& name) {
-  const std::lock_guard lock(mutex_);
-  const auto found = in_use_.find(name);
-  if (found == in_use_.end()) return std::nullopt;
-  const InUse& known = found->second;
-  auto file = known.file.lock();
-  if (!file) return std::nullopt;
-  return Entry{{std::move(file), known.offset, known.size}, known.temporary};
-}
-
-DiskCache::Entry DiskCache::remember(const std::string& name, Entry entry) {
-  const std::lock_guard lock(mutex_);
-  if (in_use_.size() >= prune_in_use_at_) {
-    std::erase_if(in_use_, [](const auto& item) { return item.second.file.expired(); });
-    prune_in_use_at_ = 2 * in_use_.size() + 64;
-  }
-  in_use_[name] = {entry.extent.file, entry.extent.offset, entry.extent.size, entry.temporary};
-  return entry;
-}
-
 Descriptor DiskCache::open_entry(const Recipe& recipe) const {
   Descriptor descriptor(open(folder_.path_of(entry_name(recipe)).c_str(), O_RDONLY | O_CLOEXEC));
-  if (!descriptor || (recipe.size_is_exact && size_of_file(descriptor) != recipe.max_size)) return {};
+  if (!descriptor || size_of_file(descriptor) != recipe.size) return {};
   futimens(descriptor.get(), nullptr);  // eviction goes by mtime
   return descriptor;
 }
@@ -160,15 +115,10 @@ Descriptor DiskCache::open_or_build(const Recipe& recipe, Heartbeat heartbeat) {
 Descriptor DiskCache::build(const Recipe& recipe, Heartbeat heartbeat) {
   PendingFile pending(folder_.path_of(entry_name(recipe)), 0600);
   if (!pending) return {};
-  CacheFolder::Claim claim;
-  if (recipe.size_is_exact) {
-    claim = folder_.claim(recipe.max_size, CacheFolder::Need::kRequired);
-    if (!claim) return {};
-  }
+  const CacheFolder::Claim claim = folder_.claim(recipe.size, CacheFolder::Need::kRequired);
+  if (!claim) return {};
   try {
-    const int64_t size = write_entry(recipe, pending.descriptor(), 0, heartbeat);
-    if (!claim) claim = folder_.claim(size, CacheFolder::Need::kRequired);
-    if (!claim) return {};
+    write_entry(recipe, pending.descriptor(), 0, heartbeat);
   } catch (const DiskFault&) {
     return {};
   }
@@ -182,7 +132,7 @@ Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
   for (const std::string& folder : {fs::path(folder_.path()).parent_path().string(), temporary_folder()}) {
     std::shared_ptr<Spill> spill;
     int64_t base = 0;
-    const int64_t length = round_up(recipe.max_size + 1, page_size());
+    const int64_t length = round_up(recipe.size + 1, page_size());
     {
       const std::lock_guard lock(mutex_);
       spill = spills_[folder].lock();
@@ -197,12 +147,13 @@ Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
       }
       base = std::exchange(spill->end, spill->end + length);
     }
-    const CacheFolder::Claim charge = folder_.charge(recipe.size_is_exact ? recipe.max_size : 0);
+    const CacheFolder::Claim charge = folder_.charge(recipe.size);
     const std::shared_ptr<Spill> range(spill.get(), [spill, charge, base, length](Spill* owner) {
       fallocate(owner->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, base, length);
     });
     try {
-      const int64_t size = write_entry(recipe, spill->descriptor.get(), base, heartbeat);
+      const int64_t size = recipe.size;
+      write_entry(recipe, spill->descriptor.get(), base, heartbeat);
       const auto reopen = [range] { return Descriptor(fcntl(range->descriptor.get(), F_DUPFD_CLOEXEC, 0)); };
       static std::atomic<int64_t> serial = 0;
       const Digest version = Digest().add(recipe.key).add(++serial);
@@ -211,9 +162,8 @@ Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
       faults.push_back(folder + ": " + errno_text(fault.number));
     }
   }
-  fail(ErrorCode::kResources, "{}: needs {}{} ({} bytes) of disk space ({}); free some, or give another --cache-dir",
-       recipe.source, recipe.size_is_exact ? "" : "up to ", bytes_text(recipe.max_size), recipe.max_size,
-       list_text(faults));
+  fail(ErrorCode::kResources, "{}: needs {} ({} bytes) of disk space ({}); free some, or give another --cache-dir",
+       recipe.source, bytes_text(recipe.size), recipe.size, list_text(faults));
 }
 
 }  // namespace patchfeed

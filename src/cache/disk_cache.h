@@ -16,20 +16,19 @@ class DiskCopy;
 class DiskCopies;
 class OrphanSweeper;
 
-// Disposable files derived from the data. An entry appears whole or not at all, and several daemons may share the
-// folder. Thread-safe. It must outlive the extents that it returns.
+// Disposable copies of the data, unpacked. An entry appears whole or not at all, and several daemons may share the
+// folder. Thread-safe. It must outlive its copies and their files.
 class DiskCache {
  public:
   // Writes bytes at an offset within the entry.
   using Write = FunctionRef<void(int64_t, std::span<const std::byte>)>;
 
   struct Recipe {
-    Digest key;            // of everything that the content depends on, its format version included
-    std::string kind;      // the entry's file extension
-    std::string source;    // what it derives from, for messages
-    int64_t max_size = 0;  // a bound on the entry's size
-    bool size_is_exact = false;
-    // Kept, to build the entry again if it is evicted while in use; so it must own what it refers to.
+    Digest key;          // of everything that the content depends on, its format version included
+    std::string kind;    // the entry's file extension
+    std::string source;  // what it derives from, for messages
+    int64_t size = 0;
+    // Kept, to build the entry again after it is evicted; so it must own what it refers to.
     std::function<void(Write, Heartbeat)> build;
     int64_t memory = 0;         // that `build` takes
     uint64_t remote_mount = 0;  // of the source
@@ -43,15 +42,7 @@ class DiskCache {
   static std::string default_folder();
   static std::string folder_for(const std::string& given) { return given.empty() ? default_folder() : given; }
 
-  struct Entry {
-    Extent extent;
-    bool temporary = false;  // it did not fit the cache, and is built again by the next run
-  };
-  // The entry, built if need be. Where the quota or the disk has no room it goes into an unnamed temporary file;
-  // failing that this throws kResources with the bytes needed.
-  Entry require(const Recipe& recipe, Heartbeat heartbeat);
-
-  // The entry as a copy that comes and goes, shared by all who ask for its key. The size must be exact.
+  // The entry as a copy that comes and goes, shared by all who ask for its key.
   std::shared_ptr<DiskCopy> copy(Recipe recipe, Budget& budget);
   // Whether the quota can hold all the copies that are referred to.
   [[nodiscard]] bool copies_fit() const;
@@ -66,15 +57,7 @@ class DiskCache {
  private:
   friend class DiskCopy;
   struct Spill;
-  struct InUse {
-    std::weak_ptr<const File> file;
-    int64_t offset = 0;
-    int64_t size = 0;
-    bool temporary = false;
-  };
 
-  std::optional<Entry> find_in_use(const std::string& name);
-  Entry remember(const std::string& name, Entry entry);
   static std::string entry_name(const Recipe& recipe) { return recipe.key.hex() + "." + recipe.kind; }
   [[nodiscard]] Descriptor open_entry(const Recipe& recipe) const;
   // Empty if the quota or the disk has no room.
@@ -86,8 +69,6 @@ class DiskCache {
   FileTable& files_;
   CacheFolder folder_;
   std::mutex mutex_;
-  std::unordered_map<std::string, InUse> in_use_;
-  size_t prune_in_use_at_ = 64;
   std::unordered_map<std::string, std::weak_ptr<Spill>> spills_;              // the latest in each folder
   const std::shared_ptr<const void> spill_count_ = std::make_shared<char>();  // each spill file holds it
   const std::unique_ptr<DiskCopies> copies_;

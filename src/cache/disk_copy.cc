@@ -24,7 +24,7 @@ DiskCopy::DiskCopy(DiskCache& cache, Budget& budget, DiskCache::Recipe recipe)
 DiskCopy::~DiskCopy() {
   DiskCopies& copies = *cache_.copies_;
   const std::lock_guard lock(copies.mutex_);
-  copies.bytes_ -= static_cast<double>(recipe_.max_size);
+  copies.bytes_ -= static_cast<double>(recipe_.size);
   for (DiskCopies::Table* table : {&copies.all_, &copies.temporaries_}) {
     const auto found = table->find(recipe_.key.low());
     if (found != table->end() && found->second.expired()) table->erase(found);
@@ -78,7 +78,7 @@ Extent DiskCopy::build(Heartbeat heartbeat) {
   CacheFolder& folder = cache_.folder();
   // Registered first, so that the new entry is not evicted before it is handed out.
   note_in_use();
-  copies.close_temporaries([&] { return folder.has_room(recipe_.max_size); });
+  copies.close_temporaries([&] { return folder.has_room(recipe_.size); });
   if (cache_.open_or_build(recipe_, heartbeat)) return adopt_entry();
   Extent extent;
   try {
@@ -102,7 +102,7 @@ void DiskCopy::note_in_use() {
 
 Extent DiskCopy::adopt_entry() {
   const std::string path = cache_.folder().path_of(DiskCache::entry_name(recipe_));
-  const int64_t size = recipe_.max_size;
+  const int64_t size = recipe_.size;
   const std::string label = fmt::format("{} (cached as {})", recipe_.source, path);
   const auto reopen = [path, size, label] {
     Descriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -163,7 +163,7 @@ std::shared_ptr<const void> DiskCopy::admit_ahead() {
   const std::lock_guard lock(mutex_);
   if (auto admitted = ahead_.lock()) return admitted;
   std::atomic<int64_t>& bytes = cache_.copies_->bytes_ahead_;
-  const int64_t size = recipe_.max_size;
+  const int64_t size = recipe_.size;
   if (size > cache_.quota() / 2 - bytes) return nullptr;
   bytes += size;
   std::shared_ptr<const void> admitted(&bytes, [size](std::atomic<int64_t>* sum) { *sum -= size; });
@@ -183,7 +183,7 @@ std::shared_ptr<DiskCopy> DiskCopies::share(DiskCache& cache, Budget& budget, Di
   std::weak_ptr<DiskCopy>& slot = all_[recipe.key.low()];
   known = slot.lock();
   if (known && known->recipe_.key == recipe.key) return known;
-  bytes_ += static_cast<double>(recipe.max_size);
+  bytes_ += static_cast<double>(recipe.size);
   auto copy = std::make_shared<DiskCopy>(cache, budget, std::move(recipe));
   slot = copy;
   return copy;

@@ -122,8 +122,8 @@ class UnpackedVolume final : public DenseVolume {
       int64_t base = 0;
       for (const DenseData& part : parts->all) unpack(part, dtype, std::exchange(base, base + part.bytes), write, beat);
     };
-    copy_ = storage.disk_cache.copy({version, "raw", name, mappable_bytes(), true, build, memory, remote_mount_},
-                                    storage.budget);
+    copy_ =
+        storage.disk_cache.copy({version, "raw", name, mappable_bytes(), build, memory, remote_mount_}, storage.budget);
   }
 
   bool prepare(Heartbeat /*heartbeat*/) override { return storage_.disk_cache.copies_fit(); }

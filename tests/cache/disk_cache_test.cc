@@ -26,7 +26,7 @@ class DiskCacheTest : public testing::Test {
       const std::string content(1000, letter);
       write(0, std::as_bytes(std::span(content)));
     };
-    return storage.disk_cache.copy({Digest().add(letter), "raw", "source", 1000, true, build}, storage.budget);
+    return storage.disk_cache.copy({Digest().add(letter), "raw", "source", 1000, build}, storage.budget);
   }
 
   static Extent require(const std::shared_ptr<DiskCopy>& copy) {
@@ -148,7 +148,7 @@ TEST_F(DiskCacheTest, AFailedBuildLeavesNothing) {
     fail(ErrorCode::kData, "damaged");
   };
   EXPECT_TRUE(fails(ErrorCode::kData, {"damaged"}, [&] {
-    require(storage.disk_cache.copy({Digest().add('a'), "raw", "source", 1000, true, build}, storage.budget));
+    require(storage.disk_cache.copy({Digest().add('a'), "raw", "source", 1000, build}, storage.budget));
   }));
   EXPECT_TRUE(holds(require(copy(storage, 'a')), 'a'));
 }

@@ -52,6 +52,11 @@ def listing(cache):
     return json.loads(run("cache", "list", "--json", "--cache-dir", cache).stdout)
 
 
+def copies(cache):
+    """The entries that the quota bounds."""
+    return [entry for entry in listing(cache)["entries"] if entry["kind"] in ("raw", "chunks")]
+
+
 def patches(path, size, **keys):
     fields = {"x": {"source": "a", "size": size}}
     return {"sources": {"a": {"path": path}}, "fields": fields, "batch": 50, **keys}
@@ -93,15 +98,16 @@ def test_warm_list_and_clear(tmp_path):
 
     np.testing.assert_array_equal(dump(spec, *cache)["x"], dump(spec, "--cache-size", 0)["x"])
     run("cache", "warm", tmp_path / "data/hdf5", f"{tmp_path}/data/npz:/arr_0", *cache)
-    assert listing(tmp_path / "cache") == warmed
+    assert copies(tmp_path / "cache") == warmed["entries"]
+    assert listing(tmp_path / "cache")["bytes"] > warmed["bytes"], "the catalog is listed too"
     assert "chunks" in run("cache", "list", *cache).stdout
 
     run("cache", "clear", *cache)
-    assert listing(tmp_path / "cache")["entries"] == []
+    assert list(tmp_path.glob("cache/*/[0-9a-f]*")) == []
     assert "raise --cache-size" in run("cache", "warm", spec, *cache, "--cache-size", "50KiB", status=1).stderr
     outgrown = run("dump", spec, "--out", tmp_path / "out", *cache, "--cache-size", "90KiB")
     assert "warning" in outgrown.stderr
-    assert listing(tmp_path / "cache")["bytes"] <= 90 * 1024
+    assert sum(entry["bytes"] for entry in copies(tmp_path / "cache")) <= 90 * 1024
 
 
 def test_a_kill_while_warming_leaves_nothing_wrong(tmp_path):

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "catalog/selection.h"
+#include "catalog/table_folder.h"
 #include "json_output.h"
 #include "local.h"
 #include "patchfeed/v1/spec.pb.h"
@@ -14,6 +15,15 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string top_folder(const CacheFolder& folder) { return fs::path(folder.path()).parent_path(); }
+
+// Visits the copies of data and then the tables, each with its folder.
+template <typename Visit>
+void for_each_entry(Storage& storage, const Visit& visit) {
+  const CacheFolder& copies = storage.disk_cache.folder();
+  copies.for_each([&](const CacheFolder::Item& item) { visit(copies, item); });
+  const TableFolder tables(storage);
+  for (const TableFolder::Item& item : tables.list()) visit(tables, item);
+}
 
 bool is_spec(const fs::path& path) {
   return path.extension() == ".yaml" || path.extension() == ".yml" ||
@@ -86,8 +96,8 @@ void cache_list(const CacheCommandFlags& flags) {
   const CacheFolder& folder = storage.disk_cache.folder();
   std::map<std::pair<std::string, std::string>, int64_t> sizes;  // by source and kind
   int64_t total = 0;
-  folder.for_each([&](const CacheFolder::Item& item) {
-    sizes[{folder.label_of(item), item.kind}] += item.size;
+  for_each_entry(storage, [&](const auto& holder, const auto& item) {
+    sizes[{holder.label_of(item), item.kind}] += item.size;
     total += item.size;
   });
   if (!flags.json) {
@@ -144,9 +154,9 @@ void cache_clear(const CacheCommandFlags& flags) {
   Storage storage(storage_options(flags.cache));
   const CacheFolder& folder = storage.disk_cache.folder();
   int64_t freed = 0;
-  folder.for_each([&](const CacheFolder::Item& item) {
-    if (!folder.remove(item)) {
-      fail(ErrorCode::kAccess, "{}: cannot remove: {}; run this as the cache's owner", folder.path_of(item.name),
+  for_each_entry(storage, [&](const auto& holder, const auto& item) {
+    if (!holder.remove(item)) {
+      fail(ErrorCode::kAccess, "{}: cannot remove: {}; run this as the cache's owner", holder.path_of(item.name),
            errno_text());
     }
     freed += item.size;
