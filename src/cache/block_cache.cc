@@ -13,6 +13,8 @@ constexpr size_t kMaxBlocks = 40'000;
 // Reads further ahead than this many for each block change no choice of a victim.
 constexpr int64_t kUsefulReadsForABlock = 5;
 constexpr int64_t kMaxReadsForABlock = 6;
+// For pages that are on their way, and so have no block yet.
+constexpr int64_t kSpareReads = 4096;
 constexpr int64_t kBookkeepingBytes = 512 + kMaxReadsForABlock * Forecast::kBytesForEach;
 // Indexes, work buffers and other streams' blocks come with no turn, so they keep one part in this many.
 constexpr int64_t kParts = 16;
@@ -32,12 +34,23 @@ BlockCache::Turn::~Turn() {
 }
 
 void BlockCache::Turn::add(std::span<const BlockKey> keys) const {
+  const int64_t now = coarse_milliseconds();
   const std::lock_guard lock(cache_.mutex_);
   for (const BlockKey& key : keys) {
-    if (!cache_.forecast_.add(turn_, key)) break;
+    cache_.forecast_.add(turn_, key, now);
     cache_.enqueue_if_cached(key);
-    cache_.trim_forecast();
   }
+  cache_.trim_forecast();
+}
+
+bool BlockCache::Turn::has_room(int64_t bytes) const {
+  const std::lock_guard lock(cache_.mutex_);
+  int64_t room = cache_.budget_.unreserved() - cache_.budget_.borrowed() + cache_.others_.bytes;
+  for (const auto& [rank, entry] : cache_.awaited_.order) {
+    if (room >= bytes || -rank <= turn_) break;
+    room += entry->block->share.bytes();
+  }
+  return room >= bytes;
 }
 
 BlockCache::BlockCache(Budget& budget) : budget_(budget) {
@@ -228,7 +241,7 @@ void BlockCache::end_turn(Forecast::Turn turn) {
 // The forecast's memory is part of each block's cost.
 void BlockCache::trim_forecast() {
   while (const auto lapsed = forecast_.opened_before(coarse_milliseconds() - kIdleMilliseconds)) end_turn(*lapsed);
-  while (forecast_.size() > kMaxReadsForABlock * std::ssize(entries_)) end_turn(forecast_.last());
+  while (forecast_.size() > kSpareReads + kMaxReadsForABlock * std::ssize(entries_)) end_turn(forecast_.last());
 }
 
 }  // namespace patchfeed

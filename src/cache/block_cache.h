@@ -43,6 +43,8 @@ class BlockCache {
     ~Turn();
 
     void add(std::span<const BlockKey> keys) const;
+    // Whether this many bytes can be had without evicting what this turn or an earlier one needs.
+    [[nodiscard]] bool has_room(int64_t bytes) const;
     [[nodiscard]] int64_t number() const { return turn_; }
 
    private:

@@ -7,11 +7,10 @@ Forecast::Turn Forecast::open(int64_t now) {
   return next_turn_++;
 }
 
-bool Forecast::add(Turn turn, const BlockKey& key) {
-  const auto found = turns_.find(turn);
-  if (found == turns_.end()) return false;
-  if (reads_.emplace(BlockKey::Hash()(key), turn).second) found->second.keys.push_back(key);
-  return true;
+void Forecast::add(Turn turn, const BlockKey& key, int64_t now) {
+  Open& open = turns_[turn];
+  open.since = now;
+  if (reads_.emplace(BlockKey::Hash()(key), turn).second) open.keys.push_back(key);
 }
 
 std::vector<BlockKey> Forecast::end(Turn turn) {

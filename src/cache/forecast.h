@@ -16,13 +16,13 @@ class Forecast {
 
   // Each comes after all that were opened before it.
   Turn open(int64_t now);
-  // False if the turn has ended.
-  bool add(Turn turn, const BlockKey& key);
+  // A turn that has ended is opened again, in its old place.
+  void add(Turn turn, const BlockKey& key, int64_t now);
   // Returns its keys; none if it had ended.
   std::vector<BlockKey> end(Turn turn);
 
   [[nodiscard]] std::optional<Turn> next_read(const BlockKey& key) const;
-  // The first turn, if it was opened before `time`.
+  // The first turn, if it was last added to before `time`.
   [[nodiscard]] std::optional<Turn> opened_before(int64_t time) const;
   // It must not be empty.
   [[nodiscard]] Turn last() const { return turns_.rbegin()->first; }
