@@ -62,6 +62,17 @@ GroupKey without_leading_zeros(const GroupKey& text) {
   return key;
 }
 
+// P-01 is P01. Between digits a mark may matter, as in 1.5 or 1-12.
+GroupKey without_marks_beside_letters(const GroupKey& text) {
+  const auto is_letter = [&](size_t at) { return at < text.size() && iswalpha_l(text[at], unicode_locale()) != 0; };
+  GroupKey key;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool is_mark = std::u32string_view(U"-_.").find(text[i]) != std::u32string_view::npos;
+    if (!is_mark || !(is_letter(i - 1) || is_letter(i + 1))) key += text[i];
+  }
+  return key;
+}
+
 uint64_t word_of(const DealSpec& deal, const GroupKey& key) {
   uint64_t hash = 0;
   for (const char32_t code : key) hash = nth_word(hash, code);
@@ -89,7 +100,7 @@ GroupKey key_of_group(std::string_view value) {
   if (std::ranges::all_of(key, [](char32_t code) { return code < 0x80; })) {
     key = key_of_id(plain_number(std::string(key.begin(), key.end())));
   }
-  return without_leading_zeros(key);
+  return without_leading_zeros(without_marks_beside_letters(key));
 }
 
 int64_t place_by_key(const DealSpec& deal, const GroupKey& key) {

@@ -47,6 +47,27 @@ Named named_axes(const CsvReader& table, const PointColumns& columns, const std:
   return best;
 }
 
+bool is_in_world_units(const std::string& heading) {
+  constexpr std::array<std::string_view, 6> kUnits{"nm", "um", "µm", "μm", "mm", "cm"};
+  const std::vector<std::string_view> parts = split(heading, '_');
+  return parts.size() > 1 && std::ranges::count(kUnits, parts.back()) > 0;
+}
+
+// In nibabel and ITK i is the fastest axis, and in NumPy the slowest, so over their files it may mean either.
+void refuse_ambiguous_ijk(const PointColumns& columns, const CatalogSpec& catalog) {
+  constexpr std::array<std::string_view, 7> kEndings{".nii", ".nii.gz", ".hdr", ".nrrd", ".nhdr", ".mha", ".mhd"};
+  const std::string path = lowercase(catalog.sources[reference_source(catalog.sources)].paths.front());
+  std::string names;
+  for (const size_t column : columns.coordinates) names += columns.header[column];
+  if (columns.are_stated || names != "ijk" || !std::ranges::is_sorted(catalog.transpose) ||
+      std::ranges::none_of(kEndings, [&](std::string_view ending) { return path.ends_with(ending); })) {
+    return;
+  }
+  fail(ErrorCode::kSpec,
+       "sampler.coordinates: missing, and the points' columns i, j and k may be in either order; write [k, j, i] for "
+       "the indices of nibabel or ITK, or [i, j, k] for slowest axis first");
+}
+
 void find_coordinates(const CsvReader& table, size_t rank, PointColumns& columns) {
   std::vector<size_t> leading;
   for (size_t column = table.id_column() + 1; column < columns.header.size() && leading.size() < rank; ++column) {
@@ -64,6 +85,10 @@ void find_coordinates(const CsvReader& table, size_t rank, PointColumns& columns
          table.where(), rank);
   }
   for (const auto& [column, axis] : named) {
+    if (is_in_world_units(columns.header[column])) {
+      fail(ErrorCode::kData, "{}: {} is a length, but points are voxel indices; convert them, and rename the columns",
+           table.where(), table.header()[column]);
+    }
     columns.coordinates.push_back(column);
     columns.axis_names += axis;
   }
@@ -85,7 +110,7 @@ std::string axis_names_of(const CatalogSpec& catalog, size_t rank) {
 
 PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
   CsvReader table(storage.files.open(storage.roots.expand(spec.path)));
-  PointColumns columns;
+  PointColumns columns{.are_stated = !spec.coordinates.empty()};
   for (const std::string& name : table.header()) columns.header.push_back(plain_name(name));
   for (const std::string& name : spec.coordinates) {
     columns.coordinates.push_back(table.column(name, "sampler.coordinates"));
@@ -110,6 +135,7 @@ PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
 }
 
 Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog) {
+  refuse_ambiguous_ijk(columns, catalog);
   const auto rank = static_cast<int>(columns.coordinates.size());
   const std::string names = axis_names_of(catalog, rank);
   Coords axes = Coords::filled(rank, -1);

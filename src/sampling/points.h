@@ -15,6 +15,7 @@ struct PointColumns {
   std::string axis_names;           // for each of them, the axis that its heading names, or ' '
   std::vector<size_t> numbers;      // the further ones, that are mostly numbers
   std::vector<std::string> header;  // of every column, as plain names
+  bool are_stated = false;          // by sampler.coordinates
 };
 
 // Reads only the table's first rows. Throws kData.

@@ -55,6 +55,15 @@ def test_a_resume_goes_on_at_the_next_batch(job, spec, wrapper):
         assert fit(job.folder, make, make, f"{kind}-step={step}.ckpt")["train"] == expected[step:], (kind, step)
 
 
+@pytest.mark.parametrize("checkpoint", ["step-step=1.ckpt", "end-step=3.ckpt"])
+def test_a_resume_on_other_subjects_is_refused(job, spec, checkpoint):
+    fit(job.folder, lambda: patchfeed.torch.Loader(spec), callbacks=checkpoints(job.folder))
+    with patchfeed.Loader(spec) as loader:
+        fewer = job.spec(sampler={"kind": "uniform", "samples": 12}, batch=4, subjects={"ids": loader.subjects[1:]})
+    with pytest.raises(patchfeed.StateError, match="subjects"):
+        fit(job.folder, lambda: patchfeed.torch.Loader(fewer), checkpoint=checkpoint)
+
+
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_cycled_beside_a_longer_loader_every_round_is_new_also_after_a_resume(job, spec, wrapper):
     def make():

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 
+import nibabel
 import numpy as np
 import pytest
 
@@ -122,6 +123,18 @@ def test_points_go_to_the_axes_of_their_names(recipe, order, transpose):
 )
 def test_headings_of_coordinates(recipe, header, row, further):
     assert point(recipe, header, row) == ((1, 2, 3), further)
+
+
+def test_points_that_may_not_be_indices_in_our_order_are_refused(recipe):
+    values = np.arange(4 * 5 * 6, dtype="i2").reshape(4, 5, 6)
+    nibabel.Nifti1Image(values, np.eye(4)).to_filename(recipe.folder / "a.nii")
+    recipe.sources["x"] = {"path": "{id}.nii"}
+    fields = {"v": {"source": "x", "size": [1, 1, 1]}}
+    (recipe.folder / "points.csv").write_text("id,x (mm),y (mm),z (mm)\na,1,2,3\n")
+    assert "x (mm) is a length" in recipe.messages(POINTS, fields)
+    (recipe.folder / "points.csv").write_text("id,i,j,k\na,1,2,3\n")
+    assert "[k, j, i]" in recipe.messages(POINTS, fields)
+    assert recipe.dump(POINTS | {"coordinates": ["k", "j", "i"]}, fields)["v"].item() == values[1, 2, 3]
 
 
 def test_points_of_other_ranks_and_stated_axes(recipe):

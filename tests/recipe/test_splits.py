@@ -65,7 +65,7 @@ def test_adding_excluding_or_filtering_moves_no_other(recipe, shares):
 
 def test_spellings_of_a_group_are_one_group(recipe):
     spellings = {
-        "p1": ["P1", "p 1", "P01", "p\u00a01", "p1"],
+        "p1": ["P_1", "p. 1", "P-01", "p\u00a01", "p1"],
         "7": ["7", "007", "7.0", "7,0", "+7"],
         "1000": ["1000", "1e3", "1 000", "1,000", "1.0E+03"],
         "müller": ["Müller", "MÜLLER", "müller", "Mül ler", "müLLer"],

@@ -32,6 +32,15 @@ class Fit(NamedTuple):
         """In this epoch."""
         return int(self.trainer.fit_loop.epoch_loop.batch_progress.current.ready)
 
+    def skipped_state(self, loader: object) -> dict[str, Any] | None:
+        """The loader's state in a checkpoint from an epoch's end, which Lightning keeps and does not load."""
+        # Loaders that are made anew for later epochs may differ on purpose.
+        if self.trainer.reload_dataloaders_every_n_epochs:
+            return None
+        states = getattr(self.trainer.fit_loop, "_combined_loader_states_to_load", [])
+        stateful = [iterable for iterable in self.iterables if hasattr(iterable, "load_state_dict")]
+        return next((state for iterable, state in zip(stateful, states, strict=False) if iterable is loader), None)
+
     def rounds(self, steps: int) -> int | None:
         """How often a loader of so many steps is begun in one epoch. None if the trainer does not know its length."""
         length = self.trainer.num_training_batches

@@ -6,7 +6,7 @@ import weakref
 from typing import Any, Literal
 
 from patchfeed import _client, _frameworks
-from patchfeed._errors import UsageError
+from patchfeed._errors import StateError, UsageError
 
 
 class Place:
@@ -53,6 +53,8 @@ class Place:
         fit = _frameworks.lightning_fit()
         if fit and fit.iterables and not any(iterable is loader for iterable in fit.iterables):
             self._follow_from_within_a_wrapper(fit, loader)
+        if fit and (saved := fit.skipped_state(loader)):
+            self._require_same_subjects(saved)
         self._chosen_by = None
         wrapper = _frameworks.accelerate_wrapper(self._world)
         self._before_unseen = collections.deque(maxlen=wrapper.ahead if wrapper else 0)
@@ -67,6 +69,15 @@ class Place:
     def _choose(self, chooser: Literal["state", "call"]) -> None:
         self._chosen_by = chooser
         self._before_unseen.clear()
+
+    def _require_same_subjects(self, saved: dict[str, Any]) -> None:
+        ours = self.state()["digests"]["subjects"]
+        if saved.get("digests", {}).get("subjects", ours) != ours:
+            raise StateError(
+                "the checkpoint was trained on other subjects, or on another fold, so validation may meet them; resume "
+                "with the spec that it came from (folds from an earlier release: pin them with patchfeed split), or "
+                "load only its weights and start a new fit"
+            )
 
     def _start_epoch_of(self, fit: _frameworks.Fit) -> None:
         rounds = fit.rounds(self._steps)
