@@ -3,7 +3,7 @@
 #include <array>
 
 #include "base/box.h"
-#include "cache/read_plan.h"
+#include "cache/file.h"
 
 namespace patchfeed {
 namespace {
@@ -192,7 +192,15 @@ std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool wri
 BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
   constexpr int kFew = 16;
   std::array queues{&others_, &awaited_};
-  if (evict == Evict::kAny && awaited_.bytes > (kParts - 1) * others_.bytes) std::swap(queues[0], queues[1]);
+  // Fetched pages are spent once they are decoded, so new ones take their place rather than that of a chunk.
+  bool has_spent_page = false;
+  auto queued = others_.order.begin();
+  for (int i = 0; reusable_size == File::kPageBytes && i < 4 * kFew && queued != others_.order.end(); ++i, ++queued) {
+    has_spent_page = !queued->second->loading && queued->second->block->memory.size() == reusable_size;
+    if (has_spent_page) break;
+  }
+  if (evict == Evict::kAny && !has_spent_page && awaited_.bytes > (kParts - 1) * others_.bytes)
+    std::swap(queues[0], queues[1]);
   for (const Queue* queue : queues) {
     Entry* first = nullptr;
     int seen = 0;
@@ -204,7 +212,7 @@ BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
       std::shared_ptr<Block>(entry->block).reset();
       if (reusable_size == 0 || (entry->writable && entry->block->memory.size() == reusable_size)) return entry;
       if (first == nullptr) first = entry;
-      if (++seen == kFew) break;
+      if (++seen == (has_spent_page ? 4 * kFew : kFew)) break;
     }
     if (first != nullptr) return first;
   }

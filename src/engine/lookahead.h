@@ -29,6 +29,8 @@ class Lookahead {
   [[nodiscard]] int64_t forecast_depth() const { return forecasts() ? static_cast<int64_t>(recent_.size()) : 0; }
   // The tasks that may be fetched and not yet done, if they may hold `allowance` bytes.
   [[nodiscard]] int64_t window(int64_t allowance) const;
+  // What is usually fetched for a task.
+  [[nodiscard]] int64_t task_bytes() const { return task_bytes_ < 0 ? 0 : task_bytes_; }
 
  private:
   static constexpr int64_t kQuietBatches = 16;

@@ -47,8 +47,9 @@ struct Work {
   int64_t order;
   int64_t unfinished;
   Stage stage = Stage::kNew;
-  bool is_planned = false;  // it counts among the planned rows
-  bool is_fetched = false;  // it counts in the window
+  bool is_planned = false;    // it counts among the planned rows
+  bool is_fetched = false;    // it counts in the window
+  bool is_unlocated = false;  // it counts in the window, and has yet to ask for its bytes
   bool too_large = false;
   int64_t bytes = 0;
   std::optional<BlockCache::Turn> turn;
@@ -155,6 +156,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   }
 
   void release(Work& work) {
+    if (std::exchange(work.is_unlocated, false)) --unlocated_tasks_;
     if (std::exchange(work.is_planned, false)) planned_rows_ -= work.task.rows();
     if (std::exchange(work.is_fetched, false)) --fetched_tasks_;
   }
@@ -210,7 +212,12 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
         continue;
       }
       if (fetched_tasks_ >= lookahead_.window(storage_.fetcher.allowance())) return;
+      // An eighth is left for decoding, and for the blocks that no turn names.
+      const int64_t needed = storage_.budget.unreserved() / 8 + (unlocated_tasks_ + 1) * lookahead_.task_bytes();
+      if (fetched_tasks_ > 0 && !work->turn->has_room(needed)) return;
       work->stage = Work::Stage::kFetching;
+      work->is_unlocated = true;
+      ++unlocated_tasks_;
       work->is_fetched = true;
       ++fetched_tasks_;
       push({Step::Kind::kPlan, work});
@@ -340,6 +347,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     if (step.kind == Step::Kind::kCompute) {
       finish_part(*step.work, failure);
     } else {
+      if (plan.complete && std::exchange(step.work->is_unlocated, false)) --unlocated_tasks_;
       ++fetches_;
       lock.unlock();
       fetch(step, std::move(plan));
@@ -404,6 +412,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   std::deque<std::shared_ptr<Work>> drawn_;  // or being drawn
   int64_t planned_rows_ = 0;
   int64_t fetched_tasks_ = 0;
+  int64_t unlocated_tasks_ = 0;
   int64_t fetches_ = 0;
 
   std::multimap<std::pair<bool, int64_t>, Step> ready_;

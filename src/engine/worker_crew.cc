@@ -50,9 +50,15 @@ struct Call {
 
 }  // namespace
 
+// Among many workers one is soon free, and should then help with an early batch before it begins a later one.
+int64_t WorkerCrew::idle_helpers() const {
+  constexpr int kFew = 4;
+  return workers_.threads() > kFew ? workers_.threads() - 1 : workers_.idle();
+}
+
 void WorkerCrew::run(int64_t helpers, bool with_scratch, CrewWork work) {
   const auto call = std::make_shared<Call>(work);
-  for (int64_t left = std::min(helpers, workers_.idle()); left > 0; --left) {
+  for (int64_t left = std::min(helpers, idle_helpers()); left > 0; --left) {
     workers_.enqueue([call, pool = with_scratch ? &scratch_ : nullptr] { call->help(pool); });
   }
   call->take_part({});

@@ -11,7 +11,7 @@ class WorkerCrew final : public Crew {
  public:
   WorkerCrew(Workers& workers, ScratchPool& scratch) : workers_(workers), scratch_(scratch) {}
 
-  [[nodiscard]] int64_t idle_helpers() const override { return workers_.idle(); }
+  [[nodiscard]] int64_t idle_helpers() const override;
   // The helpers' tallies are added to this thread's.
   void run(int64_t helpers, bool with_scratch, CrewWork work) override;
 

@@ -154,6 +154,13 @@ TEST_F(Turns, OfAStalledStreamLapse) {
   EXPECT_FALSE(survives_a_flood(2000));
 }
 
+TEST_F(Turns, HaveRoomInWhatLaterOnesNeed) {
+  fill();
+  for (int index = 0; index < kRoom; ++index) announce(index);
+  EXPECT_TRUE(turns_[kRoom - 11].has_room(10 * kSize));
+  EXPECT_FALSE(turns_[kRoom - 11].has_room(11 * kSize));
+}
+
 TEST_F(Turns, AreBoundedByTheBlocksAndYieldToAReservation) {
   fill();
   while (storage_.blocks.wants_more_turns() && turns_.size() < 10 * kRoom) announce(std::ssize(turns_) % kRoom);

@@ -31,7 +31,7 @@ JobSpec read_job_spec(const std::string& path) {
 }
 
 EngineRun run_engine(const JobSpec& spec, const StorageOptions& options, int threads, double seconds,
-                     FunctionRef<void()> on_counting) {
+                     FunctionRef<void()> on_run) {
   Storage storage(options);
   Workers workers(storage, worker_count(options.memory, threads));
   const Budget::Share base = reserve_base(storage.budget, kDaemonAtStart, workers.threads());
@@ -43,6 +43,7 @@ EngineRun run_engine(const JobSpec& spec, const StorageOptions& options, int thr
   std::deque<Scheduler::Started> started;
   int64_t step = 0;
   const auto run_for_a_while = [&] {
+    on_run();
     EngineRun run{.workers = workers.threads(), .prefetch = plan.prefetch};
     for (const double began = steady_seconds(); run.seconds < seconds; run.seconds = steady_seconds() - began) {
       for (; std::ssize(started) < plan.prefetch; ++step) {
@@ -55,7 +56,6 @@ EngineRun run_engine(const JobSpec& spec, const StorageOptions& options, int thr
     return run;
   };
   run_for_a_while();
-  on_counting();
   return run_for_a_while();
 }
 

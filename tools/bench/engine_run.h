@@ -18,9 +18,10 @@ struct EngineRun {
   int workers = 0;
   int prefetch = 0;
 };
-// It first runs for `seconds` to fill the caches, calls `on_counting`, and runs as long again. `threads` is as
+// Once the stream is open it runs twice for `seconds`, the first time to fill the caches, and calls `on_run` before
+// each. `threads` is as
 // --threads, or 0.
 EngineRun run_engine(const JobSpec& spec, const StorageOptions& options, int threads, double seconds,
-                     FunctionRef<void()> on_counting);
+                     FunctionRef<void()> on_run);
 
 }  // namespace patchfeed

@@ -3,7 +3,8 @@
 //   slow_store SPEC MILLISECONDS SECONDS PATH...
 //
 // It runs the engine in this process, within the budget that a daemon of 256 MiB leaves it: first on the files as they
-// are, and then on copies of PATH... in a store that delays every read. It prints both rates and their ratio.
+// are, and then on copies of PATH... in a store that delays every read once the stream is open. It prints both rates
+// and their ratio.
 
 #include <thread>
 
@@ -17,8 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-double samples_per_second(const JobSpec& spec, const std::shared_ptr<Store>& store, double seconds) {
-  const EngineRun run = run_engine(spec, {.memory = 256 * kMiB, .cache_size = 0, .store = store}, 0, seconds, [] {});
+double samples_per_second(const JobSpec& spec, const std::shared_ptr<Store>& store, double seconds,
+                          FunctionRef<void()> on_run) {
+  const EngineRun run = run_engine(spec, {.memory = 256 * kMiB, .cache_size = 0, .store = store}, 0, seconds, on_run);
   return static_cast<double>(run.samples) / run.seconds;
 }
 
@@ -38,11 +40,12 @@ int run(const std::vector<std::string>& arguments) {
       if (entry.is_regular_file()) slow->put(entry.path(), contents_of(entry.path()));
     }
   }
-  slow->intercept([&](MemoryStore::Call call, const std::string& /*path*/) {
-    if (call == MemoryStore::Call::kRead) std::this_thread::sleep_for(delay);
+  const double direct = samples_per_second(spec, nullptr, seconds, [] {});
+  const double delayed = samples_per_second(spec, slow, seconds, [&] {
+    slow->intercept([&](MemoryStore::Call call, const std::string& /*path*/) {
+      if (call == MemoryStore::Call::kRead) std::this_thread::sleep_for(delay);
+    });
   });
-  const double direct = samples_per_second(spec, nullptr, seconds);
-  const double delayed = samples_per_second(spec, slow, seconds);
   fmt::print("{:.0f} samples/s as it is, {:.0f} with the delay: {:.2f}\n", direct, delayed, delayed / direct);
   return 0;
 }
