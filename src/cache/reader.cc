@@ -107,9 +107,8 @@ bool is_mostly_huge(const Block& block, int64_t pages) {
 
 // Mapping for one read pays only where the page cache holds huge pages, which cost one page-table entry each.
 std::shared_ptr<const Block> map_huge_pages(const File& file, int64_t offset, int64_t pages) {
-  // After a failure the thread leaves it for this many times as long as it took, which bounds the waste.
-  constexpr double kPause = 64;
-  constexpr double kLongestPauseSeconds = 0.1;
+  // Finding small pages costs about as much as the read, so the thread then leaves it for a while.
+  constexpr double kPauseSeconds = 1;
   thread_local double paused_until = 0;
   const double began = steady_seconds();
   if (began < paused_until || !file.is_local() || offset + pages * kHugePage > file.size()) return nullptr;
@@ -119,7 +118,7 @@ std::shared_ptr<const Block> map_huge_pages(const File& file, int64_t offset, in
   }
   std::shared_ptr<const Block> block = cached ? file.map_once(offset, pages * kHugePage) : nullptr;
   if (block && is_mostly_huge(*block, pages)) return block;
-  paused_until = steady_seconds() + std::min(kLongestPauseSeconds, kPause * (steady_seconds() - began));
+  paused_until = began + kPauseSeconds;
   return nullptr;
 }
 

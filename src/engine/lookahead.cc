@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kHorizon = BlockCache::kIdleMilliseconds * 2 / 5;
 constexpr int64_t kMaxDepth = 256;
 // A mapped read does not tell when it waits for the disk, so one batch in this many is fetched to find out.
-constexpr int64_t kProbeEvery = 32;
+constexpr int64_t kProbeEvery = 128;
 
 }  // namespace
 

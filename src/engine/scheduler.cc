@@ -203,6 +203,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   }
 
   void start_fetches() {
+    lacks_room_ = false;
     for (; !drawn_.empty(); drawn_.pop_front()) {
       const std::shared_ptr<Work>& work = drawn_.front();
       if (work->batch->dropped) continue;
@@ -211,10 +212,11 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
         compute(work);
         continue;
       }
-      if (fetched_tasks_ >= lookahead_.window(storage_.fetcher.allowance())) return;
       // An eighth is left for decoding, and for the blocks that no turn names.
       const int64_t needed = storage_.budget.unreserved() / 8 + (unlocated_tasks_ + 1) * lookahead_.task_bytes();
-      if (fetched_tasks_ > 0 && !work->turn->has_room(needed)) return;
+      lacks_room_ = fetched_tasks_ >= lookahead_.window(storage_.fetcher.allowance()) ||
+                    (fetched_tasks_ > 0 && !work->turn->has_room(needed));
+      if (lacks_room_) return;
       work->stage = Work::Stage::kFetching;
       work->is_unlocated = true;
       ++unlocated_tasks_;
@@ -255,7 +257,8 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   void after_fetch(Step step, bool complete, bool asked_store, Fetcher::Result result) {
     Work& work = *step.work;
     const bool asked_for = work.batch->slot != nullptr;
-    if (asked_store || result.bytes > 0 || result.too_large) lookahead_.fetched(asked_for, coarse_milliseconds());
+    if (asked_store || result.bytes > 0 || result.too_large)
+      lookahead_.fetched(asked_for && !lacks_room_, coarse_milliseconds());
     work.bytes += result.bytes;
     work.too_large = work.too_large || result.too_large;
     std::ranges::move(result.files, std::back_inserter(work.files));
@@ -414,6 +417,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   int64_t fetched_tasks_ = 0;
   int64_t unlocated_tasks_ = 0;
   int64_t fetches_ = 0;
+  bool lacks_room_ = false;  // then looking further ahead would not help
 
   std::multimap<std::pair<bool, int64_t>, Step> ready_;
   int64_t enqueued_ = 0;

@@ -16,10 +16,10 @@ int fetching_batches(Lookahead& lookahead, int batches, int64_t now) {
 
 TEST(Lookahead, WarmDataIsReadDirectlyUntilAReadMisses) {
   Lookahead lookahead;
-  EXPECT_EQ(fetching_batches(lookahead, 100, 0), 4 + 3) << "the first few, and the probes";
+  EXPECT_EQ(fetching_batches(lookahead, 400, 0), 4 + 3) << "the first few, and the probes";
   lookahead.missed(false, 0);
   EXPECT_EQ(fetching_batches(lookahead, 100, 100), 100);
-  EXPECT_EQ(fetching_batches(lookahead, 64, 10'000), 2);
+  EXPECT_EQ(fetching_batches(lookahead, 256, 10'000), 2);
 }
 
 TEST(Lookahead, GoesFurtherWhileFetchesAreLateAndBacksOffWhenTheyAreEvicted) {

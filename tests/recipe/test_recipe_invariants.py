@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-from programs import MIB, Daemon, dump, run, sparse_npy
+from programs import MIB, Daemon, dump, sparse_npy
 
 SIZE = [24, 28, 28]
 SAMPLER = {
@@ -66,9 +66,7 @@ def test_indexing_measuring_and_augmenting_stay_in_the_budget(recipe):
     size = [96, 96, 96]
     fields = {name: FIELDS[name] | {"size": size} for name in "xy"}
     spec = recipe.spec(SAMPLER | {"size": size, "samples": 8}, fields, batch=1, **KEYS | {"spacing": [1, 1.1, 1]})
-    with Daemon(recipe.folder, "--memory", "80MiB", "--threads", 2) as daemon:
-        assert dump(spec, "--address", daemon.address)["y"].any()
-        assert daemon.peak_rss() <= 80 * MIB
-    with Daemon(recipe.folder, "--memory", "80MiB", "--threads", 16) as daemon:
-        refusal = run("dump", spec, "--out", recipe.folder / "out", "--address", daemon.address, status=1).stderr
-    assert "transforming fields on 16 threads" in refusal
+    for threads in [2, 16]:
+        with Daemon(recipe.folder, "--memory", "80MiB", "--threads", threads) as daemon:
+            assert dump(spec, "--address", daemon.address)["y"].any()
+            assert daemon.peak_rss() <= 80 * MIB
