@@ -165,10 +165,15 @@ TEST_F(Turns, AreBoundedByTheBlocksAndYieldToAReservation) {
   fill();
   while (storage_.blocks.wants_more_turns() && turns_.size() < 10 * kRoom) announce(std::ssize(turns_) % kRoom);
   EXPECT_LT(turns_.size(), 10 * kRoom);
+  turns_.clear();
+  for (int turn = 0; turn < 10'000; ++turn) announce(0);
+  announce(1);
   EXPECT_TRUE(storage_.budget.try_reserve(storage_.budget.total()));
   EXPECT_EQ(storage_.budget.borrowed(), 0);
   fill();
-  EXPECT_TRUE(storage_.blocks.wants_more_turns());
+  for (int index = 0; index < 2 * kRoom; ++index) read(1000 + index);
+  EXPECT_TRUE(storage_.blocks.contains({{}, 0}));
+  EXPECT_FALSE(storage_.blocks.contains({{}, 1})) << "the furthest turns have ended";
 }
 
 TEST_F(Turns, ChangeNoValueOnManyThreads) {
