@@ -193,26 +193,29 @@ BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
   constexpr int kFew = 16;
   std::array queues{&others_, &awaited_};
   // Fetched pages are spent once they are decoded, so new ones take their place rather than that of a chunk.
-  bool has_spent_page = false;
-  auto queued = others_.order.begin();
-  for (int i = 0; reusable_size == File::kPageBytes && i < 4 * kFew && queued != others_.order.end(); ++i, ++queued) {
-    has_spent_page = !queued->second->loading && queued->second->block->memory.size() == reusable_size;
-    if (has_spent_page) break;
-  }
+  const auto is_page = [](const auto& queued) {
+    return !queued.second->loading && queued.second->block->memory.size() == File::kPageBytes;
+  };
+  const auto oldest = others_.order.begin();
+  const bool has_spent_page = reusable_size == File::kPageBytes &&
+                              std::any_of(oldest, std::ranges::next(oldest, 4 * kFew, others_.order.end()), is_page);
+  const int candidates = has_spent_page ? 4 * kFew : kFew;
   if (evict == Evict::kAny && !has_spent_page && awaited_.bytes > (kParts - 1) * others_.bytes)
     std::swap(queues[0], queues[1]);
+  const int64_t now = coarse_milliseconds();
   for (const Queue* queue : queues) {
     Entry* first = nullptr;
     int seen = 0;
     for (const auto& [rank, entry] : queue->order) {
-      if (evict == Evict::kIdle && coarse_milliseconds() - entry->last_used < kIdleMilliseconds) break;
-      if (entry->block.use_count() > 1) continue;
-      if (entry->favoured && coarse_milliseconds() - entry->last_used < kFavourMilliseconds) continue;
+      const int64_t idle = now - entry->last_used;
+      if (evict == Evict::kIdle && idle < kIdleMilliseconds) break;
+      const bool favoured = entry->favoured && idle < kFavourMilliseconds;
+      if (favoured || entry->block.use_count() > 1) continue;
       // use_count() is a relaxed load; changing the count orders the last holder's work before ours.
       std::shared_ptr<Block>(entry->block).reset();
       if (reusable_size == 0 || (entry->writable && entry->block->memory.size() == reusable_size)) return entry;
       if (first == nullptr) first = entry;
-      if (++seen == (has_spent_page ? 4 * kFew : kFew)) break;
+      if (++seen == candidates) break;
     }
     if (first != nullptr) return first;
   }

@@ -115,8 +115,9 @@ void require_same_files(const Table& table, const ByteRange& log, std::vector<Lo
   for (int64_t offset = log.offset; offset < log.end();) {
     const Look then = take_look(table, offset);
     if (then.is_listing) continue;
-    for (const Look& look : std::ranges::equal_range(now, then.path, {}, &Look::path)) {
-      if (look.content != then.content) fail_changed_since_opening(look.path);
+    auto look = std::ranges::lower_bound(now, then.path, {}, &Look::path);
+    for (; look != now.end() && look->path == then.path; ++look) {
+      if (look->content != then.content) fail_changed_since_opening(look->path);
     }
   }
 }

@@ -59,7 +59,9 @@ void NameList::sort() { std::ranges::sort(entries(), {}, name_of_entry); }
 
 void NameList::sort_unique() {
   sort();
-  size_ -= std::ssize(std::ranges::unique(entries(), {}, name_of_entry));
+  const std::span sorted = entries();
+  const auto same = [](const char* one, const char* other) { return name_of_entry(one) == name_of_entry(other); };
+  size_ = std::unique(sorted.begin(), sorted.end(), same) - sorted.begin();
 }
 
 int64_t NameList::erase_if(FunctionRef<bool(int64_t)> drops) {

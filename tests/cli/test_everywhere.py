@@ -65,7 +65,7 @@ def test_check_warms_the_cache_that_the_variable_names(tmp_path):
     spec = write_spec(nnunet(tmp_path, ["a"]), nnunet_spec())
     run("check", spec, env=os.environ | {"PATCHFEED_CACHE_DIR": str(tmp_path / "cache")})
     kinds = [entry["kind"] for entry in run_json("cache", "list", "--cache-dir", tmp_path / "cache")["entries"]]
-    assert sorted(kinds) == ["raw", "raw", "tally"]
+    assert sorted(kinds) == ["catalog", "raw", "raw", "tally"]
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,8 @@ int run(const std::vector<std::string>& arguments) {
   constexpr size_t kBoxesAtOnce = 24;
   for (size_t first = 0; first < boxes.size(); first += kBoxesAtOnce) {
     std::vector<std::vector<std::byte>> results(std::min(kBoxesAtOnce, boxes.size() - first));
-    run_in_parallel(std::ssize(results), kThreads, [&](int64_t i) {
+    // A plan may lean on a file that another thread then closes. The engine fetches again; here that would hide a gap.
+    run_in_parallel(std::ssize(results), remote ? 1 : kThreads, [&](int64_t i) {
       const std::span<const int64_t> line = boxes[first + i];
       results[i] =
           read_box(*volumes.at(line[0]), line.subspan(1), static_cast<IoMode>(i % 3), remote ? &storage : nullptr);

@@ -105,8 +105,9 @@ def test_warm_list_and_clear(tmp_path):
     run("cache", "clear", *cache)
     assert list(tmp_path.glob("cache/*/[0-9a-f]*")) == []
     assert "raise --cache-size" in run("cache", "warm", spec, *cache, "--cache-size", "50KiB", status=1).stderr
-    outgrown = run("dump", spec, "--out", tmp_path / "out", *cache, "--cache-size", "90KiB")
-    assert "warning" in outgrown.stderr
+    outgrown = run("dump", spec, "--out", tmp_path / "small", *cache, "--cache-size", "20KiB")
+    assert "will be unpacked again and again" in outgrown.stderr
+    run("dump", spec, "--out", tmp_path / "out", *cache, "--cache-size", "90KiB")
     assert sum(entry["bytes"] for entry in copies(tmp_path / "cache")) <= 90 * 1024
 
 
