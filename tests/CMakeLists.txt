@@ -27,10 +27,8 @@ add_subdirectory(fuzz)
 add_subdirectory(python)
 
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
-patchfeed_test(layers
-  SOURCES base/base_test.cc catalog/mask_index_test.cc kernels/converter_test.cc kernels/float_kernels_test.cc
-          kernels/placement_test.cc spec/spec_yaml_test.cc
-  LINKS patchfeed_catalog patchfeed_wire PkgConfig::hwy)
+file(GLOB layer_tests CONFIGURE_DEPENDS base/*.cc catalog/*.cc kernels/*.cc sampling/*.cc spec/*.cc store/*.cc)
+patchfeed_test(layers SOURCES ${layer_tests} LINKS patchfeed_sampling patchfeed_wire PkgConfig::hwy)
 
 add_library(patchfeed_test_daemon STATIC client/daemon_process.cc)
 target_compile_definitions(patchfeed_test_daemon PUBLIC PATCHFEEDD="$<TARGET_FILE:patchfeedd>")

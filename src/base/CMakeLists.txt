@@ -1,8 +1,6 @@
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_package(nlohmann_json REQUIRED)
 patchfeed_layer(base
-  SOURCES box.cc budget.cc crew.cc digest.cc dtype.cc parallel.cc pending_file.cc program.cc random.cc schedule.cc
-          stitch_plan.cc system.cc tally.cc text.cc unicode.cc
   LINKS PkgConfig::xxhash nlohmann_json::nlohmann_json)
 target_include_directories(patchfeed_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(patchfeed_base PUBLIC fmt::fmt Threads::Threads)

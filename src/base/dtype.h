@@ -25,8 +25,10 @@ struct Encoding {
   DType dtype = DType::kUInt8;
   bool swapped = false;        // not in this machine's byte order
   std::optional<Scale> scale;  // the value is stored * slope + intercept, as float32
+  // The values' own dtype, where `dtype` is wider only to have room for a mark of missing voxels.
+  std::optional<DType> narrow;
 
-  [[nodiscard]] DType value_dtype() const { return scale ? DType::kFloat32 : dtype; }
+  [[nodiscard]] DType value_dtype() const { return scale ? DType::kFloat32 : narrow.value_or(dtype); }
 };
 
 }  // namespace patchfeed

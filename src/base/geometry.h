@@ -1,16 +1,10 @@
 #pragma once
 
-#include <map>
-#include <string>
 #include <vector>
 
-namespace patchfeed {
+#include "base/description.h"
 
-// GeoTIFF's tags, by number.
-struct GeoTags {
-  std::map<int, std::vector<double>> numbers;
-  std::string ascii;
-};
+namespace patchfeed {
 
 // Where an array lies in the world: what a written array inherits from the one that it derives from.
 struct Geometry {

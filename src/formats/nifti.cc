@@ -136,6 +136,7 @@ std::unique_ptr<Volume> open_version(const Probe& probe) {
     info.format = "Analyze";
   } else {
     info.affine = affine_of<Version>(header);
+    info.frame = Frame::kPatient;
     if (info.affine) read_world_codes<Version>(header, info);
     const int intent = header.get<typename Version::Code>(Version::kIntent);
     info.is_label = intent == kLabelIntent || intent == kNeuroNameIntent;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/description.h"
 #include "base/digest.h"
 #include "base/dtype.h"
 #include "base/parallel.h"
@@ -28,19 +29,38 @@ enum class Access {
   kDecoded,   // decoded chunk by chunk
 };
 
-// Rows map (x, y, z, 1) to RAS+ world coordinates, x being the index on the last spatial axis, as in NIfTI.
-using Affine = std::array<std::array<double, 4>, 3>;
+// A coarser copy of an array, with the same axes and channels.
+struct Level {
+  ArrayName name;  // for open_volume(), which gives it a spacing and an affine of its own
+  Coords shape;
+  std::vector<double> scale;   // for each axis, the array's voxels in one of the level's
+  std::vector<double> offset;  // and the array's index at the middle of the level's first voxel
+};
 
 // What a header says. Axes come slowest first.
 struct ArrayInfo {
   std::string format;
   Coords shape;
   Encoding encoding;
-  std::optional<int> channel_axis;  // only where the file says
-  std::vector<double> spacing;      // empty, or one for each axis, 0 where unknown
-  std::optional<Affine> affine;
-  int nifti_units = 0;  // of length; this and the affine's frame are passed on to what is written from the array
+  std::optional<int> channel_axis;     // only where the file says
+  std::vector<double> spacing;         // empty, or one for each axis, 0 where unknown
+  std::vector<NamedAxis> axes;         // empty, or one for each axis
+  double unit = 0;                     // of `spacing` on the spatial axes, and of the affine; see unit_named()
+  std::optional<Affine> affine;        // only where the file says where it lies
+  std::optional<Affine> other_affine;  // a second one that the header holds, as NIfTI's qform beside its sform
+  Frame frame = Frame::kPlain;
+  std::string crs;  // under kMap: "EPSG:32633", or other text that is equal for equal systems; empty if unknown
+  // The affine is what a writer puts for an array whose place it was not given.
+  bool is_placeholder = false;
+  bool is_cropped = false;    // its writer leaves out the background around a label, as Slicer does
+  std::vector<Level> levels;  // of its pyramid, finest first
+  // For what is written from the array.
+  std::optional<NiftiForms> nifti;
+  GeoTags geotags;
+  int nifti_units = 0;
   int nifti_frame = 0;
+  // The label's classes by value, where the file names them.
+  std::map<int64_t, std::string> class_names;
   // The stored value that marks a missing voxel, where the file says. A long double holds any 64-bit integer.
   std::optional<long double> nodata;
   bool is_label = false;  // the file says that its values name classes or objects

@@ -6,5 +6,6 @@ patchfeed_layer(spec
   LINKS ${YAML_CPP_LIBRARIES})
 
 # Checking it and turning it into a job, for whoever opens the files.
-add_library(patchfeed_job_spec STATIC catalog_keys.cc job_from_spec.cc parts.cc sampler_keys.cc transform_keys.cc)
+file(GLOB keys CONFIGURE_DEPENDS *_keys.cc)
+add_library(patchfeed_job_spec STATIC job_from_spec.cc parts.cc ${keys})
 target_link_libraries(patchfeed_job_spec PUBLIC patchfeed_spec patchfeed_recipe PRIVATE patchfeed_wire)

@@ -1,3 +1,1 @@
-patchfeed_layer(wire
-  SOURCES address.cc messages.cc ring.cc secrets.cc
-  USES base proto spec)
+patchfeed_layer(wire USES base proto spec)

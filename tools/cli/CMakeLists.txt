@@ -11,10 +11,8 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -DIN=spec_descriptor.bin -DOUT=spec_descriptor.inc -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
   DEPENDS ${spec_proto} embed.cmake)
 
-add_executable(patchfeed_cli
-  bench.cc cache.cc check.cc convert.cc dump.cc init.cc inspect.cc plan.cc preview.cc run.cc schema.cc split.cc stats.cc
-  top.cc  array_report.cc completion.cc local.cc main.cc open_stream.cc patch_planes.cc picture.cc progress_bar.cc
-  stream_rates.cc terminal.cc ${CMAKE_CURRENT_BINARY_DIR}/spec_descriptor.inc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(patchfeed_cli ${sources} ${CMAKE_CURRENT_BINARY_DIR}/spec_descriptor.inc)
 set_target_properties(patchfeed_cli PROPERTIES OUTPUT_NAME patchfeed)
 target_include_directories(patchfeed_cli SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(patchfeed_cli PRIVATE
