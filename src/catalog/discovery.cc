@@ -158,8 +158,6 @@ std::string lone_subject_name(const std::vector<SourceSpec>& sources) {
 
 }  // namespace
 
-bool has_id(const std::string& pattern) { return pattern.find(kId) != std::string::npos; }
-
 bool is_named_by_id(const std::vector<SourceSpec>& sources) {
   return std::ranges::any_of(sources, [](const SourceSpec& one) { return std::ranges::any_of(one.paths, has_id); });
 }

@@ -5,12 +5,12 @@
 
 #include "cache/storage.h"
 #include "catalog/name_list.h"
+#include "catalog/path_pattern.h"
 #include "catalog/source_spec.h"
 #include "formats/volume.h"
 
 namespace patchfeed {
 
-bool has_id(const std::string& pattern);
 // Whether any path has {id}.
 bool is_named_by_id(const std::vector<SourceSpec>& sources);
 ArrayName fill_in(const Roots& roots, const std::string& pattern, const std::string& id);

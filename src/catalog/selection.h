@@ -14,6 +14,7 @@ struct Selected {
   std::string id;
   std::vector<double> numbers;  // from the manifest, one for each of SelectionSpec::columns
   std::string group;            // as the manifest spells it; without SelectionSpec::group, the id
+  std::string keys;             // see PathKeys
 };
 
 // Selected subjects at a few tens of bytes each.
