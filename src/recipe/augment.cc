@@ -83,6 +83,15 @@ int64_t count_views(std::span<const AugmentStep> steps, const Coords& window) {
   return views;
 }
 
+std::string first_warp(const AugmentSpec& steps) {
+  for (const AugmentStep& step : steps) {
+    if (!step.interpolates() || step.probability == 0) continue;
+    if (step.kind == Kind::kElastic) return "elastic";
+    return step.kind == Kind::kRotate ? "rotate" : "scale";
+  }
+  return "";
+}
+
 Coords Augmentation::window_axes(const Coords& window) const {
   const Matrix matrix = warp(window).matrix;
   Coords axes = window;

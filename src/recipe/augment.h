@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 
 #include "base/digest.h"
 #include "base/random.h"
@@ -15,6 +16,8 @@ Digest digest_of(const AugmentSpec& steps);
 // The combinations of the outcomes of the steps that have `all`; at most kMaxViews + 1.
 int64_t count_views(std::span<const AugmentStep> steps, const Coords& window);
 inline constexpr int64_t kMaxViews = 4096;
+// The key of the first step that may do more to a window than flip and turn it; empty if there is none.
+std::string first_warp(const AugmentSpec& steps);
 
 // One sample's augmentation, drawn as docs/order.md defines it. `steps` is borrowed.
 class Augmentation {

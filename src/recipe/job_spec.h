@@ -13,6 +13,9 @@
 
 namespace patchfeed {
 
+// Saved state holds these numbers.
+enum class Interpolation { kAuto, kNearest, kLinear, kCubic, kVote };
+
 struct FieldSpec {
   std::string name;
   size_t source = 0;
@@ -25,6 +28,9 @@ struct FieldSpec {
   std::vector<double> scale;  // one for each axis, or empty
   std::optional<NormalizeSpec> normalize;
   bool intensity = true;  // takes part in the augmentation's intensity changes
+  Interpolation interpolation = Interpolation::kAuto;
+  bool geometry = false;
+  std::vector<Relabel> swap;  // both ways, sorted by `from`
 };
 
 struct ColumnSpec {

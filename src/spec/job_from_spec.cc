@@ -1,6 +1,7 @@
 #include "spec/job_from_spec.h"
 
 #include "base/number.h"
+#include "base/url.h"
 #include "kernels/float_kernels.h"
 #include "spec/keys.h"
 #include "spec/parts.h"
@@ -126,7 +127,8 @@ Label label_from(const std::string& text, const std::string& key) {
   refuse(key, fmt::format("'{}' is no label; give a whole number of at most 64 bits", text));
 }
 
-const std::string& checked_path(const std::string& path, const std::string& key) {
+std::string checked_path(const std::string& path, const std::string& key) {
+  if (is_url(path)) return without_secrets(path);
   if (!path.starts_with('/') && !path.starts_with("root://")) {
     refuse(key, fmt::format("'{}' is neither absolute nor under root://; give the whole path", path));
   }

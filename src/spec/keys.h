@@ -25,7 +25,7 @@ int64_t in_range(int64_t value, int64_t largest, const std::string& key);
 double between(double value, double low, double high, const std::string& key);
 Coords lengths(const Numbers& numbers, int rank, const std::string& key);
 Label label_from(const std::string& text, const std::string& key);
-const std::string& checked_path(const std::string& path, const std::string& key);
+std::string checked_path(const std::string& path, const std::string& key);
 // Of a source that lies on the subject's grid, unless `any` allows a companion.
 size_t source_number(const std::vector<SourceSpec>& sources, const std::string& name, const std::string& key,
                      bool any = false);

@@ -162,7 +162,7 @@ NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::string& 
     if (!normalize.over().empty() && normalize.over() != "dataset") {
       refuse(key + ".over", "the file's numbers are of a dataset; remove over or from");
     }
-    checked_path(spec.file, key + ".from");
+    spec.file = checked_path(spec.file, key + ".from");
     spec.over = normalize.over().empty() ? Over::kFile : Over::kDataset;
     return spec;
   }
