@@ -1,12 +1,13 @@
 #include "formats/volume.h"
 
 #include "base/error.h"
+#include "base/url.h"
 
 namespace patchfeed {
 
-ArrayName ArrayName::parse(const std::string& text) {
-  const size_t scheme = text.starts_with("root://") ? 7 : 0;
-  const size_t colon = text.find(":/", scheme);
+ArrayName ArrayName::parse(const std::string& given) {
+  const std::string text = without_secrets(given);
+  const size_t colon = find_inner(text);
   if (colon == std::string::npos) return {text, ""};
   return {text.substr(0, colon), text.substr(colon + 1)};
 }
@@ -14,6 +15,12 @@ ArrayName ArrayName::parse(const std::string& text) {
 void add_axis(Coords& shape, int64_t length, const std::string& name) {
   if (shape.rank() == kMaxRank) fail(ErrorCode::kData, "{}: has more than {} axes; reshape it", name, kMaxRank);
   shape.push_back(length);
+}
+
+Volume::Volume(std::string name, ArrayInfo info, const Digest& version)
+    : name_(std::move(name)), info_(std::move(info)), version_(version) {
+  // Statistics are cached by version, and a scale may come from other files than the values.
+  if (const auto& scale = info_.encoding.scale) version_.add(fmt::format("{:a} {:a}", scale->slope, scale->intercept));
 }
 
 void Volume::read_ahead(const Box& box) const {
@@ -29,6 +36,16 @@ int64_t ArrayInfo::checked_bytes(const std::string& name) const {
          shape_text(shape));
   }
   return bytes;
+}
+
+std::vector<int> ArrayInfo::placed_axes() const {
+  const bool names_space = std::ranges::count(axes, AxisKind::kSpace, &NamedAxis::kind) > 0;
+  const AxisKind wanted = names_space ? AxisKind::kSpace : AxisKind::kUnknown;
+  std::vector<int> placed;
+  for (int axis = shape.rank() - 1; axis >= 0 && placed.size() < 3; --axis) {
+    if (axis != channel_axis && (axes.empty() || axes[axis].kind == wanted)) placed.push_back(axis);
+  }
+  return placed;
 }
 
 }  // namespace patchfeed

@@ -19,7 +19,7 @@ struct ArrayName {
   std::string file;
   std::string inner;  // empty, or starts with '/'
 
-  static ArrayName parse(const std::string& text);
+  static ArrayName parse(const std::string& given);
   [[nodiscard]] std::string text() const { return inner.empty() ? file : file + ":" + inner; }
 };
 
@@ -35,6 +35,13 @@ struct Level {
   Coords shape;
   std::vector<double> scale;   // for each axis, the array's voxels in one of the level's
   std::vector<double> offset;  // and the array's index at the middle of the level's first voxel
+};
+
+// A named part of a label, in a file whose parts may overlap.
+struct Segment {
+  std::string name;
+  int64_t layer = 0;  // the index on the channel axis, or 0 without one
+  int64_t value = 1;
 };
 
 // What a header says. Axes come slowest first.
@@ -61,15 +68,34 @@ struct ArrayInfo {
   int nifti_frame = 0;
   // The label's classes by value, where the file names them.
   std::map<int64_t, std::string> class_names;
+  std::vector<Segment> segments;  // in the file's order
   // The stored value that marks a missing voxel, where the file says. A long double holds any 64-bit integer.
   std::optional<long double> nodata;
-  bool is_label = false;  // the file says that its values name classes or objects
+  bool shows_nodata_as_nan = false;  // in `open` and `convert`, as the file's own tools do; only for float values
+  bool is_label = false;             // the file says that its values name classes or objects
+  bool has_shifted_labels = false;   // if it is a label, then -128 means 0; see as_label()
+  // The dtype that the file declares, where its attributes make the values another. Saved state knows an array by this
+  // one, so that it outlives a correction of what files mean.
+  std::optional<DType> declared_dtype;
+  std::string modality;            // DICOM's code, such as CT, MR or PT; or empty
+  std::vector<std::string> notes;  // for `inspect`: what else the reader made of the header, each as a short phrase
+  int64_t held_bytes = 0;          // memory that the open volume keeps beyond a few KiB
   Access access = Access::kInPlace;
   Coords chunk;       // of rank 0 unless chunked
   std::string codec;  // empty unless compressed
 
   // As stored but uncompressed. Throws kData naming `name` if the shape is negative or absurdly large.
   [[nodiscard]] int64_t checked_bytes(const std::string& name) const;
+  // The axes that the affine's columns stand for, fastest first: the last three of kind kSpace, or where there are
+  // none, of those that are neither channel nor time.
+  [[nodiscard]] std::vector<int> placed_axes() const;
+};
+
+// The chunks of an array that has a file for each chunk or shard. An absent one reads as the fill value.
+struct ChunkCount {
+  int64_t all = 0;
+  int64_t absent = 0;
+  std::string first_absent;  // as messages name it
 };
 
 // Adds an axis to a shape read from `name`. Throws kData beyond kMaxRank.
@@ -105,14 +131,18 @@ class Volume {
   // Puts all that belongs in the disk cache there, after prepare(). Returns false if some of it did not fit.
   [[nodiscard]] virtual bool warm(int /*threads*/, Heartbeat /*heartbeat*/) const { return true; }
 
+  // Looks for every chunk that `box` touches. Empty for other kinds of array.
+  [[nodiscard]] virtual std::optional<ChunkCount> count_chunks(const Box& /*box*/, Heartbeat /*heartbeat*/) const {
+    return std::nullopt;
+  }
+
   // The bytes that would be resident if all of it were mapped.
   [[nodiscard]] virtual int64_t mappable_bytes() const = 0;
   // The memory that one thread's read needs when the block cache has no room.
   [[nodiscard]] virtual int64_t working_bytes() const { return 0; }
 
  protected:
-  Volume(std::string name, ArrayInfo info, const Digest& version)
-      : name_(std::move(name)), info_(std::move(info)), version_(version) {}
+  Volume(std::string name, ArrayInfo info, const Digest& version);
 
  private:
   std::string name_;
