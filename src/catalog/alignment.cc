@@ -24,7 +24,7 @@ double determinant(const Vector& a, const Vector& b, const Vector& c) {
 const Affine& affine_of(const Placed& placed) { return *placed.array->volume().info().affine; }
 
 bool has_usable_affine(const Placed& placed) {
-  if (placed.source->is_aligned || !placed.array->volume().info().affine) return false;
+  if (placed.source->is_aligned() || !placed.array->volume().info().affine) return false;
   const Affine& affine = affine_of(placed);
   return std::isnormal(determinant(column(affine, 0), column(affine, 1), column(affine, 2))) &&
          std::isfinite(affine[0][3] + affine[1][3] + affine[2][3]);

@@ -67,9 +67,11 @@ Box Catalog::region(int64_t subject, size_t source) const {
   return spec().sources[source].is_companion ? Box::whole(table_->companion_shape(subject, source)) : region(subject);
 }
 
-const SourceArray& Catalog::reference(const Subject& subject) const {
-  return subject.sources[reference_source(spec().sources)].arrays.front();
+Box Catalog::sampled(int64_t subject) const {
+  return table_->has_sampled() ? table_->sampled(subject) : region(subject);
 }
+
+const SourceArray& Catalog::reference(const Subject& subject) const { return reference_of(spec(), subject); }
 
 void Catalog::require_one_channel(size_t source, std::string_view key) const {
   const Source& own = first().sources[source];
@@ -84,6 +86,12 @@ std::optional<int64_t> Catalog::first_of_another_dtype(size_t source) const {
 }
 
 bool Catalog::has_rules(size_t source) const { return table_->source(source).has_rules != 0; }
+
+bool Catalog::is_placed(size_t source) const { return table_->source(source).is_placed != 0; }
+
+bool Catalog::is_partial(size_t source) const { return table_->source(source).is_partial != 0; }
+
+double Catalog::most_density(size_t source) const { return table_->source(source).most_density; }
 
 Digest Catalog::digest() const { return table_->summary().digest; }
 

@@ -48,10 +48,12 @@ class Catalog {
   // Stored voxels for each of the stream's.
   [[nodiscard]] double density(int64_t subject, int axis) const;
   [[nodiscard]] Box region(int64_t subject) const;
+  // The part of it to which windows keep.
+  [[nodiscard]] Box sampled(int64_t subject) const;
   // What counts of a source: the subject's region, or all of a companion.
   [[nodiscard]] Box region(int64_t subject, size_t source) const;
   [[nodiscard]] Box region(const Subject& subject, size_t source) const { return region_of(spec(), subject, source); }
-  // The first array of reference_source, whose geometry stands for the subject's.
+  // The array whose geometry stands for the subject's.
   [[nodiscard]] const SourceArray& reference(const Subject& subject) const;
 
   // Throws kData naming the spec's `key`, which refers to the source.
@@ -60,6 +62,11 @@ class Catalog {
   [[nodiscard]] std::optional<int64_t> first_of_another_dtype(size_t source) const;
   // Whether any array of the source has nodata or a remap.
   [[nodiscard]] bool has_rules(size_t source) const;
+  // Whether any has a map(); whether any is_partial(); and the most stored voxels that a step of one of the stream's
+  // voxels on every axis passes on any axis.
+  [[nodiscard]] bool is_placed(size_t source) const;
+  [[nodiscard]] bool is_partial(size_t source) const;
+  [[nodiscard]] double most_density(size_t source) const;
   // Of the ids, shapes and dtypes, and never of a path.
   [[nodiscard]] Digest digest() const;
   // Of the sources' version_of in every subject. Where there is a Zarr array, that takes a look at all its files.

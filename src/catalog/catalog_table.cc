@@ -6,7 +6,7 @@
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "catalog 1";
+constexpr std::string_view kFormatVersion = "catalog 2";
 
 // The structured bindings stop the build when a spec gains a member that these leave out.
 class SpecDigest {
@@ -14,8 +14,9 @@ class SpecDigest {
   explicit SpecDigest(const Roots& roots) : roots_(roots) { digest_.add(kFormatVersion).add(release_version()); }
 
   Digest of(const CatalogSpec& spec) {
-    const auto& [sources, rank, transpose, region, orientation, spacing, selection, all_spatial] = spec;
-    add_all(sources, rank, transpose, region.start, region.size, orientation, spacing, all_spatial);
+    const auto& [sources, rank, transpose, region, orientation, spacing, selection, all_spatial, spacing_axes, unit] =
+        spec;
+    add_all(sources, rank, transpose, region.start, region.size, orientation, spacing, all_spatial, spacing_axes, unit);
     const auto& [ids, exclude, manifest, where, group, columns, deal, part] = selection;
     add_all(ids, exclude, roots_.expand(manifest), where, group, columns, part);
     const auto& [fold, folds, split, seed, column] = deal;
@@ -31,9 +32,10 @@ class SpecDigest {
 
   void add(const SourceSpec& source) {
     const auto& [name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
-                 is_aligned, states_kind] = source;
+                 aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill,
+                 reads_levels] = source;
     add_all(name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
-            is_aligned, states_kind);
+            aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill, reads_levels);
     for (const std::string& path : paths) add(roots_.expand(path));
   }
   void add(const RawLayout& raw) {
@@ -90,7 +92,10 @@ CatalogTable::CatalogTable(Storage& storage, CatalogSpec spec, int threads, Repo
   sources_.resize(spec_.sources.size());
   table_->read(summary_.sources.offset, std::as_writable_bytes(std::span(sources_)));
   spec_.spatial_rank = static_cast<int>(summary_.spatial_rank);
-  for (size_t i = 0; i < sources_.size(); ++i) spec_.sources[i].is_label = sources_[i].is_label != 0;
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    spec_.sources[i].is_label = sources_[i].is_label != 0;
+    spec_.sources[i].is_reference = sources_[i].is_reference != 0;
+  }
   if (summary_.warning.size > 0) reporter.warn(table_->text(summary_.warning));
 }
 
@@ -104,8 +109,13 @@ double CatalogTable::density(int64_t subject, int axis) const {
   return table_->get<double>(offset_of_word(subject, summary_.spatial_rank + axis));
 }
 
+Box CatalogTable::sampled(int64_t subject) const {
+  const int64_t rank = summary_.spatial_rank;
+  return {coords(subject, 2 * rank, rank), coords(subject, 3 * rank, rank)};
+}
+
 Coords CatalogTable::companion_shape(int64_t subject, size_t source) const {
-  int64_t word = 2 * summary_.spatial_rank;
+  int64_t word = 2 * summary_.spatial_rank + summary_.sampled_words;
   for (size_t earlier = 0; earlier < source; ++earlier) word += sources_[earlier].companion_rank;
   return coords(subject, word, sources_[source].companion_rank);
 }

@@ -10,7 +10,8 @@ namespace patchfeed {
 //
 // The file has the looks that listing made, a record for each subject, the ids, the looks that opening each subject
 // made, a SourceSummary for each source, the warning, and the Summary. A record is a Record, then the shape and the
-// densities on each spatial axis, each companion's shape, and the manifest's numbers, all in 8-byte words.
+// densities on each spatial axis, the sampled box if the sampler keeps within a source, each companion's shape, and the
+// manifest's numbers, all in 8-byte words.
 class CatalogTable {
  public:
   struct Record {
@@ -27,11 +28,16 @@ class CatalogTable {
     int64_t has_rules = 0;     // some array has nodata or a remap
     int64_t is_label = 0;
     int64_t companion_rank = 0;  // 0 unless it is one
+    int64_t is_reference = 0;
+    int64_t is_placed = 0;  // see Catalog
+    int64_t is_partial = 0;
+    double most_density = 0;
   };
   struct Summary {
     int64_t subjects = 0;
     int64_t spatial_rank = 0;
     int64_t record_bytes = 0;
+    int64_t sampled_words = 0;
     ByteRange records;
     ByteRange first_looks;
     ByteRange common_looks;  // those among them that opened the paths with no {id}
@@ -60,6 +66,8 @@ class CatalogTable {
   [[nodiscard]] Coords shape(int64_t subject) const { return coords(subject, 0, summary_.spatial_rank); }
   // Stored voxels for each of the stream's.
   [[nodiscard]] double density(int64_t subject, int axis) const;
+  [[nodiscard]] bool has_sampled() const { return summary_.sampled_words > 0; }
+  [[nodiscard]] Box sampled(int64_t subject) const;
   [[nodiscard]] Coords companion_shape(int64_t subject, size_t source) const;
   [[nodiscard]] std::vector<double> numbers(int64_t subject) const;
 

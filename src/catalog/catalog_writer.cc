@@ -30,6 +30,18 @@ void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subje
   }
 }
 
+void note_traits(const SourceArray& array, CatalogTable::SourceSummary& source) {
+  if (array.rules().nodata || !array.rules().remap.empty()) source.has_rules = 1;
+  if (array.map()) source.is_placed = 1;
+  if (array.is_partial()) source.is_partial = 1;
+  const VoxelMap map = array.to_stored();
+  for (int axis = 0; axis < array.spatial_shape().rank(); ++axis) {
+    double density = 0;
+    for (const double step : map.matrix[axis]) density += std::abs(step);
+    source.most_density = std::max(source.most_density, density);
+  }
+}
+
 class CatalogWriter {
  public:
   CatalogWriter(Storage& storage, CatalogSpec spec, int threads, Reporter& reporter, TableWriter& writer)
@@ -111,10 +123,12 @@ class CatalogWriter {
     model_ = model;
     settle_rank(spec_, model);
     summary_.spatial_rank = spec_.spatial_rank;
-    int64_t words = 2 * summary_.spatial_rank + std::ssize(model.numbers);
+    if (std::ranges::any_of(spec_.sources, &SourceSpec::is_within)) summary_.sampled_words = 2 * summary_.spatial_rank;
+    int64_t words = 2 * summary_.spatial_rank + summary_.sampled_words + std::ssize(model.numbers);
     for (size_t i = 0; i < spec_.sources.size(); ++i) {
       CatalogTable::SourceSummary& source = sources_.emplace_back();
       source.is_label = spec_.sources[i].is_label ? 1 : 0;
+      source.is_reference = spec_.sources[i].is_reference ? 1 : 0;
       if (spec_.sources[i].is_companion) source.companion_rank = region_of(spec_, model, i).rank();
       words += source.companion_rank;
     }
@@ -154,6 +168,10 @@ class CatalogWriter {
     add(record);
     for (const int64_t length : subject.shape) add(length);
     for (int axis = 0; axis < subject.shape.rank(); ++axis) add(std::abs(subject.grid.scale[axis]));
+    if (summary_.sampled_words > 0) {
+      for (const int64_t start : subject.sampled.start) add(start);
+      for (const int64_t length : subject.sampled.size) add(length);
+    }
     for (size_t i = 0; i < sources_.size(); ++i) {
       if (!spec_.sources[i].is_companion) continue;
       for (const int64_t length : subject.sources[i].arrays.front().spatial_shape()) add(length);
@@ -168,7 +186,7 @@ class CatalogWriter {
       CatalogTable::SourceSummary& source = sources_[i];
       if (summary_.chunk_files == 0) source.version.add(version_of(spec_, subject, i));
       for (const SourceArray& array : subject.sources[i].arrays) {
-        if (array.rules().nodata || !array.rules().remap.empty()) source.has_rules = 1;
+        note_traits(array, source);
         if (source.other_dtype < 0 && dtype_of(array) != dtype_of(model_.sources[i].arrays.front())) {
           source.other_dtype = number;
         }

@@ -1,12 +1,12 @@
 #include "catalog/source.h"
 
-#include <bit>
-#include <cstring>
+#include <cmath>
 #include <functional>
 #include <numeric>
 
 #include "base/error.h"
-#include "base/search.h"
+#include "catalog/grid_math.h"
+#include "catalog/nearest.h"
 #include "kernels/warp.h"
 
 namespace patchfeed {
@@ -60,12 +60,49 @@ AxisRoles roles_of(const Volume& volume, const SourceSpec& source, const Catalog
   return roles;
 }
 
-template <size_t kSize>
-void gather_row(const std::byte* row, std::span<const int64_t> offsets, std::byte* out) {
-  for (size_t i = 0; i < offsets.size(); ++i) std::memcpy(out + i * kSize, row + offsets[i], kSize);
+// In voxels. A grid that comes so near to whole voxels from the reference's is taken to be there.
+constexpr double kOnGrid = 0.02;
+
+// From the voxels of `shape` to those of `stored`, which span the same extent.
+VoxelMap spanning(const Coords& shape, const Coords& stored) {
+  VoxelMap map;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == stored[axis]) continue;
+    map.matrix[axis][axis] = static_cast<double>(stored[axis]) / static_cast<double>(shape[axis]);
+    map.offset[axis] = (map.matrix[axis][axis] - 1) / 2;
+  }
+  return map;
 }
 
+// The axis of the map's values that each of the first `rank` of its arguments most nearly follows.
+std::array<int, VoxelMap::kAxes> nearest_axes(const VoxelMap& map, int rank) {
+  std::array<int, VoxelMap::kAxes> order{0, 1, 2, 3};
+  std::array<int, VoxelMap::kAxes> best = order;
+  double best_fit = 0;
+  do {
+    double fit = 1;
+    for (int axis = 0; axis < rank; ++axis) fit *= std::abs(map.matrix[order[axis]][axis]);
+    if (fit > best_fit * (1 + 1e-9)) std::tie(best, best_fit) = std::pair(order, fit);
+  } while (std::next_permutation(order.begin(), order.begin() + rank));
+  return best;
+}
+
+Box spatial_part(const Box& box) { return {without_first(box.start), without_first(box.size)}; }
+
 }  // namespace
+
+VoxelMap onto_reference(const Viewpoint& viewpoint, const Coords& own_shape) {
+  VoxelMap map;
+  for (int axis = 0; axis < own_shape.rank(); ++axis) {
+    const int own = viewpoint.source_axis[axis];
+    const auto stored = static_cast<double>(own_shape[own]);
+    const double density = own_shape[own] == 0 ? 1 : stored / static_cast<double>(viewpoint.shape[axis]);
+    map.matrix[own] = {};
+    map.matrix[own][axis] = viewpoint.reversed[axis] ? -density : density;
+    map.offset[own] = viewpoint.reversed[axis] ? stored - (density + 1) / 2 : (density - 1) / 2;
+  }
+  return map;
+}
 
 SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& source, const CatalogSpec& catalog,
                          int64_t first_channel)
@@ -83,7 +120,7 @@ SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& sourc
     extent_.start.push_back(0);
     extent_.size.push_back(shape[axis]);
   }
-  shape_ = stored_shape();
+  shape_ = stored_ = without_first(extent_.size);
   stated_spacing_ = source.spacing;
   nodata_ = source.nodata || !source.heeds_file_nodata ? source.nodata : volume_->info().nodata;
   nodata_is_tag_ = nodata_ && !source.nodata;
@@ -92,13 +129,97 @@ SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& sourc
   if (!source.remap.empty()) remap_ = std::make_shared<const std::vector<Relabel>>(source.remap);
 }
 
-void SourceArray::see_from(const Viewpoint& viewpoint) {
-  shape_ = viewpoint.shape;
-  for (int axis = 0; axis < shape_.rank(); ++axis) {
-    volume_axis_[axis + 1] = static_cast<int>(spatial_axes_[viewpoint.source_axis[axis]]);
-    reversed_[axis + 1] = viewpoint.reversed[axis];
-    extent_.size[axis + 1] = volume_->info().shape[volume_axis_[axis + 1]];
+Coords SourceArray::own_shape() const {
+  Coords shape;
+  for (const int64_t axis : spatial_axes_)
+    shape.push_back(axis < 0 ? repeats_ : volume_->info().shape[static_cast<int>(axis)]);
+  return shape;
+}
+
+VoxelMap SourceArray::face(const VoxelMap& map, const Coords& shape) {
+  const Coords own = own_shape();
+  const std::array<int, VoxelMap::kAxes> order = nearest_axes(map, own.rank());
+  VoxelMap seen;
+  for (int axis = 0; axis < own.rank(); ++axis) {
+    const int from = order[axis];
+    volume_axis_[axis + 1] = static_cast<int>(spatial_axes_[from]);
+    reversed_[axis + 1] = map.matrix[from][axis] < 0;
+    extent_.start[axis + 1] = 0;
+    extent_.size[axis + 1] = stored_[axis] = own[from];
+    seen.matrix[axis] = map.matrix[from];
+    seen.offset[axis] = map.offset[from];
+    if (!reversed_[axis + 1]) continue;
+    for (double& step : seen.matrix[axis]) step = 0 - step;
+    seen.offset[axis] = static_cast<double>(own[from] - 1) - seen.offset[axis];
   }
+  shape_ = shape;
+  return seen;
+}
+
+void SourceArray::see_from(const Viewpoint& viewpoint, const Coords& reference_shape, const VoxelMap& from_reference) {
+  Viewpoint unresampled = viewpoint;
+  for (int axis = 0; axis < shape_.rank(); ++axis)
+    unresampled.shape[axis] = reference_shape[viewpoint.source_axis[axis]];
+  const Coords& grid = unresampled.shape;
+  VoxelMap seen = face(from_reference.after(onto_reference(unresampled, reference_shape)), viewpoint.shape);
+  place_levels(from_reference.after(onto_reference(viewpoint, reference_shape)));
+
+  VoxelMap shift;
+  for (int axis = 0; axis < grid.rank(); ++axis)
+    shift.offset[axis] = static_cast<double>(nearest_voxel(seen.offset[axis]));
+  const bool is_shifted = distance_between(seen, shift, grid) <= kOnGrid;
+  if (is_shifted && stored_ == grid && shift.offset == VoxelMap::Vector{}) return;
+  if (!is_shifted || shape_ != grid) {
+    map_ = snapped((is_shifted ? shift : seen).after(spanning(shape_, grid)), shape_);
+    return;
+  }
+  stored_ = grid;
+  for (int axis = 0; axis < grid.rank(); ++axis) extent_.start[axis + 1] = -static_cast<int64_t>(shift.offset[axis]);
+}
+
+void SourceArray::place_levels(const VoxelMap& to_own) {
+  for (size_t i = 0; i < levels_.size(); ++i) {
+    const Level& level = volume_->info().levels[i];
+    VoxelMap down;
+    for (int axis = 0; axis < spatial_axes_.rank(); ++axis) {
+      if (spatial_axes_[axis] < 0) continue;
+      down.matrix[axis][axis] = 1 / level.scale[spatial_axes_[axis]];
+      down.offset[axis] = -level.offset[spatial_axes_[axis]] / level.scale[spatial_axes_[axis]];
+    }
+    levels_[i].map_ = snapped(levels_[i].face(down.after(to_own), shape_), shape_);
+  }
+}
+
+void SourceArray::repeat_along_first_axis(int64_t length) {
+  repeats_ = length;
+  spatial_axes_ = prepend(-1, spatial_axes_);
+  stored_ = own_shape();
+  extent_ = {prepend(extent_.start[0], Coords::filled(stored_.rank(), 0)), prepend(extent_.size[0], stored_)};
+  face({}, own_shape());
+  if (!stated_spacing_.empty()) stated_spacing_.insert(stated_spacing_.begin(), 0);
+  for (SourceArray& level : levels_) level.repeat_along_first_axis(length);
+}
+
+void SourceArray::add_level(std::shared_ptr<Volume> volume) {
+  SourceArray level = *this;
+  level.levels_ = {};
+  level.volume_ = std::move(volume);
+  // Its file may mark missing voxels in a way of its own.
+  if (nodata_is_tag_) level.nodata_ = level.volume_->info().nodata ? level.volume_->info().nodata : nodata_;
+  level.face({}, level.own_shape());
+  levels_.push_back(std::move(level));
+}
+
+SourceArray SourceArray::on_grid_of(const SourceArray& other) const {
+  SourceArray seen = *this;
+  seen.levels_ = {};
+  if (!map_ && !other.map_) {
+    seen.shape_ = stored_;
+    return seen;
+  }
+  seen.shape_ = other.stored_;
+  seen.map_ = snapped(to_stored().after(inverse_of(other.to_stored()).value_or(VoxelMap())), seen.shape_);
+  return seen;
 }
 
 SourceArray SourceArray::channels(int64_t first, int64_t count, int64_t renumbered) const {
@@ -106,10 +227,20 @@ SourceArray SourceArray::channels(int64_t first, int64_t count, int64_t renumber
   part.channels_skipped_ += first - extent_.start[0];
   part.extent_.start[0] = renumbered;
   part.extent_.size[0] = count;
+  for (SourceArray& level : part.levels_) level = level.channels(first, count, renumbered);
   return part;
 }
 
-Coords SourceArray::stored_shape() const { return Coords(std::span(extent_.size.begin() + 1, extent_.size.end())); }
+VoxelMap SourceArray::to_stored() const { return map_ ? *map_ : spanning(shape_, stored_); }
+
+bool SourceArray::is_partial() const {
+  if (!map_) return !spatial_part(extent_).contains(Box::whole(stored_));
+  const Span span = span_of(*map_, Box::whole(shape_));
+  for (int axis = 0; axis < shape_.rank(); ++axis) {
+    if (nearest_voxel(span.low[axis]) < extent_.start[axis + 1] || nearest_voxel(span.high[axis]) >= extent_.end(axis + 1)) return true;
+  }
+  return false;
+}
 
 GridMap SourceArray::grid() const {
   GridMap grid{shape_};
@@ -159,6 +290,8 @@ Digest SourceArray::version() const {
   Digest digest = volume_->version();
   digest.add(std::as_bytes(std::span(volume_axis_))).add(std::as_bytes(std::span(reversed_))).add(shape_text(shape_));
   digest.add(channels_skipped_).add(extent_.size[0]).add(std::as_bytes(rules().remap));
+  digest.add(shape_text(extent_.start)).add(shape_text(extent_.size)).add(shape_text(stored_));
+  if (map_) digest.add(std::as_bytes(std::span(&*map_, 1)));
   if (is_label_ && kind_of(volume_->info().encoding.value_dtype()) == 'f') digest.add("rounded");
   return nodata_ ? digest.add(fmt::format("{:a}", *nodata_)) : digest;
 }
@@ -167,26 +300,27 @@ std::vector<double> SourceArray::own_spacing() const {
   if (!stated_spacing_.empty()) return stated_spacing_;
   const std::vector<double>& all = volume_->info().spacing;
   std::vector<double> spacing;
-  for (int axis = 0; axis < std::ssize(all); ++axis) {
-    if (std::count(&volume_axis_[1], &volume_axis_[extent_.rank()], axis) > 0) spacing.push_back(all[axis]);
-  }
+  if (all.empty()) return spacing;
+  for (const int64_t axis : spatial_axes_) spacing.push_back(axis < 0 ? 0 : all[axis]);
   return spacing;
 }
 
 int64_t SourceArray::chunk_depth() const {
   const Coords& chunk = volume_->info().chunk;
-  if (chunk.rank() == 0) return 1;
-  return std::min(chunk[volume_axis_[1]], extent_.size[1]) * ceil_div(shape_[0], extent_.size[1]);
+  if (chunk.rank() == 0 || volume_axis_[1] < 0 || extent_.empty()) return 1;
+  const double stretch = std::clamp(std::ceil(1 / to_stored().matrix[0][0] - 1e-9), 1.0, 0x1p20);
+  return std::min(chunk[volume_axis_[1]], extent_.size[1]) * static_cast<int64_t>(stretch);
 }
 
 Box SourceArray::in_volume(const Box& box) const {
   Box result = Box::whole(volume_->info().shape);
   for (int axis = 0; axis < box.rank(); ++axis) {
     if (volume_axis_[axis] < 0) continue;
-    result.start[volume_axis_[axis]] = reversed_[axis] ? extent_.size[axis] - box.end(axis) : box.start[axis];
+    result.start[volume_axis_[axis]] =
+        reversed_[axis] ? extent_.end(axis) - box.end(axis) : box.start[axis] - extent_.start[axis];
     result.size[volume_axis_[axis]] = box.size[axis];
   }
-  if (volume_axis_[0] >= 0) result.start[volume_axis_[0]] += channels_skipped_ - extent_.start[0];
+  if (volume_axis_[0] >= 0) result.start[volume_axis_[0]] += channels_skipped_;
   return result;
 }
 
@@ -200,12 +334,13 @@ void SourceArray::read(const Box& box, Reader& reader, PieceSink sink) const {
       seen.box.start[axis] = piece.box.start[volume_axis_[axis]];
       seen.box.size[axis] = piece.box.size[volume_axis_[axis]];
       seen.strides[axis] = piece.strides[volume_axis_[axis]];
+      seen.box.start[axis] =
+          reversed_[axis] ? extent_.end(axis) - seen.box.end(axis) : extent_.start[axis] + seen.box.start[axis];
       if (!reversed_[axis]) continue;
-      seen.box.start[axis] = extent_.size[axis] - seen.box.end(axis);
       seen.data += (seen.box.size[axis] - 1) * seen.strides[axis];
       seen.strides[axis] *= -1;
     }
-    if (volume_axis_[0] >= 0) seen.box.start[0] += extent_.start[0] - channels_skipped_;
+    if (volume_axis_[0] >= 0) seen.box.start[0] -= channels_skipped_;
     sink(seen);
   });
 }
@@ -218,52 +353,35 @@ void SourceArray::list_reads(const Box& box, ReadVisitor visit) const {
 }
 
 Box SourceArray::stored_box(const Box& box) const {
-  return stored_under(box, prepend(extent_.size[0], shape_), extent_.size);
+  Box voxels = spatial_part(box);
+  if (map_) {
+    voxels = box_under(*map_, voxels);
+  } else if (shape_ != stored_) {
+    voxels = stored_under(voxels, shape_, stored_);
+  }
+  return intersect({prepend(box.start[0], voxels.start), prepend(box.size[0], voxels.size)}, extent_);
 }
 
 void SourceArray::read_nearest(const Box& box, Reader& reader, PieceSink sink) const {
-  if (shape_ == stored_shape()) return read(box, reader, sink);
-  const Box wanted = intersect(box, {extent_.start, prepend(extent_.size[0], shape_)});
-  if (!wanted.empty()) read(stored_box(wanted), reader, [&](const View& piece) { pick_nearest(piece, wanted, sink); });
-}
-
-// Hands on those of the `wanted` voxels whose nearest stored one is in `piece`.
-void SourceArray::pick_nearest(const View& piece, const Box& wanted, PieceSink sink) const {
-  constexpr int64_t kBlock = 1024;
-  const int last = piece.box.rank() - 1;
-  const auto nearest = [&](int axis, int64_t place) {
-    return axis == 0 ? place : nearest_stored(place, shape_[axis - 1], extent_.size[axis]);
-  };
-  Box served = wanted;
-  for (int axis = 0; axis <= last; ++axis) {
-    const auto first_at = [&](int64_t stored) {
-      return first_where(wanted.size[axis], [&](int64_t i) { return nearest(axis, wanted.start[axis] + i) >= stored; });
-    };
-    served.start[axis] += first_at(piece.box.start[axis]);
-    served.size[axis] = wanted.start[axis] + first_at(piece.box.end(axis)) - served.start[axis];
-  }
-  constexpr std::array kBySize{gather_row<1>, gather_row<2>, gather_row<4>, gather_row<8>};
+  if (!map_ && shape_ == stored_) return read(box, reader, sink);
+  const Box wanted =
+      intersect(box, {prepend(extent_.start[0], Coords::filled(shape_.rank(), 0)), prepend(extent_.size[0], shape_)});
+  if (wanted.empty()) return;
   const int64_t element_size = size_of(volume_->info().encoding.dtype);
-  const auto gather = kBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
-  std::array<int64_t, kBlock> offsets;
-  alignas(8) std::array<std::byte, kBlock * 8> buffer;
-  Coords column_shape = served.size;
-  column_shape[last] = kBlock;
-  for_each_tile(served, column_shape, [&](const Box& column) {
-    const int64_t length = column.size[last];
-    for (int64_t i = 0; i < length; ++i) {
-      offsets[i] = (nearest(last, column.start[last] + i) - piece.box.start[last]) * piece.strides[last];
-    }
-    for_each_tile(column, slab_shape(column.size, kBlock), [&](const Box& block) {
-      const MutableView picked{buffer.data(), block, c_strides(block.size, element_size)};
-      for_each_tile(block, slab_shape(block.size, length), [&](const Box& row) {
-        Coords stored = piece.box.start;
-        for (int axis = 0; axis < last; ++axis) stored[axis] = nearest(axis, row.start[axis]);
-        gather(piece.at(stored), {offsets.data(), static_cast<size_t>(length)}, picked.at(row.start));
-      });
-      sink({picked.data, picked.box, picked.strides});
+  if (map_ && !map_->is_diagonal()) {
+    // The box around a wide, thin slab would be most of the array.
+    constexpr int64_t kTile = 96;
+    return for_each_tile(wanted, Coords::filled(wanted.rank(), kTile), [&](const Box& tile) {
+      read(stored_box(tile), reader,
+           [&](const View& piece) { pick_obliquely(piece, element_size, tile, *map_, sink); });
     });
-  });
+  }
+  const auto nearest = [&](int axis, int64_t place) {
+    return map_ ? nearest_voxel(map_->offset[axis] + map_->matrix[axis][axis] * static_cast<double>(place))
+                : nearest_stored(place, shape_[axis], stored_[axis]);
+  };
+  read(stored_box(wanted), reader,
+       [&](const View& piece) { pick_along_axes(piece, element_size, wanted, nearest, sink); });
 }
 
 }  // namespace patchfeed

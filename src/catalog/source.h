@@ -1,9 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "base/grid.h"
+#include "base/voxel_map.h"
 #include "catalog/source_spec.h"
 #include "formats/volume.h"
 
@@ -16,27 +19,53 @@ struct Viewpoint {
   Coords shape;  // after resampling
 };
 
+// The stream's voxels, as indices on the axes of a reference array that has this spatial shape in its own order.
+VoxelMap onto_reference(const Viewpoint& viewpoint, const Coords& own_shape);
+
 // Learns of a read that is to come.
 using ReadVisitor = FunctionRef<void(const Volume&, const Box&)>;
 
-// A volume as its subject sees it: the channel axis first, then the spatial axes in the stream's order and direction.
+// A volume as its subject sees it: the channel axis first, then the spatial axes, each along the stream's axis and in
+// the direction that it most nearly follows. It lies on the stream's grid in one of three ways:
+// - On the reference's grid. Its stored voxels span the same extent as the stream's.
+// - Whole voxels off it. Stored voxels are the stream's, and extent() says which of them it has.
+// - Anywhere else, as map() says.
 class SourceArray {
  public:
   // Its channels are numbered from `first_channel`. Throws kData if the array's axes do not suit the spec.
   SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& source, const CatalogSpec& catalog,
               int64_t first_channel);
 
-  // Until this is called, it is seen as it is stored.
-  void see_from(const Viewpoint& viewpoint);
+  // Until this is called, it is seen as it is stored. `from_reference` gives its own indices from those of the
+  // reference, whose spatial shape in its own order is `reference_shape`.
+  void see_from(const Viewpoint& viewpoint, const Coords& reference_shape, const VoxelMap& from_reference);
+  // Gives it a first spatial axis that its volume lacks, along which it repeats. It comes before see_from().
+  void repeat_along_first_axis(int64_t length);
+  // Adds the opened volume of the next of ArrayInfo::levels. It comes before see_from().
+  void add_level(std::shared_ptr<Volume> volume);
+  // The same array, as a stream whose voxels are the stored ones of `other` would see it. Both are of one subject.
+  [[nodiscard]] SourceArray on_grid_of(const SourceArray& other) const;
   // `count` of its channels from `first`, numbered anew from `renumbered`.
   [[nodiscard]] SourceArray channels(int64_t first, int64_t count, int64_t renumbered) const;
 
   [[nodiscard]] Volume& volume() const { return *volume_; }
-  // The volume's axes that are spatial, in its own order.
+  // The volume's axes that are spatial, in its own order; -1 for one along which it repeats.
   [[nodiscard]] const Coords& spatial_axes() const { return spatial_axes_; }
-  // Its channels and stored voxels among the source's.
+  // Their lengths.
+  [[nodiscard]] Coords own_shape() const;
+  // Its channels and stored voxels among the source's: what read() serves. All else is outside.
   [[nodiscard]] const Box& extent() const { return extent_; }
-  [[nodiscard]] Coords stored_shape() const;
+  // With no map(), the stored voxels that span spatial_shape(). With one, the size of its extent.
+  [[nodiscard]] const Coords& stored_shape() const { return stored_; }
+  // From the stream's voxels to the stored ones. What is zero or whole but for rounding is exactly so.
+  [[nodiscard]] const std::optional<VoxelMap>& map() const { return map_; }
+  // The same in all three cases.
+  [[nodiscard]] VoxelMap to_stored() const;
+  // Whether some of the stream's voxels lie beyond its extent.
+  [[nodiscard]] bool is_partial() const;
+  // Its pyramid's coarser copies, finest first, where a field may shrink it. Each has a map(), and the same channels
+  // and rules. Their extents may fall short of its own by a part of their voxel.
+  [[nodiscard]] std::span<const SourceArray> levels() const { return levels_; }
   // In the stream's voxels, which differ from the stored ones under `spacing`.
   [[nodiscard]] const Coords& spatial_shape() const { return shape_; }
   [[nodiscard]] GridMap grid() const;
@@ -57,20 +86,28 @@ class SourceArray {
   void read(const Box& box, Reader& reader, PieceSink sink) const;
   void read_ahead(const Box& box) const;
   void list_reads(const Box& box, ReadVisitor visit) const;
-  // The same for a box of the stream's voxels, each of which is the nearest stored one.
+  // The same for a box of the stream's voxels, each of which is the nearest stored one. It skips those that are
+  // outside.
   void read_nearest(const Box& box, Reader& reader, PieceSink sink) const;
-  // The stored voxels that overlap such a box.
+  // The box around the stored voxels that overlap such a box. It may be empty.
   [[nodiscard]] Box stored_box(const Box& box) const;
 
  private:
   [[nodiscard]] Box in_volume(const Box& box) const;
-  void pick_nearest(const View& piece, const Box& wanted, PieceSink sink) const;
+  // `map` leads from the voxels of `shape` to its own indices. Returns it as it leads to the axes as they are then
+  // seen.
+  VoxelMap face(const VoxelMap& map, const Coords& shape);
+  void place_levels(const VoxelMap& to_own);
 
   std::shared_ptr<Volume> volume_;
   Coords spatial_axes_;
   Box extent_;
   Coords shape_;
-  std::array<int, kMaxRank> volume_axis_{};  // for each of our axes; -1 for a channel axis that it lacks
+  Coords stored_;
+  std::optional<VoxelMap> map_;
+  std::vector<SourceArray> levels_;
+  int64_t repeats_ = 1;
+  std::array<int, kMaxRank> volume_axis_{};  // for each of our axes; -1 for one that the volume lacks
   std::array<bool, kMaxRank> reversed_{};
   int64_t channels_skipped_ = 0;
   std::vector<double> stated_spacing_;
@@ -97,6 +134,9 @@ inline Coords prepend(int64_t first, const Coords& rest) {
   for (const int64_t value : rest) all.push_back(value);
   return all;
 }
+
+// All but the first.
+inline Coords without_first(const Coords& all) { return Coords(std::span(all.begin() + 1, all.end())); }
 
 inline Box in_channel(int64_t channel, const Box& voxels) {
   return {prepend(channel, voxels.start), prepend(1, voxels.size)};

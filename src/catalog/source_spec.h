@@ -23,8 +23,19 @@ struct SourceSpec {
   bool heeds_file_nodata = true;
   bool is_companion = false;    // has a shape of its own, and is served whole
   std::vector<double> spacing;  // in place of the file's, for its spatial axes in its own order; or empty
-  bool is_aligned = false;      // with the subject's voxels, whatever its header says
+  std::optional<bool> aligned;  // true pairs its voxels with the reference's, and false trusts the headers
   bool states_kind = false;     // else its files may make it a label; see settle_sources
+  std::vector<double> offset;   // of its first voxel's middle, on the axes of `spacing`; or empty
+  bool is_optional = false;     // a subject may lack its files
+  bool is_reference = false;    // as the spec states, or else as settle_sources finds
+  bool is_within = false;       // the sampler keeps its windows to what this one covers
+
+  // What the fields ask of it.
+  bool is_served = false;
+  bool lacks_fill = false;    // one of them states no fill
+  bool reads_levels = false;  // one of them may shrink it
+
+  [[nodiscard]] bool is_aligned() const { return aligned.value_or(false); }
 };
 
 // How subjects are dealt into folds or named parts.
@@ -60,14 +71,16 @@ struct CatalogSpec {
   std::string orientation;          // three of RLAPSI, fastest axis first; or empty
   std::vector<double> spacing;      // before `transpose`, 0 keeping an axis's own; or empty
   SelectionSpec selection;
-  bool every_axis_is_spatial = false;  // unless a source's `axes` marks a channel
+  bool every_axis_is_spatial = false;  // but for a channel that the file or a source's `axes` marks
+  std::string spacing_axes;            // a letter for each entry of `spacing`, where that names its axes
+  double unit = 0;                     // of the spec's lengths, in metres; 0 for the one that the files share
 };
 
-// The source whose first array stands for a subject: the first image, else the first label. Companions, and sources
-// whose headers the spec distrusts, come after both.
+// The source whose voxels the coordinates count. Until settle_sources has seen the headers, it is only the likeliest.
 inline size_t reference_source(const std::vector<SourceSpec>& sources) {
   const auto precedence = [](const SourceSpec& source) {
-    return std::tuple(source.is_companion, source.is_aligned, source.is_label);
+    return std::tuple(!source.is_reference, source.is_companion, source.is_optional, source.is_aligned(),
+                      source.is_label);
   };
   return std::ranges::min_element(sources, {}, precedence) - sources.begin();
 }

@@ -16,7 +16,25 @@ struct Subject {
   GridMap grid;                 // onto the reference array
   std::vector<double> numbers;  // one for each of SelectionSpec::columns
   uint64_t stamp = 0;           // of its files; see StampRecorder
+
+  Box sampled;  // the part of the region to which windows keep
+  // The lengths of the stream's voxels in `unit`, 0 where unknown. Degrees are scaled so that they compare as lengths.
+  VoxelMap::Vector voxel{};
+  double unit = 0;         // of the reference's header, in metres; 0 if it has none
+  unsigned time_axes = 0;  // a bit for each of the stream's axes that is time, or otherwise not space
+  // From the stream's voxels to the world. The rows are x, y and z, as many as there are axes of space, and then the
+  // index on each of the other axes. With no place in the header it goes by the spacing, or else by the indices.
+  VoxelMap to_world;
+
+  size_t reference_array = 0;  // within reference_source
+  // For each array but companions, in order: its own indices from the reference's. It is emptied once they are placed.
+  std::vector<VoxelMap> placings;
 };
+
+// The array whose voxels the subject's coordinates count.
+inline const SourceArray& reference_of(const CatalogSpec& spec, const Subject& subject) {
+  return subject.sources[reference_source(spec.sources)].arrays[subject.reference_array];
+}
 
 // What counts of a source: the subject's region, or all of a companion.
 inline Box region_of(const CatalogSpec& spec, const Subject& subject, size_t source) {
@@ -28,6 +46,8 @@ inline Box region_of(const CatalogSpec& spec, const Subject& subject, size_t sou
 inline Digest version_of(const CatalogSpec& spec, const Subject& subject, size_t source) {
   const Box region = region_of(spec, subject, source);
   Digest digest = Digest().add(shape_text(region.start)).add(shape_text(region.size));
+  if (subject.sampled != subject.region)
+    digest.add(shape_text(subject.sampled.start)).add(shape_text(subject.sampled.size));
   for (const SourceArray& array : subject.sources[source].arrays) digest.add(array.version());
   return digest;
 }

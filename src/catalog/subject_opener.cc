@@ -67,10 +67,6 @@ Problem error_in(const std::string& path, std::string_view kind, const std::stri
   return {Problem::Severity::kError, kind, path, subject, std::move(message)};
 }
 
-const SourceArray& reference_of(const Subject& subject, const CatalogSpec& spec) {
-  return subject.sources[reference_source(spec.sources)].arrays.front();
-}
-
 // Reports those whose shape is not the commonest, and keeps the others. False if there were any.
 bool keep_commonest_shape(std::vector<Placed>& arrays, const CatalogSpec& spec, const std::string& subject,
                           ProblemSink sink) {
@@ -208,21 +204,23 @@ bool SubjectOpener::settle(Subject& subject, const Subject& model, ProblemSink s
                     source.channels(), usual.arrays.back().volume().name(), usual.channels(), spec_.sources[i].name)));
     is_like = false;
   }
-  return is_like && attempt(error_in(reference_of(subject, spec_).volume().name(), "geometry", subject.id), sink,
+  return is_like && attempt(error_in(reference_of(spec_, subject).volume().name(), "geometry", subject.id), sink,
                             [&] { settle_geometry(subject); });
 }
 
 void SubjectOpener::settle_geometry(Subject& subject) const {
-  const SourceArray& reference = reference_of(subject, spec_);
+  const SourceArray& reference = reference_of(spec_, subject);
   const Viewpoint viewpoint = viewpoint_of(reference, spec_.sources[reference_source(spec_.sources)], spec_);
+  const Coords own_shape = reference.own_shape();
   for (size_t i = 0; i < subject.sources.size(); ++i) {
     if (spec_.sources[i].is_companion) continue;
-    for (SourceArray& array : subject.sources[i].arrays) array.see_from(viewpoint);
+    for (SourceArray& array : subject.sources[i].arrays) array.see_from(viewpoint, own_shape, {});
   }
   subject.shape = viewpoint.shape;
   subject.grid = reference.grid();
   subject.region = Box::whole(subject.shape);
   if (spec_.region.rank() > 0) subject.region = intersect(subject.region, spec_.region);
+  subject.sampled = subject.region;
   if (subject.region.empty()) {
     fail(ErrorCode::kData, "{}: shape {} has no voxel in sampler.region; widen the region, or exclude subject {}",
          reference.volume().name(), shape_text(subject.shape), subject.id);
@@ -269,7 +267,7 @@ Budget::Share reserve_subjects(Budget& budget, const CatalogSpec& spec, const st
 
 // With `whole`, only now can the keys that have an entry for each axis be checked.
 void settle_rank(CatalogSpec& spec, const Subject& model) {
-  const SourceArray& reference = reference_of(model, spec);
+  const SourceArray& reference = reference_of(spec, model);
   spec.spatial_rank = reference.spatial_shape().rank();
   const auto check = [&](const std::string& key, int64_t axes) {
     if (axes == 0 || axes == spec.spatial_rank) return;

@@ -62,7 +62,7 @@ SourceSpec source_from(const std::string& name, const v1::Source& source, int ra
   spec.nodata = nodata_from(source.nodata(), key + ".nodata");
   spec.heeds_file_nodata = spec.nodata || source.nodata().empty();
   spec.is_companion = source.companion();
-  spec.is_aligned = source.aligned();
+  if (source.has_aligned()) spec.aligned = source.aligned();
   spec.spacing = spacing_from(source.spacing(), rank, false, key + ".spacing");
   return spec;
 }
