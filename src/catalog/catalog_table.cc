@@ -17,8 +17,8 @@ class SpecDigest {
     const auto& [sources, rank, transpose, region, orientation, spacing, selection, all_spatial, spacing_axes, unit] =
         spec;
     add_all(sources, rank, transpose, region.start, region.size, orientation, spacing, all_spatial, spacing_axes, unit);
-    const auto& [ids, exclude, manifest, where, group, columns, deal, part] = selection;
-    add_all(ids, exclude, roots_.expand(manifest), where, group, columns, part);
+    const auto& [ids, exclude, manifest, where, group, columns, deal, part, weight, shares] = selection;
+    add_all(ids, exclude, roots_.expand(manifest), where, group, columns, part, weight, shares);
     const auto& [fold, folds, split, seed, column] = deal;
     add_all(fold, folds, split, seed, column);
     return digest_;
@@ -33,9 +33,10 @@ class SpecDigest {
   void add(const SourceSpec& source) {
     const auto& [name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
                  aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill,
-                 reads_levels] = source;
+                 reads_levels, classes, colors] = source;
     add_all(name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
-            aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill, reads_levels);
+            aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill, reads_levels,
+            classes, colors);
     for (const std::string& path : paths) add(roots_.expand(path));
   }
   void add(const RawLayout& raw) {
@@ -121,7 +122,7 @@ Coords CatalogTable::companion_shape(int64_t subject, size_t source) const {
 }
 
 std::vector<double> CatalogTable::numbers(int64_t subject) const {
-  std::vector<double> numbers(spec_.selection.columns.size());
+  std::vector<double> numbers(spec_.selection.number_count());
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(numbers));
   table_->read(offset_of(subject + 1) - std::ssize(bytes), bytes);
   return numbers;

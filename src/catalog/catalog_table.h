@@ -16,6 +16,7 @@ class CatalogTable {
  public:
   struct Record {
     ByteRange id;
+    ByteRange keys;  // see PathKeys
     ByteRange looks;
     uint64_t stamp = 0;
     uint64_t layout = 0;       // see layout_of

@@ -23,6 +23,9 @@ void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subje
   if (!subject.numbers.empty()) digest.add(std::as_bytes(std::span(subject.numbers)));
   for (size_t i = 0; i < subject.sources.size(); ++i) {
     digest.add(spec.sources[i].name);
+    if (subject.sources[i].is_absent) digest.add("absent");
+    for (const auto& [name, label] : spec.sources[i].classes) digest.add(name).add(label);
+    for (const auto& [color, label] : spec.sources[i].colors) digest.add(color).add(label);
     if (spec.sources[i].is_companion) digest.add(shape_text(region_of(spec, subject, i).size));
     for (const SourceArray& array : subject.sources[i].arrays) {
       digest.add(array.extent().size[0]).add(name_of(array.volume().info().encoding.value_dtype()));
@@ -107,7 +110,8 @@ class CatalogWriter {
   }
 
   Opened open(Selected selected) const {
-    Opened opened{{.id = std::move(selected.id), .numbers = std::move(selected.numbers)}};
+    Opened opened{
+        {.id = std::move(selected.id), .numbers = std::move(selected.numbers), .keys = std::move(selected.keys)}};
     std::set<std::pair<std::string, uint64_t>> known;
     const LookRecorder recorder([&](const Look& look) {
       if (known.emplace(look.path, look.exact).second) append_look(opened.looks, look);
@@ -138,28 +142,35 @@ class CatalogWriter {
     for (int64_t i = 0; i < selection.size(); ++i) id_bytes += std::ssize(selection.id(i));
     next_id_ = writer_.allocate(id_bytes).offset;
     writer_.set_hot({summary_.records.offset, summary_.records.size + id_bytes});
+    int64_t key_bytes = 0;
+    for (int64_t i = 0; i < selection.size(); ++i) key_bytes += std::ssize(selection.at(i).keys);
+    next_keys_ = writer_.allocate(key_bytes).offset;
     summary_.subject_looks.offset = writer_.size();
   }
 
   void write_block(int64_t first, std::vector<Opened>& block) {
     std::vector<std::byte> records;
     std::string ids;
+    std::string keys;
     std::string looks;
     for (int64_t number = first; Opened & opened : block) {
       Subject& subject = opened.subject;
       opener_->settle(subject, model_, *this);
       CatalogTable::Record& record = opened.record;
       record.id = {next_id_ + std::ssize(ids), std::ssize(subject.id)};
+      record.keys = {next_keys_ + std::ssize(keys), std::ssize(subject.keys)};
       record.looks = {writer_.size() + std::ssize(looks), std::ssize(opened.looks)};
       record.layout = CatalogTable::layout_of(subject);
       record.first_chunk = std::exchange(summary_.chunk_files, summary_.chunk_files + opened.chunk_files);
       append_record(records, record, subject);
       ids += subject.id;
+      keys += subject.keys;
       looks += opened.looks;
       summarize(number++, subject);
     }
     writer_.write(summary_.records.offset + first * summary_.record_bytes, records);
     writer_.write(std::exchange(next_id_, next_id_ + std::ssize(ids)), std::as_bytes(std::span(ids)));
+    writer_.write(std::exchange(next_keys_, next_keys_ + std::ssize(keys)), std::as_bytes(std::span(keys)));
     append(looks);
   }
 
@@ -212,6 +223,7 @@ class CatalogWriter {
   CatalogTable::Summary summary_;
   std::vector<CatalogTable::SourceSummary> sources_;
   int64_t next_id_ = 0;
+  int64_t next_keys_ = 0;
 
   mutable std::mutex mutex_;
   mutable std::string first_warning_;

@@ -66,6 +66,7 @@ std::shared_ptr<const Subject> OpenSubjects::find(int64_t number) {
 std::shared_ptr<const Subject> OpenSubjects::open(int64_t number, const CatalogTable::Record& record) const {
   auto subject = std::make_shared<Subject>(
       Subject{.id = table_->table().text(record.id), .numbers = table_->numbers(number), .stamp = record.stamp});
+  if (record.keys.size > 0) subject->keys = table_->table().text(record.keys);
   const SeenFiles::Scope chunk_files({seen_, record.first_chunk});
   open_unchanged(table_->table(), record.looks, [&] {
     opener_->open(*subject, kRefuseErrors);

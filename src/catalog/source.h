@@ -121,6 +121,7 @@ class SourceArray {
 // One subject's arrays under one name of the spec, stacked as channels.
 struct Source {
   std::vector<SourceArray> arrays;
+  bool is_absent = false;  // it is optional, and its one array is nodata throughout
 
   [[nodiscard]] int64_t channels() const { return arrays.back().extent().end(0); }
   [[nodiscard]] const SourceArray& holding(int64_t channel) const {

@@ -35,6 +35,10 @@ struct SourceSpec {
   bool lacks_fill = false;    // one of them states no fill
   bool reads_levels = false;  // one of them may shrink it
 
+  std::map<std::string, int64_t> classes;  // the label for each {class} or segment; "*" for the other segments
+  std::map<int64_t, int64_t> colors;       // the label for each 0xRRGGBB
+  static constexpr int64_t kOtherColors = -1;
+
   [[nodiscard]] bool is_aligned() const { return aligned.value_or(false); }
 };
 
@@ -58,8 +62,12 @@ struct SelectionSpec {
   std::string group;                         // a manifest's column whose equal values stay in one part
   std::vector<std::string> columns;          // those that fields serve
   DealSpec deal;
-  std::string part;  // of the deal; empty for all
+  std::string part;                      // of the deal; empty for all
+  std::string weight;                    // a manifest's column that says how often a subject is drawn; or empty
+  std::map<std::string, double> shares;  // of the samples, for each text in that column; empty if it has numbers
 
+  // A subject's numbers are those of `columns`, and then its weight.
+  [[nodiscard]] size_t number_count() const { return columns.size() + (weight.empty() ? 0 : 1); }
   [[nodiscard]] bool narrows() const { return !ids.empty() || !exclude.empty() || !manifest.empty() || !part.empty(); }
 };
 

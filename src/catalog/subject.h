@@ -16,6 +16,7 @@ struct Subject {
   GridMap grid;                 // onto the reference array
   std::vector<double> numbers;  // one for each of SelectionSpec::columns
   uint64_t stamp = 0;           // of its files; see StampRecorder
+  std::string keys;             // what fills its paths besides the id; see PathKeys
 
   Box sampled;  // the part of the region to which windows keep
   // The lengths of the stream's voxels in `unit`, 0 where unknown. Degrees are scaled so that they compare as lengths.

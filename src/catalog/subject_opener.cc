@@ -4,6 +4,7 @@
 #include "cache/stamp.h"
 #include "catalog/alignment.h"
 #include "catalog/discovery.h"
+#include "catalog/source_files.h"
 #include "catalog/viewpoint.h"
 #include "formats/formats.h"
 
@@ -36,7 +37,9 @@ Source with_channels(const Source& all, const SourceSpec& spec) {
 }
 
 std::shared_ptr<Volume> open_array(Storage& storage, const SourceSpec& source, const ArrayName& name) {
-  return source.raw ? open_raw_volume(storage, name, *source.raw) : open_volume(storage, name);
+  return open_source_volume(storage, source, name, [&](const ArrayName& one) -> std::shared_ptr<Volume> {
+    return source.raw ? open_raw_volume(storage, one, *source.raw) : open_volume(storage, one);
+  });
 }
 
 // A file that only a manifest calls for may never have existed.
@@ -55,7 +58,7 @@ std::shared_ptr<Volume> open_listed(Storage& storage, const SourceSpec& source, 
 bool file_says_label(Storage& storage, const SourceSpec& source, const std::vector<Selected>& subjects) {
   bool is_label = false;
   for (int64_t i = 0; i < std::min(std::ssize(subjects), kMostTriesForKind); ++i) {
-    const ArrayName name = fill_in(storage.roots, source.paths.front(), subjects[i].id);
+    const ArrayName name = locate(storage.roots, source.paths.front(), subjects[i].id, subjects[i].keys).name;
     if (attempt(
             {}, [](const Problem&) {}, [&] { is_label = open_array(storage, source, name)->info().is_label; }))
       break;
@@ -97,7 +100,7 @@ SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemS
     for (const std::string& path : source.paths) {
       if (has_id(path)) continue;
       std::shared_ptr<Volume>& volume = common_[&path];
-      const ArrayName name = fill_in(storage.roots, path, "");
+      const ArrayName name = locate(storage.roots, path, "", "").name;
       attempt(error_in(name.text(), "unreadable", ""), sink, [&] { volume = open_array(storage, source, name); });
     }
   }
@@ -129,6 +132,7 @@ bool SubjectOpener::open(Subject& subject, ProblemSink sink, const std::vector<s
   if (stamps_ == Stamps::kYes) files.emplace();
   bool complete = true;
   for (const SourceSpec& source : spec_.sources) complete &= open_source(source, subject, sink, missing);
+  if (complete) stand_in_for_absent(subject, spec_, reference_of(spec_, subject));
   if (files) subject.stamp = common_stamp_ + files->stamp();
   return check_grid(subject, sink) && complete;
 }
@@ -137,7 +141,9 @@ bool SubjectOpener::open_source(const SourceSpec& spec, Subject& subject, Proble
                                 const std::vector<std::string>& missing) const {
   Source& source = subject.sources.emplace_back();
   for (const std::string& path : spec.paths) {
-    const ArrayName name = fill_in(storage_.roots, path, subject.id);
+    const Located located = locate(storage_.roots, path, subject.id, subject.keys);
+    const ArrayName& name = located.name;
+    source.is_absent = located.is_absent;
     std::shared_ptr<Volume> volume;
     if (!has_id(path)) {
       volume = common_.at(&path);
@@ -170,6 +176,7 @@ bool SubjectOpener::check_grid(const Subject& subject, ProblemSink sink) const {
   std::vector<Placed> on_grid;
   for (size_t i = 0; i < subject.sources.size(); ++i) {
     const SourceSpec& source = spec_.sources[i];
+    if (subject.sources[i].is_absent) continue;
     std::vector<Placed> own;
     for (const SourceArray& array : subject.sources[i].arrays) own.push_back({&array, &source, is_shared(array)});
     if (source.is_companion) {
@@ -248,7 +255,8 @@ int64_t bytes_per_subject(const CatalogSpec& spec, std::string_view id) {
     bytes += static_cast<int64_t>(source.channels.size() * sizeof(SourceArray) +
                                   source.paths.size() * source.remap.size() * sizeof(Relabel));
     for (const std::string& path : source.paths) {
-      bytes += kBytesPerArray + kPathCopies * (std::ssize(path) + std::ssize(id));
+      const int64_t files = has_class(path) ? std::ssize(source.classes) + 1 : 1;
+      bytes += files * (kBytesPerArray + kPathCopies * (std::ssize(path) + std::ssize(id)));
     }
   }
   return bytes;

@@ -8,6 +8,7 @@
 #include "catalog/tally_index.h"
 #include "sampling/centers.h"
 #include "sampling/locality.h"
+#include "sampling/subject_weights.h"
 
 namespace patchfeed {
 namespace {
@@ -28,6 +29,7 @@ class TargetedSampler final : public Sampler {
         seed_(context.seed),
         catalog_(context.catalog),
         voxels_(context, Digest().add("voxels"), Lattice::over),
+        turns_(context, voxels_),
         index_(index_targets(context)),
         index_digest_(voxels_.index_digest()) {
     for (const auto& [label, weight] : spec_.classes) weights_.push_back(weight);
@@ -39,7 +41,7 @@ class TargetedSampler final : public Sampler {
   [[nodiscard]] int64_t size() const override { return spec_.samples; }
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
-    const int64_t subject = voxels_.nonempty(even_visit(spec_, seed_, voxels_.nonempty_count(), epoch, index).subject);
+    const int64_t subject = voxels_.nonempty(turns_.visit(spec_, seed_, epoch, index).subject);
     const Lattice centers = window_centers(catalog_.region(subject), spec_.window);
     const RandomWords words = draw(seed_, DrawStream::kTarget, epoch, index);
     Coords center = centers.first;
@@ -123,6 +125,7 @@ class TargetedSampler final : public Sampler {
   uint64_t seed_;
   const Catalog& catalog_;
   Centers voxels_;  // every voxel of the region, or of the mask
+  SubjectWeights turns_;
   TallyIndex index_;
   Digest index_digest_;
   std::vector<double> weights_;  // of the index's columns

@@ -1,6 +1,7 @@
 #include "base/random.h"
 #include "sampling/centers.h"
 #include "sampling/locality.h"
+#include "sampling/subject_weights.h"
 
 namespace patchfeed {
 namespace {
@@ -12,12 +13,13 @@ class UniformSampler final : public CenterSampler {
             Centers(context, Digest().add("window").add(shape_text(context.spec.window)),
                     [window = context.spec.window](const Box& region) { return window_centers(region, window); })),
         spec_(context.spec),
-        seed_(context.seed) {}
+        seed_(context.seed),
+        turns_(context, centers()) {}
 
   [[nodiscard]] int64_t size() const override { return spec_.samples; }
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
-    const Visit visit = even_visit(spec_, seed_, centers().nonempty_count(), epoch, index);
+    const Visit visit = turns_.visit(spec_, seed_, epoch, index);
     const int64_t subject = centers().nonempty(visit.subject);
     if (centers().masked()) {
       const int64_t nth = below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], centers().count(subject));
@@ -45,6 +47,7 @@ class UniformSampler final : public CenterSampler {
  private:
   SamplerSpec spec_;
   uint64_t seed_;
+  SubjectWeights turns_;
 };
 
 }  // namespace

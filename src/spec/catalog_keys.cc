@@ -5,6 +5,7 @@
 #include "formats/text_fields.h"
 #include "kernels/float_kernels.h"
 #include "spec/keys.h"
+#include "spec/layout_keys.h"
 
 namespace patchfeed {
 namespace {
@@ -165,6 +166,7 @@ CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank) {
   for (const std::string& name : sorted_names(spec.sources(), "sources")) {
     catalog.sources.push_back(source_from(name, spec.sources().at(name), rank));
   }
+  add_layout_keys(spec, catalog);
   if (std::ranges::all_of(catalog.sources, &SourceSpec::is_companion)) {
     refuse("sources", "all are companions; remove companion from the main one");
   }
