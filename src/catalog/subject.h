@@ -26,6 +26,7 @@ struct Subject {
   // From the stream's voxels to the world. The rows are x, y and z, as many as there are axes of space, and then the
   // index on each of the other axes. With no place in the header it goes by the spacing, or else by the indices.
   VoxelMap to_world;
+  std::shared_ptr<const Affine> stated_affine;  // in `unit`, where the spec gives the reference an offset
 
   size_t reference_array = 0;  // within reference_source
   // For each array but companions, in order: its own indices from the reference's. It is emptied once they are placed.
