@@ -1,6 +1,6 @@
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET blosc libdeflate libisal liblz4 liblzf liblzma libzstd)
 pkg_search_module(hdf5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
-pkg_check_modules(tiff REQUIRED IMPORTED_TARGET expat libtiff-4>=4.5)
+pkg_check_modules(tiff REQUIRED IMPORTED_TARGET expat libjpeg libopenjp2>=2.5 libtiff-4>=4.5)
 find_package(BZip2 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
@@ -8,3 +8,11 @@ patchfeed_layer(formats
   USES cache
   LINKS PkgConfig::codecs PkgConfig::hdf5 PkgConfig::tiff BZip2::BZip2 nlohmann_json::nlohmann_json)
 set_source_files_properties(codecs.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+
+# OpenSlide is loaded when a slide needs it, so only its header is used here.
+if(PATCHFEED_OPENSLIDE)
+  pkg_check_modules(openslide REQUIRED openslide>=3.4)
+  set(soversion $<IF:$<VERSION_LESS:${openslide_VERSION},4>,0,1>)
+  set_source_files_properties(slide/openslide_library.cc PROPERTIES
+    INCLUDE_DIRECTORIES ${openslide_INCLUDEDIR} COMPILE_DEFINITIONS PATCHFEED_OPENSLIDE="libopenslide.so.${soversion}")
+endif()
