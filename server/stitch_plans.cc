@@ -65,8 +65,7 @@ std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, i
     }
   }
   if (plan.owned.empty()) return plan_to_json(plan);
-  const auto [first, end] = job.sampler().places_touching(number, plan.owned);
-  plan.windows = end - first;
+  job.sampler().places_touching(number, plan.owned, [&](int64_t first, int64_t end) { plan.windows += end - first; });
   plan.geometry = geometry_of(job.catalog().reference(subject), subject.grid.source_shape, storage);
   return plan_to_json(plan);
 }

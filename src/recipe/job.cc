@@ -143,6 +143,7 @@ std::map<std::string, std::string> Job::digests() const {
   if (groups_) sampler.add(groups_->digest());
   // A sharded rank counts its own samples, so its state suits no other.
   if (shard_) sampler.add(spec_.sampler.shard == Shard::kBlock ? "block" : "subject").add(spec_.rank).add(spec_.world);
+  if (shard_ && shard_->cuts_every_axis()) sampler.add("every axis");
   std::map<std::string, std::string> digests{{"seed", Digest().add(static_cast<int64_t>(spec_.seed)).hex()},
                                              {"sampler", sampler.hex()},
                                              {"fields", fields.hex()},

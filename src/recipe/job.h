@@ -35,8 +35,6 @@ class Job {
   }
   // What a thread needs to draw and fill: fill()'s scratch, and room to decode where the block cache has none.
   [[nodiscard]] int64_t scratch_bytes() const { return workspace_.bytes() + catalog_.working_bytes(); }
-  // Under `shard: block`, ranks' boxes meet on the first axis, at multiples of this.
-  [[nodiscard]] int64_t slab_depth() const { return spec_.sampler.kind == "whole" ? 1 : spec_.sampler.window[0]; }
 
   // These need prepare().
   // The voxels that this rank alone answers for under `shard: subject` or `block`, which may be none. It gets every

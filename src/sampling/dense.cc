@@ -63,8 +63,8 @@ class DenseSampler final : public CenterSampler {
     return {subject, centers().at(subject, nth, reader)};
   }
 
-  [[nodiscard]] std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& /*slab*/) const override {
-    return {in_order_.start(subject), in_order_.start(subject + 1)};
+  void places_touching(int64_t subject, const Box& /*block*/, PlaceSink visit) const override {
+    visit(in_order_.start(subject), in_order_.start(subject + 1));
   }
 
   [[nodiscard]] Digest settings_digest() const override {

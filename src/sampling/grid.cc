@@ -93,14 +93,23 @@ class GridSampler final : public Sampler {
     return {subject, center};
   }
 
-  [[nodiscard]] std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& slab) const override {
+  void places_touching(int64_t subject, const Box& block, PlaceSink visit) const override {
     const Windows windows(catalog_.region(subject), spec_);
-    const Box layers = windows.touching(slab);
-    const auto place = [&](int64_t layer) {
-      const int64_t rank = layer * c_strides(windows.counts, 1)[0];
-      return firsts_[subject] + (indexes_ ? indexes_->of(subject).count_below(rank) : rank);
+    const Box touching = windows.touching(block);
+    const auto place = [&](int64_t rank) {
+      return (firsts_[subject] + (indexes_ ? indexes_->of(subject).count_below(rank) : rank)) * spec_.views;
     };
-    return {place(layers.start[0]) * spec_.views, place(layers.end(0)) * spec_.views};
+    const Coords strides = c_strides(windows.counts, 1);
+    Coords run = Coords::filled(touching.rank(), 1);
+    for (int axis = run.rank() - 1; axis >= 0; --axis) {
+      run[axis] = touching.size[axis];
+      if (run[axis] < windows.counts[axis]) break;
+    }
+    for_each_tile(touching, run, [&](const Box& part) {
+      int64_t rank = 0;
+      for (int axis = 0; axis < part.rank(); ++axis) rank += part.start[axis] * strides[axis];
+      visit(place(rank), place(rank + part.size.product()));
+    });
   }
 
   [[nodiscard]] Digest settings_digest() const override { return settings().add(spec_.mask ? 1 : 0); }

@@ -4,7 +4,7 @@
 
 namespace patchfeed {
 
-std::pair<int64_t, int64_t> Sampler::places_touching(int64_t /*subject*/, const Box& /*slab*/) const {
+void Sampler::places_touching(int64_t /*subject*/, const Box& /*block*/, PlaceSink /*visit*/) const {
   fail(ErrorCode::kInternal, "shard: this sampler has no implementation of it");
 }
 

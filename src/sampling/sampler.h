@@ -30,9 +30,10 @@ class Sampler {
   // Samples in an epoch; at least 1.
   [[nodiscard]] virtual int64_t size() const = 0;
   [[nodiscard]] virtual Sample at(int64_t epoch, int64_t index, Reader& reader) const = 0;
-  // For the samplers that go with `shard`, unshuffled: the places [first, end) of the subject's samples that touch a
-  // slab of its region.
-  [[nodiscard]] virtual std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& slab) const;
+  // For the samplers that go with `shard`, unshuffled: visits in order the runs of places [first, end) of the subject's
+  // samples that touch a block of its region.
+  using PlaceSink = FunctionRef<void(int64_t first, int64_t end)>;
+  virtual void places_touching(int64_t subject, const Box& block, PlaceSink visit) const;
   // The numbers that come with each sample: a point's further columns.
   [[nodiscard]] virtual size_t number_count() const { return 0; }
   virtual void read_numbers(const Sample& /*sample*/, std::span<double> /*numbers*/, Reader& /*reader*/) const {}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "sampling/sampler.h"
@@ -19,6 +20,8 @@ class ShardPlan {
   [[nodiscard]] int64_t index(int64_t nth) const;
   // The voxels that this rank alone answers for. Empty if it has none of the subject.
   [[nodiscard]] Box owned(int64_t subject) const;
+  // Whether ranks outnumber the slabs, so that subjects are cut on other axes too.
+  [[nodiscard]] bool cuts_every_axis() const { return block_.has_value(); }
 
  private:
   struct Slab {
@@ -26,7 +29,9 @@ class ShardPlan {
     int64_t number = 0;
   };
   [[nodiscard]] int64_t slabs_of(const Box& region) const;
+  [[nodiscard]] __int128_t all_slabs() const;
   [[nodiscard]] Slab start_of(int64_t rank) const;
+  void choose_block(const Coords& window);
 
   const Catalog& catalog_;
   int64_t rank_;
@@ -34,6 +39,7 @@ class ShardPlan {
   int64_t depth_;  // of a slab; 0 where ranks take whole subjects
   Slab first_;
   Slab end_;
+  std::optional<Box> block_;  // of the subject of `first_`, in place of slabs
   Budget::Share share_;
   // Runs of consecutive places: where each starts in the epoch, and ends among the rank's samples.
   std::vector<int64_t> firsts_;

@@ -17,8 +17,8 @@ class WholeSampler final : public Sampler {
     return {subject, center_of(catalog_.region(subject))};
   }
 
-  [[nodiscard]] std::pair<int64_t, int64_t> places_touching(int64_t subject, const Box& /*slab*/) const override {
-    return {subject, subject + 1};
+  void places_touching(int64_t subject, const Box& /*block*/, PlaceSink visit) const override {
+    visit(subject, subject + 1);
   }
 
   [[nodiscard]] Digest settings_digest() const override {
