@@ -3,11 +3,20 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "patchfeed/error.h"
 #include "patchfeed/export.h"
 
 namespace patchfeed {
+
+class Spec;
+
+// For patchfeed's own programs. Not part of the API.
+namespace detail {
+// With `geometry: true` on these fields.
+Spec with_geometry(const Spec& spec, const std::vector<std::string>& fields);
+}  // namespace detail
 
 // What to stream; docs/spec.md has the keys. Immutable, and cheap to copy. Reading one checks its keys and types and
 // throws ErrorCode::kSpec with the line; the rest is checked when a Loader opens it.
@@ -20,6 +29,7 @@ class PATCHFEED_API Spec {
 
  private:
   friend class Loader;
+  friend Spec detail::with_geometry(const Spec& spec, const std::vector<std::string>& fields);
   struct Impl;
   explicit Spec(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
   std::shared_ptr<const Impl> impl_;
