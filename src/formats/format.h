@@ -54,6 +54,7 @@ extern const Format kNiftiFormat;
 extern const Format kNpyFormat;
 extern const Format kNpzFormat;
 extern const Format kNrrdFormat;
+extern const Format kSlideFormat;
 extern const Format kTiffFormat;
 extern const Format kTiffSlicesFormat;
 extern const Format kZarrFormat;
