@@ -3,6 +3,7 @@
 #include "base/stitch_plan.h"
 #include "formats/geometry_from.h"
 #include "formats/tiff/geotags.h"
+#include "recipe/augment.h"
 
 namespace patchfeed {
 namespace {
@@ -14,15 +15,6 @@ Geometry geometry_of(const SourceArray& array, const Coords& shape, Storage& sto
   if (is_tiff)
     geometry.geotags = tif::read_geotags(storage.files.open(ArrayName::parse(array.volume().name()).file), shape);
   return geometry;
-}
-
-std::string first_warp(const AugmentSpec& steps) {
-  for (const AugmentStep& step : steps) {
-    if (!step.interpolates() || step.probability == 0) continue;
-    if (step.kind == AugmentStep::Kind::kElastic) return "elastic";
-    return step.kind == AugmentStep::Kind::kRotate ? "rotate" : "scale";
-  }
-  return "";
 }
 
 // Companions have no window, so they do not count.

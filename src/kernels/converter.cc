@@ -97,7 +97,7 @@ Converter::Converter(const Encoding& from, DType to, bool must_be_exact, bool by
     const Kernel simd = simd_scale_kernel(from.dtype);
     stages_[stage_count_++] = {simd != nullptr ? simd : scalar_scale_kernel(from.dtype), sizeof(float)};
   }
-  const DType value = from.value_dtype();
+  const DType value = from.scale ? DType::kFloat32 : from.dtype;
   // A stored bool may be any non-zero byte.
   if (value != to || to == DType::kBool) {
     const bool checked = must_be_exact && !holds_all_values(to, value);

@@ -15,7 +15,7 @@ Point move_of_control(const Warp& warp, const Coords& place) {
   Point moved{};
   for (int from = 0; from < place.rank(); ++from) {
     if ((elastic.axes >> from & 1U) == 0) continue;
-    const double component = (2 * unit(nth_word(key, from)) - 1) * elastic.magnitude;
+    const double component = (2 * unit(nth_word(key, from)) - 1) * elastic.magnitude * elastic.voxels[from];
     for (int axis = 0; axis < place.rank(); ++axis) moved[axis] += warp.matrix[axis][from] * component;
   }
   return moved;
@@ -47,30 +47,30 @@ int64_t Displacement::control_count(const Point& extent, int rank, double spacin
   return static_cast<int64_t>(std::min(count, 0x1p56));
 }
 
-Displacement::Displacement(const Footprint& footprint, std::span<float> controls)
-    : footprint_(footprint), controls_(controls), grid_(Box::whole(footprint.size)) {
-  const int rank = footprint.rank();
-  for (int axis = 0; axis < rank; ++axis) {
-    const Support last = support(axis, footprint.size[axis] - 1);
-    grid_.start[axis] = support(axis, 0).first;
-    grid_.size[axis] = last.first + last.count - grid_.start[axis];
+bool Displacement::suits(const Footprint& footprint, const Box& outputs) {
+  Point extent{};
+  for (int axis = 0; axis < footprint.rank(); ++axis) {
+    extent[axis] = static_cast<double>(footprint.size[axis]) * footprint.step[axis];
   }
-  strides_ = c_strides(grid_.size, 1);
-  const int64_t count = grid_.size.product();
-  for (int64_t point = 0; point < count; ++point) {
-    Coords place = unravel(point, grid_.size);
-    for (int axis = 0; axis < rank; ++axis) place[axis] += grid_.start[axis];
-    const Point moved = move_of_control(footprint.warp, place);
-    for (int axis = 0; axis < rank; ++axis) {
-      controls_[axis * count + point] = static_cast<float>(moved[axis] * footprint.density(axis));
-    }
+  const int64_t needed = checked_product(Displacement(footprint, {}).grid_under(outputs).size, footprint.rank());
+  return needed >= 0 && needed <= control_count(extent, footprint.rank(), footprint.warp.elastic->spacing);
+}
+
+Box Displacement::grid_under(const Box& outputs) const {
+  Box grid = outputs;
+  for (int axis = 0; axis < outputs.rank(); ++axis) {
+    const Support last = support(axis, outputs.end(axis) - 1);
+    grid.start[axis] = support(axis, outputs.start[axis]).first;
+    grid.size[axis] = last.first + last.count - grid.start[axis];
   }
+  return grid;
 }
 
 Displacement::Support Displacement::support(int axis, int64_t output) const {
   const Elastic& elastic = *footprint_.warp.elastic;
   if ((elastic.axes >> axis & 1U) == 0) return {};
-  const double place = (footprint_.first[axis] + static_cast<double>(output) * footprint_.step[axis]) / elastic.spacing;
+  const double place = (footprint_.first[axis] + static_cast<double>(output) * footprint_.step[axis]) /
+                       (elastic.spacing * elastic.voxels[axis]);
   const double below = std::floor(place);
   const auto t = static_cast<float>(place - below);
   const float u = 1 - t;
@@ -79,11 +79,22 @@ Displacement::Support Displacement::support(int axis, int64_t output) const {
           {u * u * u / 6, (4 - 3 * t * t * (1 + u)) / 6, (4 - 3 * u * u * (1 + t)) / 6, t * t * t / 6}};
 }
 
-void Displacement::start_tile(int64_t first, int length) {
+void Displacement::start_tile(const Box& outputs) {
   const int last = footprint_.rank() - 1;
-  length_ = length;
-  for (int j = 0; j < length; ++j) {
-    const Support own = support(last, first + j);
+  grid_ = grid_under(outputs);
+  strides_ = c_strides(grid_.size, 1);
+  const int64_t count = grid_.size.product();
+  for (int64_t point = 0; point < count; ++point) {
+    Coords place = unravel(point, grid_.size);
+    for (int axis = 0; axis <= last; ++axis) place[axis] += grid_.start[axis];
+    const Point moved = move_of_control(footprint_.warp, place);
+    for (int axis = 0; axis <= last; ++axis) {
+      controls_[axis * count + point] = static_cast<float>(moved[axis] * footprint_.density(axis));
+    }
+  }
+  length_ = static_cast<int>(outputs.size[last]);
+  for (int j = 0; j < length_; ++j) {
+    const Support own = support(last, outputs.start[last] + j);
     row_first_[j] = own.first - grid_.start[last];
     for (size_t k = 0; k < row_weights_.size(); ++k) row_weights_[k][j] = own.weights[k];
   }

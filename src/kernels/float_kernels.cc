@@ -10,41 +10,10 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/vectors_inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace patchfeed::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr size_t kMaxLanes = 16;
-using Floats = hn::CappedTag<float, kMaxLanes>;
-using Ints = hn::Rebind<int32_t, Floats>;
-using Vector = hn::Vec<Floats>;
-
-HWY_INLINE Vector all(float value) { return hn::Set(Floats(), value); }
-
-// Min and Max treat NaN and signed zeros differently from target to target.
-HWY_INLINE Vector clamped(Vector x, Vector low, Vector high) {
-  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
-}
-
-// Exact at both ends.
-HWY_INLINE Vector mixed(Vector from, Vector to, Vector fraction) {
-  return hn::Add(hn::Mul(from, hn::Sub(all(1), fraction)), hn::Mul(to, fraction));
-}
-
-// Loads and stores that stop at the end of a span.
-HWY_INLINE Vector load_up_to(const float* values, size_t count) {
-  if (HWY_LIKELY(count >= hn::Lanes(Floats()))) return hn::LoadU(Floats(), values);
-  std::array<float, kMaxLanes> padded{};
-  std::memcpy(padded.data(), values, count * sizeof(float));
-  return hn::LoadU(Floats(), padded.data());
-}
-
-HWY_INLINE void store_up_to(Vector vector, float* values, size_t count) {
-  if (HWY_LIKELY(count >= hn::Lanes(Floats()))) return hn::StoreU(vector, Floats(), values);
-  std::array<float, kMaxLanes> padded;
-  hn::StoreU(vector, Floats(), padded.data());
-  std::memcpy(values, padded.data(), count * sizeof(float));
-}
 
 void locate_anywhere(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
                      int length, Taps& out) {
@@ -228,36 +197,23 @@ void rescale(std::span<float> values, const Rescale& original) {
   }
 }
 
-template <size_t kTerms>
-HWY_INLINE Vector polynomial(Vector x, const std::array<float, kTerms>& highest_first) {
-  Vector sum = all(highest_first[0]);
-#pragma GCC unroll 8
-  for (size_t i = 1; i < kTerms; ++i) sum = hn::Add(hn::Mul(sum, x), all(highest_first[i]));
-  return sum;
-}
-
 void power(std::span<float> values, float exponent) {
-  constexpr float kLn2 = 0.69314718F;
-  constexpr int32_t kRootHalfBits = 0x3f3504f3;
-  const Floats d;
-  const Ints di;
-  for (size_t j = 0; j < values.size(); j += hn::Lanes(d)) {
+  for (size_t j = 0; j < values.size(); j += hn::Lanes(Floats())) {
     const Vector given = load_up_to(&values[j], values.size() - j);
     const auto usable = hn::Ge(given, all(std::numeric_limits<float>::min()));
-    // x = m * 2^e with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
-    const auto bits = hn::BitCast(di, hn::IfThenElse(usable, given, all(1)));
-    const auto e = hn::ShiftRight<23>(hn::Sub(bits, hn::Set(di, kRootHalfBits)));
-    const Vector m = hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(e)));
-    const Vector t = hn::Div(hn::Sub(m, all(1)), hn::Add(m, all(1)));
-    const Vector atanh = hn::Mul(t, polynomial<4>(hn::Mul(t, t), {1.0F / 7, 1.0F / 5, 1.0F / 3, 1}));
-    const Vector log2 = hn::Add(hn::ConvertTo(d, e), hn::Mul(atanh, all(2 / kLn2)));
-    const Vector y = clamped(hn::Mul(log2, all(exponent)), all(-126), all(126));
-    const Vector whole = hn::Floor(hn::Add(y, all(0.5F)));
-    const Vector rest =
-        polynomial<7>(hn::Mul(hn::Sub(y, whole), all(kLn2)), {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1});
-    const Vector scale = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::ConvertTo(di, whole), hn::Set(di, 127))));
-    const Vector result = hn::IfThenElse(usable, hn::Mul(rest, scale), hn::IfThenElseZero(hn::IsNaN(given), given));
-    store_up_to(result, &values[j], values.size() - j);
+    const Vector raised = two_to_the(hn::Mul(binary_log(hn::IfThenElse(usable, given, all(1))), all(exponent)));
+    store_up_to(hn::IfThenElse(usable, raised, hn::IfThenElseZero(hn::IsNaN(given), given)), &values[j],
+                values.size() - j);
+  }
+}
+
+void shade(std::span<float> values, const std::array<float, 4>& cubic, float start, float step) {
+  const Floats d;
+  for (size_t j = 0; j < values.size(); j += hn::Lanes(d)) {
+    const Vector x =
+        hn::Add(all(start), hn::Mul(hn::ConvertTo(d, hn::Iota(Ints(), static_cast<int32_t>(j))), all(step)));
+    const Vector shaded = hn::Mul(load_up_to(&values[j], values.size() - j), two_to_the(polynomial(x, cubic)));
+    store_up_to(shaded, &values[j], values.size() - j);
   }
 }
 
@@ -313,7 +269,8 @@ bool any_outside(std::span<const float> values) {
 }
 
 const FloatKernels* kernel_table() {
-  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, combine, rescale, power, sum, any_outside};
+  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, combine,    rescale,
+                                         power,        shade,         sum,   any_outside};
   return &kKernels;
 }
 

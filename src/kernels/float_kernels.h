@@ -82,6 +82,8 @@ struct FloatKernels {
   void (*rescale)(std::span<float> values, const Rescale& rescale);
   // For values from 0 to 1, and a positive exponent.
   void (*power)(std::span<float> values, float exponent);
+  // Multiplies value j by 2 to the power of a cubic, highest coefficient first, in start + j * step.
+  void (*shade)(std::span<float> values, const std::array<float, 4>& cubic, float start, float step);
   Sums (*sum)(std::span<const float> values, double shift);
   bool (*any_outside)(std::span<const float> values);
 };

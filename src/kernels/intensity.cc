@@ -1,5 +1,8 @@
 #include "kernels/intensity.h"
 
+#include <numeric>
+#include <vector>
+
 #include "base/crew.h"
 #include "base/random.h"
 #include "kernels/float_kernels.h"
@@ -51,14 +54,14 @@ void for_each_row(const Lines& lines, FunctionRef<void(int64_t, int64_t)> visit)
   });
 }
 
-// Filters along each axis that is longer than 1, back and forth between the two buffers.
-void filter_axes(std::span<float> values, const Coords& shape, std::span<float> spare,
+// Filters along each of `axes` that is longer than 1, back and forth between the two buffers.
+void filter_axes(std::span<float> values, const Coords& shape, std::span<float> spare, unsigned axes,
                  FunctionRef<void(const Lines&, const float*, float*)> filter) {
   float* from = values.data();
   float* to = spare.data();
   const Coords strides = c_strides(shape, 1);
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] == 1) continue;
+    if (shape[axis] == 1 || (axes >> axis & 1U) == 0) continue;
     filter({std::ssize(values) / shape[axis] / strides[axis], shape[axis], strides[axis]}, from, to);
     std::swap(from, to);
   }
@@ -146,6 +149,44 @@ void change_brightness(std::span<float> values, double factor) {
           [&](std::span<float> run) { float_kernels().rescale(run, {.multiply = static_cast<float>(factor)}); });
 }
 
+void add_offset(std::span<float> values, double offset) {
+  in_runs(values, [&](std::span<float> run) { float_kernels().rescale(run, {.add = static_cast<float>(offset)}); });
+}
+
+void add_bias_field(std::span<float> values, const Coords& shape, FunctionRef<double(int64_t)> coefficient) {
+  struct Term {
+    Coords powers;
+    double coefficient;
+  };
+  const int last = shape.rank() - 1;
+  const Coords digits = Coords::filled(shape.rank(), 4);
+  std::vector<Term> terms;
+  for (int64_t number = 0; number < digits.product(); ++number) {
+    const Coords powers = unravel(number, digits);
+    if (std::reduce(powers.begin(), powers.end()) > 3) continue;
+    terms.push_back({powers, coefficient(number) / std::numbers::ln2});
+  }
+  const auto step = [&](int axis) { return shape[axis] > 1 ? 2 / static_cast<double>(shape[axis] - 1) : 0; };
+  const auto start = [&](int axis) { return shape[axis] > 1 ? -1.0F : 0.0F; };
+  split_range(std::ssize(values) / shape[last], shape[last], [&](int64_t first, int64_t end) {
+    for (int64_t row = first; row < end; ++row) {
+      const Coords place = unravel(row * shape[last], shape);
+      std::array<double, kMaxSpatialRank> at{};
+      for (int axis = 0; axis < last; ++axis) at[axis] = start(axis) + static_cast<double>(place[axis]) * step(axis);
+      std::array<float, 4> cubic{};
+      for (const Term& term : terms) {
+        double value = term.coefficient;
+        for (int axis = 0; axis < last; ++axis) {
+          for (int64_t k = 0; k < term.powers[axis]; ++k) value *= at[axis];
+        }
+        cubic[3 - term.powers[last]] += static_cast<float>(value);
+      }
+      float_kernels().shade(values.subspan(row * shape[last], shape[last]), cubic, start(last),
+                            static_cast<float>(step(last)));
+    }
+  });
+}
+
 void change_contrast(std::span<float> values, double factor) {
   const Summary before = summarize(values);
   const auto mean = static_cast<float>(before.mean);
@@ -182,7 +223,7 @@ void blur(std::span<float> values, const Coords& shape, double sigma, std::span<
   const std::span<float> weights = std::span(all_weights).first(2 * radius + 1);
   for (int k = -radius; k <= radius; ++k) weights[k + radius] = static_cast<float>(bell(k) / total);
 
-  filter_axes(values, shape, spare, [&](const Lines& lines, const float* from, float* to) {
+  filter_axes(values, shape, spare, kEveryAxis, [&](const Lines& lines, const float* from, float* to) {
     if (lines.inner == 1) {
       return split_range(lines.outer, lines.length, [&](int64_t first, int64_t end) {
         for (int64_t at = first * lines.length; at < end * lines.length; at += lines.length) {
@@ -201,8 +242,9 @@ void blur(std::span<float> values, const Coords& shape, double sigma, std::span<
   });
 }
 
-void lower_resolution(std::span<float> values, const Coords& shape, double factor, std::span<float> spare) {
-  filter_axes(values, shape, spare, [&](const Lines& lines, const float* from, float* to) {
+void lower_resolution(std::span<float> values, const Coords& shape, double factor, std::span<float> spare,
+                      unsigned axes) {
+  filter_axes(values, shape, spare, axes, [&](const Lines& lines, const float* from, float* to) {
     if (lines.inner == 1) {
       return split_range(lines.outer, lines.length, [&](int64_t first, int64_t end) {
         coarsen_rows({end - first, lines.length, 1}, factor, from + first * lines.length, to + first * lines.length);

@@ -1,16 +1,21 @@
 #include "kernels/resampler.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "base/error.h"
 #include "kernels/displacement.h"
+#include "kernels/interpolation_kernels.h"
+#include "kernels/spline.h"
 
 namespace patchfeed {
 namespace {
 
 // Covers the rounding of positions to float32.
 constexpr double kMargin = 1.0 / 64;
+constexpr float kFar = std::numeric_limits<float>::max();
 
 double real(int64_t number) { return static_cast<double>(number); }
 bool is_whole(double number) { return number == std::floor(number); }
@@ -27,34 +32,71 @@ void pick_row(const std::byte* block, const Taps* taps, uint64_t fill, std::byte
   for (int j = 0; j < length; ++j) out[j] = taps->nearest[j] < 0 ? static_cast<T>(fill) : elements[taps->nearest[j]];
 }
 
+constexpr std::array kPickBySize{pick_row<uint8_t>, pick_row<uint16_t>, pick_row<uint32_t>, pick_row<uint64_t>};
+
+MutableView dense(std::byte* data, const Box& box, int64_t element_size) {
+  return {data, box, c_strides(box.size, element_size)};
+}
+
 }  // namespace
 
-Resampler::Resampler(const Footprint& footprint, int64_t capacity)
-    : footprint_(footprint),
-      capacity_(capacity),
-      stored_region_(stored_under(footprint.region, footprint.shape, footprint.stored)) {
-  const Warp& warp = footprint.warp;
+Resampler::Resampler(const Footprint& footprint, int64_t capacity, Order order)
+    : footprint_(footprint), capacity_(capacity), order_(order), readable_(footprint.readable()) {
   for (int number = 0; number < footprint.rank(); ++number) {
-    Axis& axis = axes_[number];
-    axis.origin = footprint.pivot[number];
-    int inputs = 0;
-    for (int from = 0; from < footprint.rank(); ++from) {
-      const double weight = warp.matrix[number][from];
-      if (weight == 0) continue;
-      axis.origin += weight * footprint.first[from];
-      axis.slope[from] = weight * footprint.step[from];
-      axis.follows = from;
-      ++inputs;
-      if (warp.elastic && (warp.elastic->axes >> from & 1U) != 0)
-        axis.reach += std::abs(weight) * warp.elastic->magnitude;
-    }
-    if (inputs != 1 || axis.reach > 0) axis.follows = -1;
-    axis.between = axis.follows < 0 || footprint.shape[number] != footprint.stored[number] || !is_whole(axis.origin) ||
-                   !is_whole(axis.slope[axis.follows]);
+    follow_warp(number);
+    find_bounds(number);
   }
 }
 
+void Resampler::follow_warp(int number) {
+  const Warp& warp = footprint_.warp;
+  Axis& axis = axes_[number];
+  axis.origin = footprint_.pivot[number];
+  axis.oblique = footprint_.is_oblique(number);
+  has_oblique_ |= axis.oblique;
+  int inputs = 0;
+  for (int from = 0; from < footprint_.rank(); ++from) {
+    const double weight = warp.matrix[number][from];
+    if (weight == 0) continue;
+    axis.origin += weight * footprint_.first[from];
+    axis.slope[from] = weight * footprint_.step[from];
+    axis.follows = from;
+    ++inputs;
+    if (warp.elastic && (warp.elastic->axes >> from & 1U) != 0) {
+      axis.reach += std::abs(weight) * warp.elastic->magnitude * warp.elastic->voxels[from];
+    }
+  }
+  if (inputs != 1 || axis.reach > 0 || axis.oblique) axis.follows = -1;
+  // Padding moves an output by whole voxels of the stream, unless a map lets it be.
+  const bool pads_between = (!footprint_.map || footprint_.pad != Pad::kConstant) &&
+                            (footprint_.density(number) != 1 || !is_whole(footprint_.in_store(number, 0)));
+  axis.between = axis.follows < 0 || pads_between || !is_whole(footprint_.in_store(number, axis.origin)) ||
+                 !is_whole(stored_slope(number, axis.follows));
+}
+
+void Resampler::find_bounds(int number) {
+  Axis& axis = axes_[number];
+  axis.low = real(footprint_.region.start[number]);
+  axis.high = real(footprint_.region.end(number) - 1);
+  axis.from = axis.low - 0.5;
+  axis.to = axis.high + 0.5;
+  if (!footprint_.map) return;
+  if (!axis.oblique) {
+    const StoredMap& map = *footprint_.map;
+    const auto in_stream = [&](double index) {
+      return snapped_edge((index - map.offset[number]) / map.matrix[number][number]);
+    };
+    axis.from = std::max(axis.from, in_stream(map.from[number]));
+    axis.to = std::min(axis.to, in_stream(map.to[number]));
+  }
+  const bool is_constant = footprint_.pad == Pad::kConstant;
+  axis.low = is_constant ? axis.from : std::ceil(axis.from);
+  axis.high = is_constant ? axis.to : std::ceil(axis.to) - 1;
+  if (axis.high < axis.low) readable_.size[number] = 0;
+}
+
 std::optional<MutableView> Resampler::as_window(const MutableView& target) const {
+  if (footprint_.map) return std::nullopt;
   MutableView window = target;
   for (int number = 0; number < footprint_.rank(); ++number) {
     const Axis& axis = axes_[number];
@@ -77,62 +119,125 @@ double Resampler::position(int axis, const Coords& output) const {
   return sum;
 }
 
-// The position within the region that stands in for `position`.
-double Resampler::padded(int axis, double position) const {
-  const double low = real(footprint_.region.start[axis]);
-  const double span = real(footprint_.region.size[axis] - 1);
-  if (footprint_.pad == Pad::kReflect && span > 0) position = low + std::abs(std::remainder(position - low, 2 * span));
-  return std::clamp(position, low, low + span);
+double Resampler::stored_position(int axis, const Coords& output) const {
+  if (!axes_[axis].oblique) return footprint_.in_store(axis, position(axis, output));
+  double sum = footprint_.map->offset[axis];
+  for (int other = 0; other < footprint_.rank(); ++other) {
+    sum += footprint_.map->matrix[axis][other] * position(other, output);
+  }
+  return sum;
 }
 
-// Dividing last keeps a position that is halfway between two stored voxels exactly there.
-double Resampler::in_store(int axis, double position) const {
-  if (footprint_.stored[axis] == footprint_.shape[axis]) return position;
-  return (position + 0.5) * real(footprint_.stored[axis]) / real(footprint_.shape[axis]) - 0.5;
+double Resampler::stored_slope(int axis, int from) const {
+  if (!axes_[axis].oblique) return axes_[axis].slope[from] * footprint_.density(axis);
+  double sum = 0;
+  for (int other = 0; other < footprint_.rank(); ++other) {
+    sum += footprint_.map->matrix[axis][other] * axes_[other].slope[from];
+  }
+  return sum;
+}
+
+// The position within the region that stands in for `position`.
+double Resampler::padded(int axis, double position) const {
+  const double low = axes_[axis].low;
+  const double span = axes_[axis].high - low;
+  if (footprint_.pad == Pad::kReflect && span > 0) position = low + std::abs(std::remainder(position - low, 2 * span));
+  return std::clamp(position, low, axes_[axis].high);
+}
+
+Resampler::Range Resampler::range_of(int axis, const Box& outputs) const {
+  const double slack = axes_[axis].follows < 0 ? axes_[axis].reach + kMargin : 0;
+  Coords lowest = outputs.start;
+  Coords highest = outputs.start;
+  for (int from = 0; from < footprint_.rank(); ++from) {
+    (axes_[axis].slope[from] < 0 ? lowest : highest)[from] += outputs.size[from] - 1;
+  }
+  return {position(axis, lowest) - slack, position(axis, highest) + slack};
+}
+
+Resampler::Range Resampler::padded_range(int axis, const Range& range) const {
+  const double first = axes_[axis].low;
+  const double span = axes_[axis].high - first;
+  const std::array ends{padded(axis, range.low), padded(axis, range.high)};
+  Range folded{std::ranges::min(ends), std::ranges::max(ends)};
+  if (footprint_.pad != Pad::kReflect || span == 0) return folded;
+  const auto passes = [&](double mirror) {
+    return std::floor((range.high - mirror) / (2 * span)) >= std::ceil((range.low - mirror) / (2 * span));
+  };
+  if (passes(first)) folded.low = first;
+  if (passes(first + span)) folded.high = first + span;
+  return folded;
+}
+
+// In stored voxels.
+Resampler::Range Resampler::oblique_range(int axis, const Box& outputs) const {
+  const double start = stored_position(axis, outputs.start);
+  Range direct{start, start};
+  Range folded{footprint_.map->offset[axis], footprint_.map->offset[axis]};
+  double slack = kMargin;
+  bool is_padded = false;
+  for (int other = 0; other < footprint_.rank(); ++other) {
+    const double rise = stored_slope(axis, other) * real(outputs.size[other] - 1);
+    (rise < 0 ? direct.low : direct.high) += rise;
+    const double weight = footprint_.map->matrix[axis][other];
+    if (weight == 0) continue;
+    slack += std::abs(weight) * axes_[other].reach;
+    const Range given = range_of(other, outputs);
+    const Range own = padded_range(other, given);
+    is_padded |= given.low < axes_[other].low || given.high > axes_[other].high;
+    folded.low += weight * (weight < 0 ? own.high : own.low);
+    folded.high += weight * (weight < 0 ? own.low : own.high);
+  }
+  if (is_padded && footprint_.pad != Pad::kConstant) return {folded.low - kMargin, folded.high + kMargin};
+  return {direct.low - slack, direct.high + slack};
 }
 
 Box Resampler::block_of(const Box& outputs) const {
+  const Box nothing{outputs.start, Coords::filled(outputs.rank(), 0)};
+  if (readable_.empty()) return nothing;
+  const bool bounded = footprint_.pad == Pad::kConstant;
   Box block = outputs;
   for (int number = 0; number < footprint_.rank(); ++number) {
     const Axis& axis = axes_[number];
-    const double slack = axis.follows < 0 ? axis.reach + kMargin : 0;
-    Coords lowest = outputs.start;
-    Coords highest = outputs.start;
-    for (int from = 0; from < footprint_.rank(); ++from) {
-      (axis.slope[from] < 0 ? lowest : highest)[from] += outputs.size[from] - 1;
-    }
-    const double from = position(number, lowest) - slack;
-    const double to = position(number, highest) + slack;
-    const double first = real(footprint_.region.start[number]);
-    const double span = real(footprint_.region.size[number] - 1);
-    if (footprint_.pad == Pad::kConstant && (to < first - 0.5 || from >= first + span + 0.5)) {
-      return {outputs.start, Coords::filled(outputs.rank(), 0)};
-    }
-    double low = std::min(padded(number, from), padded(number, to));
-    double high = std::max(padded(number, from), padded(number, to));
-    if (footprint_.pad == Pad::kReflect && span > 0) {
-      const auto passes = [&](double mirror) {
-        return std::floor((to - mirror) / (2 * span)) >= std::ceil((from - mirror) / (2 * span));
-      };
-      if (passes(first)) low = first;
-      if (passes(first + span)) high = first + span;
+    Range range = range_of(number, outputs);
+    if (bounded && (range.high < axis.from || range.low >= axis.to)) return nothing;
+    if (axis.oblique) {
+      range = oblique_range(number, outputs);
+      if (bounded && (range.high < footprint_.map->from[number] || range.low >= footprint_.map->to[number])) {
+        return nothing;
+      }
+    } else {
+      range = padded_range(number, range);
+      range = {footprint_.in_store(number, range.low), footprint_.in_store(number, range.high)};
     }
     const auto stored = [&](double place) {
-      return std::clamp(static_cast<int64_t>(place), stored_region_.start[number], stored_region_.end(number) - 1);
+      return static_cast<int64_t>(std::clamp(place, real(readable_.start[number]), real(readable_.end(number) - 1)));
     };
-    block.start[number] = stored(std::floor(in_store(number, low)));
-    block.size[number] = stored(std::ceil(in_store(number, high))) - block.start[number] + 1;
+    block.start[number] = stored(std::floor(range.low));
+    block.size[number] = stored(std::ceil(range.high)) - block.start[number] + 1;
   }
   return block;
+}
+
+Resampler::Tile Resampler::tile_of(const Box& outputs) const {
+  const Box block = block_of(outputs);
+  Tile tile{outputs, block, block};
+  for (int axis = 0; order_ == Order::kCubic && axis < block.rank(); ++axis) {
+    if (!blends(axis, block)) continue;
+    tile.loaded.start[axis] -= kCubicMargin;
+    tile.loaded.size[axis] += 2 * kCubicMargin;
+  }
+  return tile;
 }
 
 // Halves `outputs` until a block fits, each time on the axis that leaves the least to read.
 void Resampler::split(const Box& outputs, FunctionRef<void(const Tile&)> visit) const {
   const int last = footprint_.rank() - 1;
-  const Box block = block_of(outputs);
-  const int64_t voxels = checked_product(block.size);
-  const bool fits = voxels >= 0 && voxels <= capacity_;
-  if (fits && outputs.size[last] <= Taps::kLength) return visit({outputs, block});
+  const Tile tile = tile_of(outputs);
+  const int64_t voxels = checked_product(tile.loaded.size);
+  const bool fits = voxels >= 0 && voxels <= capacity_ &&
+                    (voxels == 0 || !footprint_.warp.elastic || Displacement::suits(footprint_, outputs));
+  if (fits && outputs.size[last] <= Taps::kLength) return visit(tile);
 
   // Reaching a row of a file costs about as much as copying this many of its voxels.
   constexpr double kRowCost = 128;
@@ -146,7 +251,7 @@ void Resampler::split(const Box& outputs, FunctionRef<void(const Tile&)> visit) 
     halves[1].size[axis] -= halves[0].size[axis];
     double cost = 0;
     for (const Box& half : halves) {
-      const Coords size = block_of(half).size;
+      const Coords size = tile_of(half).loaded.size;
       double rows = 1;
       for (int outer = 0; outer < last; ++outer) rows *= real(size[outer]);
       cost += rows * (real(size[last]) + kRowCost);
@@ -155,63 +260,70 @@ void Resampler::split(const Box& outputs, FunctionRef<void(const Tile&)> visit) 
     least = cost;
     best = halves;
   }
-  if (best[0].rank() == 0)
-    fail(ErrorCode::kInternal, "one resampled voxel needs a block of {}", shape_text(block.size));
+  if (best[0].rank() == 0) {
+    fail(ErrorCode::kSpec, "augment.elastic.magnitude: one voxel reaches over {} stored ones; lower it",
+         shape_text(tile.loaded.size));
+  }
   for (const Box& half : best) split(half, visit);
 }
 
 void Resampler::for_each_block(FunctionRef<void(const Box&)> visit) const {
   split(Box::whole(footprint_.size), [&](const Tile& tile) {
-    if (!tile.block.empty()) visit(tile.block);
+    if (!tile.block.empty()) visit(tile.loaded);
   });
 }
 
 // In float64, so that a resampled voxel is the same in every window that holds it.
 Resampler::Tap Resampler::tap(int axis, const Coords& output, const Box& block) const {
   const double given = position(axis, output);
-  const double place =
-      std::clamp(in_store(axis, padded(axis, given)) - real(block.start[axis]), 0.0, real(block.size[axis] - 1));
-  const bool interpolates = axes_[axis].between && block.size[axis] > 1;
-  const double corner = interpolates ? std::min(std::floor(place), real(block.size[axis] - 2)) : place;
-  return {static_cast<int64_t>(corner), static_cast<int64_t>(std::floor(place + 0.5)),
+  const double place = std::clamp(footprint_.in_store(axis, padded(axis, given)) - real(block.start[axis]), 0.0,
+                                  real(block.size[axis] - 1));
+  const double corner = blends(axis, block) ? std::min(std::floor(place), real(block.size[axis] - 2)) : place;
+  // As for samplers, a tie goes up even where a map's rounding has put it just below.
+  const double half = footprint_.map ? 0.5 + 1e-7 : 0.5;
+  return {static_cast<int64_t>(corner), static_cast<int64_t>(std::floor(place + half)),
           static_cast<float>(place - corner),
-          footprint_.pad == Pad::kConstant &&
-              (given < real(footprint_.region.start[axis]) - 0.5 || given >= real(footprint_.region.end(axis)) - 0.5)};
+          footprint_.pad == Pad::kConstant && (given < axes_[axis].from || given >= axes_[axis].to)};
 }
 
-Walk Resampler::walk(int axis, const Box& block) const {
-  const auto in_block = [&](double position) {
-    return static_cast<float>(in_store(axis, position) - real(block.start[axis]));
-  };
-  const double first = real(footprint_.region.start[axis]);
-  const double last = real(footprint_.region.end(axis) - 1);
+Walk Resampler::walk(int axis, const Tile& tile) const {
+  const Box& block = tile.block;
+  const Axis& own = axes_[axis];
   const auto top = static_cast<float>(block.size[axis] - 1);
-  const bool bounded = footprint_.pad == Pad::kConstant;
-  constexpr float kFar = std::numeric_limits<float>::max();
+  Walk walk{.step = static_cast<float>(stored_slope(axis, footprint_.rank() - 1)),
+            .inside_from = -kFar,
+            .inside_to = kFar,
+            .highest = top,
+            .last_corner = std::max(0.0F, top - 1),
+            .stride = static_cast<float>(c_strides(tile.loaded.size, 1)[axis]),
+            .axis = axis};
+  const auto in_block = [&](double position) {
+    return static_cast<float>(footprint_.in_store(axis, position) - real(block.start[axis]));
+  };
+  if (footprint_.pad == Pad::kConstant) {
+    walk.inside_from = in_block(own.oblique ? footprint_.map->from[axis] : own.from);
+    walk.inside_to = in_block(own.oblique ? footprint_.map->to[axis] : own.to);
+  }
+  if (own.oblique) return walk;
   // The nearer mirror, since positions about a far one would lose their fractions.
-  const bool from_end = std::abs(in_block(last)) < std::abs(in_block(first));
-  const auto period = static_cast<float>(2 * (last - first) * footprint_.density(axis));
-  return {.step = static_cast<float>(axes_[axis].slope[footprint_.rank() - 1] * footprint_.density(axis)),
-          .inside_from = bounded ? in_block(first - 0.5) : -kFar,
-          .inside_to = bounded ? in_block(last + 0.5) : kFar,
-          .mirror = in_block(from_end ? last : first),
-          .period = footprint_.pad == Pad::kReflect ? (from_end ? -period : period) : 0,
-          .lowest = std::clamp(in_block(first), 0.0F, top),
-          .highest = std::clamp(in_block(last), 0.0F, top),
-          .last_corner = std::max(0.0F, top - 1),
-          .stride = static_cast<float>(c_strides(block.size, 1)[axis]),
-          .axis = axis};
+  const bool from_end = std::abs(in_block(own.high)) < std::abs(in_block(own.low));
+  const auto period = static_cast<float>(2 * (own.high - own.low) * footprint_.density(axis));
+  walk.mirror = in_block(from_end ? own.high : own.low);
+  if (footprint_.pad == Pad::kReflect) walk.period = from_end ? -period : period;
+  walk.lowest = std::clamp(in_block(own.low), 0.0F, top);
+  walk.highest = std::clamp(in_block(own.high), 0.0F, top);
+  return walk;
 }
 
-BlendAxes Resampler::blend_of(const Box& block) const {
+BlendAxes Resampler::blend_of(const Tile& tile) const {
   const int last = footprint_.rank() - 1;
-  BlendAxes blend{axes_[last].between && block.size[last] > 1, last};
+  BlendAxes blend{blends(last, tile.block), last};
   for (int axis = 0; axis < last; ++axis) {
-    if (!axes_[axis].between || block.size[axis] == 1) continue;
+    if (!blends(axis, tile.block)) continue;
     blend.axes[blend.count] = axis;
-    blend.strides[blend.count++] = static_cast<int32_t>(c_strides(block.size, 1)[axis]);
+    blend.strides[blend.count++] = static_cast<int32_t>(c_strides(tile.loaded.size, 1)[axis]);
   }
-  blend.ahead = offset_of_coming_row(block);
+  blend.ahead = offset_of_coming_row(tile.loaded);
   return blend;
 }
 
@@ -221,7 +333,7 @@ int32_t Resampler::offset_of_coming_row(const Box& block) const {
   if (last == 0 || axes_[last].follows == last) return 0;
   double offset = 0;
   for (int axis = 0; axis <= last; ++axis) {
-    const double voxels = std::round(kRowsAhead * axes_[axis].slope[last - 1] * footprint_.density(axis));
+    const double voxels = std::round(kRowsAhead * stored_slope(axis, last - 1));
     offset += voxels * real(c_strides(block.size, 1)[axis]);
   }
   return std::abs(offset) < real(block.size.product()) ? static_cast<int32_t>(offset) : 0;
@@ -232,7 +344,7 @@ void Resampler::tap_rows(const Tile& tile, Taps& base, Taps& taps) const {
   const int last = footprint_.rank() - 1;
   for (int axis = 0; axis <= last; ++axis) {
     if (axes_[axis].follows != last) continue;
-    const int64_t stride = c_strides(tile.block.size, 1)[axis];
+    const int64_t stride = c_strides(tile.loaded.size, 1)[axis];
     Coords output = tile.outputs.start;
     for (int j = 0; j < tile.outputs.size[last]; ++j, ++output[last]) {
       const Tap own = tap(axis, output, tile.block);
@@ -243,25 +355,82 @@ void Resampler::tap_rows(const Tile& tile, Taps& base, Taps& taps) const {
   }
 }
 
+// Whether its way along the oblique axes is straight, with nothing padded.
+bool Resampler::is_plain_row(const Box& row) const {
+  for (int axis = 0; axis < footprint_.rank(); ++axis) {
+    if (!axes_[axis].oblique) continue;
+    const Range range = range_of(axis, row);
+    if (axes_[axis].reach > 0 || range.low < axes_[axis].low || range.high > axes_[axis].high) return false;
+  }
+  return true;
+}
+
+// Padding goes by the stream's axes, and so has to come before the map. This replaces the oblique axes' elastic
+// displacements by their positions in the block.
+void Resampler::trace_oblique_row(const Box& row, const Box& block, Shifts& shifts) const {
+  const int last = footprint_.rank() - 1;
+  const auto length = static_cast<int>(row.size[last]);
+  const bool bounded = footprint_.pad == Pad::kConstant;
+  std::array<Taps::Row<double>, kMaxSpatialRank> places;
+  Taps::Row<bool> outside{};
+  for (int number = 0; number <= last; ++number) {
+    const Axis& axis = axes_[number];
+    const double start = position(number, row.start);
+    for (int j = 0; j < length; ++j) {
+      const double place = start + j * axis.slope[last] + (axis.reach > 0 ? shifts[number][j] : 0);
+      const bool is_within = !axis.oblique || (place >= axis.low && place < axis.high);
+      outside[j] |= bounded && !is_within;
+      places[number][j] = is_within || bounded ? place : padded(number, place);
+    }
+  }
+  for (int number = 0; number <= last; ++number) {
+    if (!axes_[number].oblique) continue;
+    const Point& weights = footprint_.map->matrix[number];
+    const double offset = footprint_.map->offset[number] - real(block.start[number]);
+    for (int j = 0; j < length; ++j) {
+      double sum = offset;
+      for (int other = 0; other <= last; ++other) sum += weights[other] * places[other][j];
+      shifts[number][j] = outside[j] ? kFar : static_cast<float>(sum);
+    }
+  }
+}
+
+void Resampler::aim(std::span<Walk> walks, const Box& row, const Box& block, const Displacement* displacement,
+                    Shifts& shifts) const {
+  for (Walk& own : walks) {
+    own.start = static_cast<float>(stored_position(own.axis, row.start) - real(block.start[own.axis]));
+    own.shift = axes_[own.axis].reach > 0 ? shifts[own.axis].data() : nullptr;
+    if (own.shift != nullptr) displacement->along_row(row.start, own.axis, shifts[own.axis].data());
+  }
+  if (!has_oblique_) return;
+  const bool is_plain = is_plain_row(row);
+  if (!is_plain) trace_oblique_row(row, block, shifts);
+  for (Walk& own : walks) {
+    if (!axes_[own.axis].oblique) continue;
+    own.step = is_plain ? static_cast<float>(stored_slope(own.axis, footprint_.rank() - 1)) : 0;
+    if (is_plain) continue;
+    own.start = 0;
+    own.shift = shifts[own.axis].data();
+  }
+}
+
 void Resampler::run_tile(const Tile& tile, const MutableView& target, Displacement* displacement,
                          FloatKernels::Locate locate, RowSink sink) const {
   const int last = footprint_.rank() - 1;
   const auto length = static_cast<int>(tile.outputs.size[last]);
-  const Coords strides = c_strides(tile.block.size, 1);
-  const BlendAxes blend = blend_of(tile.block);
+  const Coords strides = c_strides(tile.loaded.size, 1);
+  const BlendAxes blend = blend_of(tile);
   Taps base{};
   Taps taps{};
   tap_rows(tile, base, taps);
   std::array<Walk, kMaxSpatialRank> all_walks;
-  std::array<Taps::Row<float>, kMaxSpatialRank> shifts{};
+  Shifts shifts{};
   size_t count = 0;
   for (int axis = 0; axis <= last; ++axis) {
-    if (axes_[axis].follows >= 0) continue;
-    all_walks[count] = walk(axis, tile.block);
-    all_walks[count++].shift = axes_[axis].reach > 0 ? shifts[axis].data() : nullptr;
+    if (axes_[axis].follows < 0) all_walks[count++] = walk(axis, tile);
   }
   const std::span<Walk> walks(all_walks.data(), count);
-  if (displacement != nullptr) displacement->start_tile(tile.outputs.start[last], length);
+  if (displacement != nullptr) displacement->start_tile(tile.outputs);
 
   Coords one_row = Coords::filled(last + 1, 1);
   one_row[last] = length;
@@ -276,24 +445,20 @@ void Resampler::run_tile(const Tile& tile, const MutableView& target, Displaceme
       nearest += own.nearest * strides[axis];
       if (axes_[axis].between) taps.fraction[axis].fill(own.fraction);
     }
-    for (Walk& own : walks) {
-      own.start =
-          static_cast<float>(in_store(own.axis, position(own.axis, row.start)) - real(tile.block.start[own.axis]));
-      if (own.shift != nullptr) displacement->along_row(row.start, own.axis, shifts[own.axis].data());
-    }
+    aim(walks, row, tile.block, displacement, shifts);
     locate(base, static_cast<int32_t>(corner), static_cast<int32_t>(nearest), walks, length, taps);
     sink(&taps, blend, target.at(row.start), length);
   });
 }
 
-void Resampler::run(const MutableView& target, int64_t element_size, const Workspace& workspace, Load load,
+void Resampler::run(const MutableView& target, const Workspace& workspace, FunctionRef<void(const Tile&)> load,
                     FloatKernels::Locate locate, RowSink sink) const {
   std::optional<Displacement> displacement;
   if (footprint_.warp.elastic) displacement.emplace(footprint_, workspace.controls);
   split(target.box, [&](const Tile& tile) {
     if (workspace.tiles != nullptr && !workspace.tiles->take()) return;
     if (!tile.block.empty()) {
-      load({workspace.block, tile.block, c_strides(tile.block.size, element_size)});
+      load(tile);
       return run_tile(tile, target, displacement ? &*displacement : nullptr, locate, sink);
     }
     const int last = footprint_.rank() - 1;
@@ -303,8 +468,11 @@ void Resampler::run(const MutableView& target, int64_t element_size, const Works
 }
 
 void Resampler::interpolate(const MutableView& target, const Workspace& workspace, Load load) const {
+  if (order_ == Order::kCubic) return interpolate_cubic(target, workspace, load);
   const FloatKernels& kernels = float_kernels();
-  run(target, sizeof(float), workspace, load, kernels.locate,
+  run(
+      target, workspace, [&](const Tile& tile) { load(dense(workspace.block, tile.loaded, sizeof(float))); },
+      kernels.locate,
       [&](const Taps* taps, const BlendAxes& blend, std::byte* row, int length) {
         const std::span out(reinterpret_cast<float*>(row), length);
         if (taps != nullptr) return kernels.blend(reinterpret_cast<const float*>(workspace.block), *taps, blend, out);
@@ -312,13 +480,50 @@ void Resampler::interpolate(const MutableView& target, const Workspace& workspac
       });
 }
 
+void Resampler::interpolate_cubic(const MutableView& target, const Workspace& workspace, Load load) const {
+  static_assert(kCubicMargin == kSplineRadius + 1);
+  auto* const voxels = reinterpret_cast<float*>(workspace.block);
+  const int64_t room = block_elements(capacity_, order_) / 3;
+  const float* coefficients = nullptr;
+  int64_t margin = 0;
+  const auto prepare = [&](const Tile& tile) {
+    const MutableView block = dense(workspace.block, tile.loaded, sizeof(float));
+    load(block);
+    unsigned axes = 0;
+    for (int axis = 0; axis < footprint_.rank(); ++axis) axes |= blends(axis, tile.block) ? 1U << axis : 0;
+    coefficients = spline_coefficients(voxels, tile.loaded.size, axes, {voxels + room, voxels + 2 * room});
+    margin = reinterpret_cast<float*>(block.at(tile.block.start)) - voxels;
+  };
+  const InterpolationKernels& kernels = interpolation_kernels();
+  run(target, workspace, prepare, float_kernels().locate,
+      [&](const Taps* taps, const BlendAxes& blend, std::byte* row, int length) {
+        const std::span out(reinterpret_cast<float*>(row), length);
+        if (taps != nullptr) return kernels.cubic(coefficients + margin, voxels + margin, *taps, blend, out);
+        std::ranges::fill(out, kOutside);
+      });
+}
+
 void Resampler::pick(const MutableView& target, int64_t element_size, uint64_t fill, const Workspace& workspace,
                      Load load) const {
-  constexpr std::array kBySize{pick_row<uint8_t>, pick_row<uint16_t>, pick_row<uint32_t>, pick_row<uint64_t>};
-  const auto pick_one = kBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
-  run(target, element_size, workspace, load, float_kernels().locate_nearest,
+  const auto pick_one = kPickBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
+  run(
+      target, workspace, [&](const Tile& tile) { load(dense(workspace.block, tile.loaded, element_size)); },
+      float_kernels().locate_nearest,
       [&](const Taps* taps, const BlendAxes&, std::byte* row, int length) {
         pick_one(workspace.block, taps, fill, row, length);
+      });
+}
+
+void Resampler::vote(const MutableView& target, int64_t element_size, uint64_t fill, const Workspace& workspace,
+                     Load load) const {
+  const int size = std::countr_zero(static_cast<uint64_t>(element_size));
+  const InterpolationKernels::Vote vote_row = interpolation_kernels().vote.at(size);
+  run(
+      target, workspace, [&](const Tile& tile) { load(dense(workspace.block, tile.loaded, element_size)); },
+      float_kernels().locate,
+      [&](const Taps* taps, const BlendAxes& blend, std::byte* row, int length) {
+        if (taps == nullptr) return kPickBySize[size](nullptr, nullptr, fill, row, length);
+        vote_row(workspace.block, *taps, blend, fill, row, length);
       });
 }
 

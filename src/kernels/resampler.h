@@ -14,18 +14,25 @@ class Displacement;
 class Resampler {
  public:
   struct Workspace {
-    std::byte* block = nullptr;  // `capacity` elements and one more
+    std::byte* block = nullptr;  // of block_elements()
     std::span<float> controls;   // for Displacement
     Claims* tiles = nullptr;     // if set, only the tiles that it grants are made
   };
-  // Fills the dense view with the stored voxels of its box.
+  // Fills the dense view with the stored voxels of its box. Only a cubic one's goes beyond Footprint::readable(), where
+  // it is to be mirrored.
   using Load = FunctionRef<void(const MutableView&)>;
+  enum class Order { kLinear, kCubic };
 
   static constexpr int64_t kMaxCapacity = (int64_t{1} << 24) - 1;
+  // The voxels that a cubic block has on each side, beyond a linear one's.
+  static constexpr int64_t kCubicMargin = 9;
+  static int64_t block_elements(int64_t capacity, Order order) {
+    return order == Order::kCubic ? 3 * (capacity + 4) : capacity + 1;
+  }
 
   // `footprint` is borrowed. `capacity`, the most voxels in a block, decides the tiles and with them the last bits of
-  // the results, so it must follow from the spec alone.
-  Resampler(const Footprint& footprint, int64_t capacity);
+  // the results, so it must follow from the spec and the data alone.
+  Resampler(const Footprint& footprint, int64_t capacity, Order order = Order::kLinear);
 
   // If each output is a stored voxel of its own, as under flips and quarter turns: `target` with its axes turned so
   // that it lies in the volume, ready for a Placement.
@@ -36,8 +43,11 @@ class Resampler {
   // The nearest voxel's element, or `fill`.
   void pick(const MutableView& target, int64_t element_size, uint64_t fill, const Workspace& workspace,
             Load load) const;
+  // The element whose voxels would have the most weight in a linear interpolation; of equals, the highest bits.
+  void vote(const MutableView& target, int64_t element_size, uint64_t fill, const Workspace& workspace,
+            Load load) const;
 
-  // The blocks that those two load, or a voxel more.
+  // The blocks that those three load, or a voxel more.
   void for_each_block(FunctionRef<void(const Box&)> visit) const;
 
  private:
@@ -48,11 +58,22 @@ class Resampler {
     int follows = -1;      // the one output axis that it depends on, if it is that simple
     bool between = false;  // outputs may lie between stored voxels
     double reach = 0;      // the most that the elastic warp adds
+    bool oblique = false;
+    double from = 0;  // what is inside, half-open
+    double to = 0;
+    double low = 0;  // where padding begins
+    double high = 0;
   };
   struct Tile {
     Box outputs;
-    Box block;  // empty if all outputs are outside
+    Box block;   // empty if all outputs are outside
+    Box loaded;  // with the margins that a spline needs
   };
+  struct Range {
+    double low = 0;
+    double high = 0;
+  };
+  using Shifts = std::array<Taps::Row<float>, kMaxSpatialRank>;
   // What a simple axis gives one output.
   struct Tap {
     int64_t corner = 0;
@@ -62,25 +83,41 @@ class Resampler {
   };
   using RowSink = FunctionRef<void(const Taps*, const BlendAxes&, std::byte* row, int length)>;
 
+  void follow_warp(int number);
+  void find_bounds(int number);
   [[nodiscard]] double position(int axis, const Coords& output) const;
   [[nodiscard]] double padded(int axis, double position) const;
-  [[nodiscard]] double in_store(int axis, double position) const;
+  // These two hold for an oblique axis too, and leave out padding and the elastic warp.
+  [[nodiscard]] double stored_position(int axis, const Coords& output) const;
+  [[nodiscard]] double stored_slope(int axis, int from) const;
+  [[nodiscard]] Range range_of(int axis, const Box& outputs) const;
+  [[nodiscard]] Range padded_range(int axis, const Range& range) const;
+  [[nodiscard]] Range oblique_range(int axis, const Box& outputs) const;
   [[nodiscard]] Box block_of(const Box& outputs) const;
+  [[nodiscard]] bool blends(int axis, const Box& block) const { return axes_[axis].between && block.size[axis] > 1; }
+  [[nodiscard]] Tile tile_of(const Box& outputs) const;
   void split(const Box& outputs, FunctionRef<void(const Tile&)> visit) const;
   [[nodiscard]] Tap tap(int axis, const Coords& output, const Box& block) const;
-  [[nodiscard]] Walk walk(int axis, const Box& block) const;
-  [[nodiscard]] BlendAxes blend_of(const Box& block) const;
+  [[nodiscard]] Walk walk(int axis, const Tile& tile) const;
+  [[nodiscard]] BlendAxes blend_of(const Tile& tile) const;
   [[nodiscard]] int32_t offset_of_coming_row(const Box& block) const;
   void tap_rows(const Tile& tile, Taps& base, Taps& taps) const;
+  [[nodiscard]] bool is_plain_row(const Box& row) const;
+  void trace_oblique_row(const Box& row, const Box& block, Shifts& shifts) const;
+  void aim(std::span<Walk> walks, const Box& row, const Box& block, const Displacement* displacement,
+           Shifts& shifts) const;
   void run_tile(const Tile& tile, const MutableView& target, Displacement* displacement, FloatKernels::Locate locate,
                 RowSink sink) const;
+  void interpolate_cubic(const MutableView& target, const Workspace& workspace, Load load) const;
   // `sink` gets no taps for a row that is all outside.
-  void run(const MutableView& target, int64_t element_size, const Workspace& workspace, Load load,
+  void run(const MutableView& target, const Workspace& workspace, FunctionRef<void(const Tile&)> load,
            FloatKernels::Locate locate, RowSink sink) const;
 
   const Footprint& footprint_;
   int64_t capacity_;
-  Box stored_region_;
+  Order order_;
+  Box readable_;
+  bool has_oblique_ = false;
   std::array<Axis, kMaxSpatialRank> axes_;
 };
 

@@ -172,7 +172,8 @@ ValueMap::ValueMap(const Encoding& from, DType to, bool must_be_exact, const Val
       must_be_exact_(must_be_exact),
       rules_(rules),
       plain_(from, to, must_be_exact, bypass_cache) {
-  rules_.rounds = rules.rounds && kind_of(from.value_dtype()) == 'f';
+  from_.narrow.reset();  // the elements are still the wide ones
+  rules_.rounds = rules.rounds && kind_of(from_.value_dtype()) == 'f';
   const bool has_large_integers =
       kind_of(from.dtype) != 'f' && size_of(from.dtype) >= 4 && (!from.scale || from.scale->slope == 1);
   if (!has_large_integers) rules_.must_fit.reset();

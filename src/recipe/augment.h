@@ -4,14 +4,12 @@
 #include <string>
 
 #include "base/digest.h"
-#include "base/random.h"
-#include "kernels/warp.h"
-#include "recipe/augment_spec.h"
+#include "recipe/steps/step.h"
 
 namespace patchfeed {
 
 // Throws kSpec if a step's axes do not suit windows of this shape.
-void check_augment(const AugmentSpec& steps, const Coords& window);
+void check_augment(const AugmentSpec& steps, const Window& window);
 Digest digest_of(const AugmentSpec& steps);
 // The combinations of the outcomes of the steps that have `all`; at most kMaxViews + 1.
 int64_t count_views(std::span<const AugmentStep> steps, const Coords& window);
@@ -25,20 +23,19 @@ class Augmentation {
   Augmentation(const AugmentSpec& steps, uint64_t seed, int64_t epoch, int64_t index)
       : steps_(steps), seed_(seed), epoch_(epoch), index_(index) {}
 
-  [[nodiscard]] Warp warp(const Coords& window) const;
+  [[nodiscard]] Pose pose(const Window& window) const;
   // Where the steps only flip and turn: for each axis of the window, the subject's that it runs along, or -1 less that
   // if it runs backwards.
-  [[nodiscard]] Coords window_axes(const Coords& window) const;
+  [[nodiscard]] Coords window_axes(const Window& window) const;
+  void change_color(const Rgb& rgb) const;
   // Changes one channel of a field of `source`. `spare` is as long as `values` if any step filters.
-  void change_intensity(std::span<float> values, const Coords& shape, size_t source, int64_t channel,
-                        std::span<float> spare) const;
+  void change_intensity(const Window& window, std::span<float> values, const Coords& shape, size_t source,
+                        int64_t channel, std::span<float> spare) const;
 
  private:
-  // Part 0 is the step's own; the others are for its axes, planes or channels.
-  [[nodiscard]] RandomWords words(size_t step, int64_t part) const {
-    return draw(seed_, DrawStream::kAugment, epoch_, index_, (static_cast<int64_t>(step) << 32) + part);
+  [[nodiscard]] StepDraw draw_of(const AugmentStep& step, size_t number) const {
+    return {step, seed_, epoch_, index_, static_cast<int64_t>(number)};
   }
-  void add_spatial(size_t number, const Coords& window, Warp& warp) const;
 
   const AugmentSpec& steps_;
   uint64_t seed_;

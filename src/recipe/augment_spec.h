@@ -4,35 +4,25 @@
 
 namespace patchfeed {
 
-struct AugmentStep {
-  // Saved state holds these numbers.
-  enum class Kind {
-    kFlip,
-    kQuarterTurn,
-    kRotate,
-    kScale,
-    kElastic,
-    kNoise,
-    kBlur,
-    kBrightness,
-    kContrast,
-    kGamma,
-    kLowResolution,
-  };
+struct StepType;
 
-  Kind kind = Kind::kFlip;
+struct AugmentStep {
+  const StepType* type = nullptr;  // a row of step_types()
   double probability = 1;
   double low = 0;  // the range of its one parameter; for elastic, both are the magnitude
   double high = 0;
   double channel_probability = 1;
   unsigned axes = 0;  // a bit for each; none for the default
   double spacing = 0;
+  double white = 0;  // 0 for the default
   bool inverted = false;
-  bool all = false;  // consecutive samples count through its outcomes, and none is drawn
+  bool all = false;        // consecutive samples count through its outcomes, and none is drawn
+  bool of_nnunet = false;  // its axes and range follow the window, by that preset's rules
 
-  [[nodiscard]] bool is_spatial() const { return kind <= Kind::kElastic; }
-  [[nodiscard]] bool interpolates() const { return kind >= Kind::kRotate && kind <= Kind::kElastic; }
-  [[nodiscard]] bool filters() const { return kind == Kind::kBlur || kind == Kind::kLowResolution; }
+  [[nodiscard]] bool is_spatial() const;
+  // It may do more than flip and turn a window.
+  [[nodiscard]] bool interpolates() const;
+  [[nodiscard]] bool changes_color() const;
 };
 
 using AugmentSpec = std::vector<AugmentStep>;

@@ -14,6 +14,17 @@ void put(const Collator::Row& row, size_t tensor, const void* value, size_t size
   std::memcpy(row.batch + row.layout.tensors[tensor].offset + row.number * size, value, size);
 }
 
+void put_affine(const Collator::Row& row, size_t tensor, const VoxelMap& map, int rank) {
+  std::array<double, (kMaxSpatialRank + 1) * (kMaxSpatialRank + 1)> numbers{};
+  double* next = numbers.data();
+  for (int axis = 0; axis < rank; ++axis) {
+    next = std::copy_n(map.matrix[axis].begin(), rank, next);
+    *next++ = map.offset[axis];
+  }
+  next[rank] = 1;
+  put(row, tensor, numbers.data(), sizeof(double) * (rank + 1) * (rank + 1));
+}
+
 }  // namespace
 
 Collator::Collator(const Catalog& catalog, const std::vector<Field>& fields, const std::vector<Column>& columns,
@@ -27,7 +38,7 @@ Collator::Collator(const Catalog& catalog, const std::vector<Field>& fields, con
   size_t next = fields.size() + kBuiltIns;
   for (const Field& field : fields) {
     first_extra_.push_back(next);
-    next += (field.spec.inside ? 1 : 0) + (field.is_whole() ? 1 : 0) + (packed_ ? 1 : 0);
+    next += count_extras(field);
   }
   std::set<std::string> names;
   for (const TensorLayout& tensor : layout(1).tensors) {
@@ -38,6 +49,11 @@ Collator::Collator(const Catalog& catalog, const std::vector<Field>& fields, con
              ? "rename the field"
              : fmt::format("give the column another, as in other: {{column: {}}}", column->heading));
   }
+}
+
+size_t Collator::count_extras(const Field& field) const {
+  return std::ranges::count(
+      std::array{field.spec.inside, field.is_whole(), packed_, field.is_optional, field.spec.geometry}, true);
 }
 
 Coords Collator::shape_of(const Field& field, int64_t subject) const {
@@ -89,6 +105,9 @@ BatchLayout Collator::layout(int64_t rows, std::span<const int64_t> subjects) co
     if (field.spec.inside) add(field.spec.name + "_inside", DType::kBool, tensor_shape(field, rows, subjects));
     if (field.is_whole()) add(field.spec.name + "_shape", DType::kInt64, {rows, field.shape.rank() - 1});
     if (packed_) add(field.spec.name + "_offsets", DType::kInt64, {rows + 1});
+    if (field.is_optional) add(field.spec.name + "_present", DType::kBool, {rows});
+    if (field.spec.geometry)
+      add(field.spec.name + "_affine", DType::kFloat64, {rows, field.shape.rank(), field.shape.rank()});
   }
   if (sampler_.tells_axes) add("window_axes", DType::kInt64, {rows, catalog_.spec().spatial_rank});
   for (const Column& column : columns_) add(column.name, column.dtype, {rows});
@@ -107,23 +126,33 @@ FieldTarget Collator::start_field(size_t number, const Row& row) const {
     const TensorLayout& own = row.layout.tensors[tensor];
     const int64_t size = size_of(own.dtype);
     const MutableView all{row.batch + own.offset + first * size, Box::whole(room), c_strides(room, size)};
-    Placement(all, shape, Pad::kConstant).fill_outside(own.dtype, padding);
+    if (!all.box.empty()) Placement(all, shape, Pad::kConstant).fill_outside(own.dtype, padding);
     return all.slice(Box::whole(shape));
   };
   size_t extra = first_extra_[number];
   const FieldTarget target{view(number, field.spec.fill), field.spec.inside ? view(extra++, 0) : MutableView()};
   if (field.is_whole()) put(row, extra++, shape.begin() + 1, (shape.rank() - 1) * sizeof(int64_t));
   if (packed_) {
-    auto* offsets = reinterpret_cast<int64_t*>(row.batch + row.layout.tensors[extra].offset);
+    auto* offsets = reinterpret_cast<int64_t*>(row.batch + row.layout.tensors[extra++].offset);
     if (row.number == 0) offsets[0] = 0;
     offsets[row.number + 1] = first + shape.product();
   }
+  const bool is_present = !row.sample.opened->sources[field.spec.source].is_absent;
+  if (field.is_optional) put(row, extra, &is_present, sizeof is_present);
   return target;
 }
 
 void Collator::write_axes(const Row& row, const Augmentation& augmentation) const {
+  const Subject& subject = *row.sample.opened;
+  for (size_t number = 0; number < fields_.size(); ++number) {
+    const Field& field = fields_[number];
+    if (!field.spec.geometry) continue;
+    const Framing framing(catalog_.spec(), sampler_, field, row.sample, augmentation);
+    put_affine(row, first_extra_[number] + count_extras(field) - 1, subject.to_world.after(framing.to_stream),
+               framing.footprint.rank());
+  }
   if (!sampler_.tells_axes) return;
-  const Coords axes = augmentation.window_axes(sampler_.window);
+  const Coords axes = augmentation.window_axes(window_of(sampler_, subject));
   put(row, row.layout.tensors.size() - columns_.size() - 1, axes.begin(), axes.rank() * sizeof(int64_t));
 }
 

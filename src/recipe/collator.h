@@ -30,12 +30,13 @@ class Collator {
   };
   // For a whole field, also writes the row's shape, offset and padding.
   [[nodiscard]] FieldTarget start_field(size_t number, const Row& row) const;
-  // Writes window_axes, if batches have it.
+  // Writes window_axes and the fields' affines, if batches have them.
   void write_axes(const Row& row, const Augmentation& augmentation) const;
   // `index` is -1 in a padding row. Throws kData for a number that its column's dtype cannot hold.
   void write_rest(const Row& row, int64_t index, std::span<const double> point_numbers) const;
 
  private:
+  [[nodiscard]] size_t count_extras(const Field& field) const;
   [[nodiscard]] Coords shape_of(const Field& field, int64_t subject) const;
   [[nodiscard]] Coords tensor_shape(const Field& field, int64_t rows, std::span<const int64_t> subjects) const;
   [[nodiscard]] Coords padded_shape(const Field& field, std::span<const int64_t> subjects) const;

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "recipe/augment.h"
-#include "recipe/workspace.h"
-#include "sampling/sampler.h"
+#include "recipe/resampling.h"
 
 namespace patchfeed {
 
@@ -22,26 +20,24 @@ class Composer {
   void list_reads(ReadVisitor visit) const;
 
  private:
-  // One channel of an array, and what becomes of its values.
-  struct Input {
-    const SourceArray& array;
-    int64_t channel;
-    DType dtype;
-    ValueRules rules;  // `missing` also fills what is outside
-    bool must_be_exact = false;
-    bool interpolated = false;
-  };
-  void sample(const Input& input, const MutableView& out, const Workspace& workspace, Reader& reader,
-              bool never_pads = false) const;
+  [[nodiscard]] const Source& source() const { return subject_.sources[field_.spec.source]; }
+  [[nodiscard]] Resampling resampling(const SourceArray& array) const;
+  // Of the mask for statistics over the patch, if there is one.
+  [[nodiscard]] std::optional<Resampling> mask_resampling() const;
+  void pick(int64_t channel, const FieldTarget& target, const Workspace& workspace, Reader& reader) const;
   void find_inside(int64_t channel, const MutableView& out, const Workspace& workspace, Reader& reader) const;
-  void compute(int64_t channel, const FieldTarget& target, const Workspace& workspace, Reader& reader) const;
+  // The channel's floats, in the target if they can lie there, and else in that slot of the workspace.
+  [[nodiscard]] MutableView read_floats(int64_t channel, int64_t slot, const FieldTarget& target,
+                                        const Workspace& workspace, Reader& reader) const;
+  void compute(int64_t channel, const MutableView& work, const FieldTarget& target, const Workspace& workspace,
+               Reader& reader) const;
   void finish(const MutableView& work, const FieldTarget& target) const;
 
   const Field& field_;
   const Subject& subject_;
   int64_t subject_number_;
   const Augmentation& augmentation_;
-  Footprint footprint_;
+  Framing framing_;
 };
 
 }  // namespace patchfeed

@@ -2,10 +2,10 @@
 
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "base/error.h"
-#include "kernels/resampler.h"
-#include "recipe/augment.h"
+#include "recipe/framing.h"
 
 namespace patchfeed {
 namespace {
@@ -33,7 +33,12 @@ DType common_dtype(const FieldSpec& field, const Catalog& catalog) {
 void settle_dtype(Field& field, const Catalog& catalog) {
   const FieldSpec& spec = field.spec;
   field.dtype = spec.dtype.value_or(DType::kFloat32);
-  if (!spec.dtype && !spec.normalize) field.dtype = common_dtype(spec, catalog);
+  field.digested_dtype = field.dtype;
+  if (!spec.dtype && !spec.normalize) {
+    field.dtype = common_dtype(spec, catalog);
+    const ArrayInfo& first = catalog.first().sources[spec.source].arrays.front().volume().info();
+    field.digested_dtype = first.declared_dtype.value_or(field.dtype);
+  }
   if (!can_hold(field.dtype, spec.fill)) {
     fail(ErrorCode::kSpec, "fields.{}.fill: {} cannot hold {}; choose another fill or dtype", spec.name,
          name_of(field.dtype), spec.fill);
@@ -62,28 +67,45 @@ void settle_shape(Field& field, const Catalog& catalog) {
   field.strides = c_strides(field.shape, size_of(field.dtype));
 }
 
-// A tile of one output must leave room to spare, however far an elastic warp reaches.
-int64_t capacity_for(const Field& field, const AugmentSpec& steps, const Catalog& catalog) {
+// The most voxels that the block of one output takes, with room to spare, however far an elastic warp reaches.
+double largest_block(const Field& field, const AugmentSpec& steps, const Catalog& catalog) {
   double reach = 0;
   double stretch = 1;
   for (const AugmentStep& step : steps) {
-    if (step.kind == AugmentStep::Kind::kElastic) reach = step.high * std::sqrt(catalog.spec().spatial_rank);
-    if (step.kind == AugmentStep::Kind::kScale) stretch *= std::max(1.0, step.high);
+    if (step.type->key == "elastic") reach = step.high * std::sqrt(catalog.spec().spatial_rank);
+    if (step.interpolates()) stretch *= step.type->most_stretch(step);
   }
+  const double margin = field.spec.interpolation == Interpolation::kCubic ? 2 * Resampler::kCubicMargin : 0;
+  const bool is_placed = catalog.is_placed(field.spec.source);
   double needed = 0;
   for (int64_t i = 0; reach > 0 && i < catalog.size(); ++i) {
     const Coords shape = catalog.shape(i);
     double block = 1;
     for (int axis = 0; axis < shape.rank(); ++axis) {
-      const double density = catalog.density(i, axis);
-      block *= std::min(3 * reach * stretch * density + 6, static_cast<double>(shape[axis]) * density + 1);
+      const double density = is_placed ? catalog.most_density(field.spec.source) : catalog.density(i, axis);
+      const double length = static_cast<double>(is_placed ? std::ranges::max(shape) : shape[axis]);
+      block *= std::min(3 * reach * stretch * density + 6, length * density + 1) + margin;
     }
     needed = std::max(needed, block);
   }
+  return needed;
+}
+
+int64_t capacity_for(const Field& field, const AugmentSpec& steps, const Catalog& catalog) {
+  const double needed = largest_block(field, steps, catalog);
   if (needed > Resampler::kMaxCapacity) {
     fail(ErrorCode::kSpec, "augment.elastic.magnitude: reaches over too many stored voxels; lower it");
   }
-  return std::max(static_cast<int64_t>(needed), std::clamp(16 * field.voxels, kUsualCapacity / 16, kUsualCapacity));
+  const Interpolation interpolation = field.spec.interpolation;
+  int64_t usual = std::clamp(16 * field.voxels, kUsualCapacity / 16, kUsualCapacity);
+  // It takes three blocks, and their margins are wide.
+  if (interpolation == Interpolation::kCubic) usual = field.shape.rank() > 3 ? kUsualCapacity / 2 : kUsualCapacity / 8;
+  // A small field may be made of many voxels.
+  if ((interpolation == Interpolation::kAuto || interpolation == Interpolation::kVote) &&
+      std::ranges::any_of(field.spec.scale, [](double scale) { return scale > 2; })) {
+    usual = std::max(usual, kUsualCapacity / 2);
+  }
+  return std::max(static_cast<int64_t>(needed), usual);
 }
 
 bool is_resampled(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
@@ -100,40 +122,98 @@ void settle_route(Field& field, const JobSpec& job, const Catalog& catalog) {
   const FieldSpec& spec = field.spec;
   const SourceSpec& source = catalog.spec().sources[spec.source];
   field.changes_intensity = changes_intensity(spec, source, job);
-  const bool resamples = is_resampled(spec, source, job);
-  if (resamples) field.capacity = capacity_for(field, job.augment, catalog);
-  if (is_computed(spec, source, job)) {
+  const bool is_placed = catalog.is_placed(spec.source);
+  const bool resamples = is_placed || is_resampled(spec, source, job);
+  const std::optional<size_t> mask = field.normalizer ? field.normalizer->patch_mask() : std::nullopt;
+  if (resamples || (mask && catalog.is_placed(*mask))) field.capacity = capacity_for(field, job.augment, catalog);
+  if (is_computed(spec, source, job) ||
+      (is_placed && !field.is_label && spec.interpolation != Interpolation::kNearest)) {
     field.route = Field::Route::kCompute;
-  } else if (resamples || field.is_whole() || spec.inside || catalog.has_rules(spec.source) ||
-             std::ranges::any_of(job.augment, &AugmentStep::is_spatial)) {
+  } else if (resamples || field.is_whole() || spec.inside || field.is_optional || catalog.has_rules(spec.source) ||
+             catalog.is_partial(spec.source) || std::ranges::any_of(job.augment, &AugmentStep::is_spatial)) {
     field.route = Field::Route::kPick;
   }
+}
+
+// Only the data may say whether a source is a label.
+void check_kind(const Field& field) {
+  const FieldSpec& spec = field.spec;
+  if (field.is_label && spec.normalize) {
+    fail(ErrorCode::kSpec,
+         "fields.{}.normalize: labels keep their values; remove it, use remap, or give sources.{} kind: image",
+         spec.name, field.source_name);
+  }
+  if (field.is_label && (spec.interpolation == Interpolation::kLinear || spec.interpolation == Interpolation::kCubic)) {
+    fail(ErrorCode::kSpec,
+         "fields.{}.interpolation: would make up labels; use vote or nearest, or give sources.{} kind: image",
+         spec.name, field.source_name);
+  }
+  if (!field.is_label && (spec.interpolation == Interpolation::kVote || !spec.swap.empty())) {
+    fail(ErrorCode::kSpec, "fields.{}.{} is for labels; remove it, or give sources.{} kind: label", spec.name,
+         spec.swap.empty() ? "interpolation: vote" : "swap:", field.source_name);
+  }
+}
+
+void settle_swap(Field& field, const SourceSpec& source) {
+  if (field.spec.swap.empty()) return;
+  std::map<Label, Label> swap;
+  for (const Relabel& one : field.spec.swap) {
+    swap[one.from] = one.to;
+    if (element_of_label(field.dtype, one.to)) continue;
+    fail(ErrorCode::kSpec, "fields.{}.swap: has a label that {} cannot hold; widen its dtype", field.spec.name,
+         name_of(field.dtype));
+  }
+  std::map<Label, Label> both = swap;
+  for (const Relabel& one : source.remap) both[one.from] = swap.contains(one.to) ? swap[one.to] : one.to;
+  for (const auto& [from, to] : both) field.mirrored_remap.push_back({from, to});
+}
+
+void settle_colors(std::vector<Field>& fields, const AugmentSpec& steps, const Catalog& catalog) {
+  const auto step = std::ranges::find_if(steps, &AugmentStep::changes_color);
+  if (step == steps.end()) return;
+  const bool assumes_bytes =
+      std::ranges::any_of(steps, [](const AugmentStep& one) { return one.type->key == "stain" && one.white == 0; });
+  for (Field& field : fields) {
+    field.changes_color = field.changes_intensity && (field.shape[0] == 3 || field.shape[0] == 4);
+    if (!field.changes_color || !assumes_bytes) continue;
+    const Volume& first = catalog.first().sources[field.spec.source].arrays.front().volume();
+    if (first.info().encoding.value_dtype() == DType::kUInt8 && !catalog.first_of_another_dtype(field.spec.source))
+      continue;
+    fail(ErrorCode::kSpec,
+         "augment.stain.white: sources.{} is not all uint8; give the value of clear glass, such as 1 or 65535",
+         field.source_name);
+  }
+  if (std::ranges::any_of(fields, &Field::changes_color)) return;
+  fail(ErrorCode::kSpec,
+       "augment.{}: no image field has 3 or 4 channels; remove the step, or pick red, green and blue with the source's "
+       "channels or axes",
+       step->type->key);
 }
 
 }  // namespace
 
 bool is_computed(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
-  return !source.is_label &&
-         (field.normalize || is_resampled(field, source, job) || changes_intensity(field, source, job));
+  const bool blends = field.interpolation != Interpolation::kNearest && is_resampled(field, source, job);
+  return !source.is_label && (field.normalize || blends || changes_intensity(field, source, job));
 }
 
 std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Catalog& catalog) {
-  check_augment(job.augment, job.sampler.kind == "whole" ? catalog.first().shape : job.sampler.window);
+  check_augment(job.augment, window_of(job.sampler, catalog.first()));
   std::vector<Field> fields;
   for (const FieldSpec& spec : job.fields) {
-    Field& field = fields.emplace_back(Field{spec, catalog.spec().sources[spec.source].name});
-    field.is_label = catalog.spec().sources[spec.source].is_label;
-    field.is_companion = catalog.spec().sources[spec.source].is_companion;
-    if (field.is_label && spec.normalize) {
-      fail(ErrorCode::kSpec,
-           "fields.{}.normalize: labels keep their values; remove it, use remap, or give sources.{} kind: image",
-           spec.name, field.source_name);
-    }
+    const SourceSpec& source = catalog.spec().sources[spec.source];
+    Field& field = fields.emplace_back(Field{spec, source.name});
+    field.is_label = source.is_label;
+    field.is_optional = source.is_optional;
+    field.is_companion = source.is_companion;
+    check_kind(field);
     settle_dtype(field, catalog);
     settle_shape(field, catalog);
-    settle_route(field, job, catalog);
+    settle_swap(field, source);
     if (spec.normalize) field.normalizer.emplace(storage, catalog, job, spec);
+    settle_route(field, job, catalog);
   }
+  settle_colors(fields, job.augment, catalog);
   return fields;
 }
 
@@ -158,9 +238,10 @@ Digest fields_digest(const std::vector<Field>& fields, const CatalogSpec& catalo
   Digest digest;
   for (const Field& field : fields) {
     digest.add(field.spec.name).add(catalog.sources[field.spec.source].name).add(shape_text(field.spec.size));
-    digest.add(name_of(field.dtype)).add(static_cast<int64_t>(field.spec.pad));
+    digest.add(name_of(field.digested_dtype)).add(static_cast<int64_t>(field.spec.pad));
     digest.add(bits_of(field.spec.fill)).add(field.spec.squeeze ? 1 : 0);
     if (field.spec.inside) digest.add("inside");
+    if (field.spec.geometry) digest.add("geometry");
     if (!field.spec.scale.empty()) digest.add("scale").add(std::as_bytes(std::span(field.spec.scale)));
   }
   return digest;
@@ -186,6 +267,10 @@ Digest transforms_digest(const std::vector<Field>& fields, const JobSpec& spec) 
   for (const Field& field : fields) {
     if (field.normalizer) digest.add(field.spec.name).add(field.normalizer->digest());
     if (!field.spec.intensity) digest.add(field.spec.name).add("no intensity");
+    if (field.spec.interpolation != Interpolation::kAuto) {
+      digest.add(field.spec.name + ".interpolation").add(static_cast<int64_t>(field.spec.interpolation));
+    }
+    add_list(field.spec.name + ".swap", field.spec.swap);
   }
   if (!spec.augment.empty()) digest.add("augment").add(digest_of(spec.augment));
   return digest;

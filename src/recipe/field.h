@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "catalog/catalog.h"
+#include "kernels/resampler.h"
 #include "recipe/job_spec.h"
 #include "recipe/normalizer.h"
 
@@ -21,10 +22,15 @@ struct Field {
   FieldSpec spec;
   std::string source_name;
   DType dtype = DType::kUInt8;
+  DType digested_dtype = DType::kUInt8;  // what saved state knows it by; see ArrayInfo::declared_dtype
   bool is_label = false;
+  bool is_optional = false;
   bool is_companion = false;
   Route route = Route::kCopy;
   bool changes_intensity = false;
+  bool changes_color = false;  // of its first three channels
+  // Its source's remap and then its own swap; empty if it has no swap.
+  std::vector<Relabel> mirrored_remap;
   std::optional<Normalizer> normalizer;
 
   Coords shape;  // of one row: channels, then the spec's size; without one, the most of any subject on each axis
@@ -37,7 +43,11 @@ struct Field {
   [[nodiscard]] bool is_whole() const { return spec.size.rank() == 0; }
 };
 
-// Whether the field, which has this source, takes the route kCompute.
+inline Resampler::Order order_of(Interpolation interpolation) {
+  return interpolation == Interpolation::kCubic ? Resampler::Order::kCubic : Resampler::Order::kLinear;
+}
+
+// Whether the field, which has this source, takes the route kCompute wherever its files lie.
 bool is_computed(const FieldSpec& field, const SourceSpec& source, const JobSpec& job);
 
 // Throws kData or kSpec if a field's dtype is undecided, cannot hold its fill or its labels, or its transforms do not

@@ -1,6 +1,7 @@
 #include "recipe/workspace.h"
 
 #include "kernels/displacement.h"
+#include "recipe/steps/step.h"
 
 namespace patchfeed {
 namespace {
@@ -12,10 +13,11 @@ void grow(int64_t& size, int64_t bytes) { size = std::max(size, round_up(bytes, 
 void WorkspaceLayout::make_room(const Field& field, const JobSpec& spec) {
   constexpr int64_t kFloat = sizeof(float);
   const bool computed = field.route == Field::Route::kCompute;
-  if (field.capacity > 0) grow(block_, (field.capacity + 1) * (computed ? kFloat : size_of(field.dtype)));
+  const int64_t elements = Resampler::block_elements(field.capacity, order_of(field.spec.interpolation));
+  if (field.capacity > 0) grow(block_, elements * (computed ? kFloat : size_of(field.dtype)));
   for (const AugmentStep& step : spec.augment) {
-    if (step.filters() && field.changes_intensity) grow(spare_, field.voxels * kFloat);
-    if (step.kind != AugmentStep::Kind::kElastic || field.is_companion) continue;
+    if (step.type->filters && field.changes_intensity) grow(spare_, field.voxels * kFloat);
+    if (step.type->key != "elastic" || field.is_companion) continue;
     Point extent{};
     for (int axis = 0; axis + 1 < field.shape.rank(); ++axis) {
       extent[axis] =
@@ -25,7 +27,9 @@ void WorkspaceLayout::make_room(const Field& field, const JobSpec& spec) {
   }
   // A dense float32 field is worked out where it lies in the batch.
   const bool dense = !field.is_whole() || spec.sampler.packed;
-  if (computed && (field.dtype != DType::kFloat32 || !dense)) grow(work_, field.voxels * kFloat);
+  if (computed && (field.dtype != DType::kFloat32 || !dense)) {
+    grow(work_, field.voxels * kFloat * (field.changes_color ? 3 : 1));
+  }
   if (field.normalizer && field.normalizer->selects()) grow(spare_, field.voxels * kFloat);
   if (field.normalizer && field.normalizer->patch_mask()) grow(mask_, field.voxels);
 }

@@ -11,7 +11,7 @@ namespace patchfeed {
 // What one thread needs to make any of a stream's fields. A part that no field needs is empty.
 struct Workspace {
   Resampler::Workspace resampler;
-  std::span<float> work;  // one channel of a field
+  std::span<float> work;  // one channel of a field, or its three colours
   std::span<float> spare;
   std::span<std::byte> mask;
 

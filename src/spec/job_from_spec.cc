@@ -1,5 +1,7 @@
 #include "spec/job_from_spec.h"
 
+#include <map>
+
 #include "base/number.h"
 #include "base/url.h"
 #include "kernels/float_kernels.h"
@@ -66,6 +68,39 @@ void add_normalize(const v1::Normalize& normalize, const JobSpec& job, FieldSpec
   }
 }
 
+Interpolation interpolation_named(const std::string& name) {
+  if (name == "nearest") return Interpolation::kNearest;
+  if (name == "linear") return Interpolation::kLinear;
+  if (name == "cubic") return Interpolation::kCubic;
+  return name == "vote" ? Interpolation::kVote : Interpolation::kAuto;
+}
+
+// A pair may be given one way, or both.
+std::vector<Relabel> swap_from(const v1::Field& field, const std::string& key) {
+  std::map<Label, Label> partners;
+  for (const auto& [first, second] : field.swap()) {
+    const Label one = label_from(first, key);
+    const Label other = label_from(second, key);
+    if (partners.emplace(one, other).first->second != other || partners.emplace(other, one).first->second != one) {
+      refuse(key, fmt::format("{} or {} is in another pair too; give each label one partner", first, second));
+    }
+  }
+  std::vector<Relabel> swap;
+  swap.reserve(partners.size());
+  for (const auto& [from, to] : partners) swap.push_back({from, to});
+  return swap;
+}
+
+void add_spatial_keys(const v1::Field& field, const SourceSpec& source, FieldSpec& spec) {
+  const std::string key = "fields." + spec.name;
+  spec.interpolation = interpolation_named(field.interpolation());
+  spec.geometry = field.geometry();
+  spec.swap = swap_from(field, key + ".swap");
+  if (source.is_companion && (spec.interpolation != Interpolation::kAuto || spec.geometry || !spec.swap.empty())) {
+    refuse(key, "a companion has no place, and is served as it is stored; remove interpolation, geometry and swap");
+  }
+}
+
 FieldSpec field_from(const std::string& name, const v1::Field& field, const JobSpec& job) {
   const CatalogSpec& catalog = job.catalog;
   const std::string key = "fields." + name;
@@ -88,6 +123,7 @@ FieldSpec field_from(const std::string& name, const v1::Field& field, const JobS
   spec.squeeze = field.squeeze();
   spec.inside = field.inside();
   spec.scale = scale_from(field.scale(), spec.size.rank(), key + ".scale");
+  add_spatial_keys(field, source, spec);
   spec.intensity = !field.has_intensity() || field.intensity();
   if (source.is_label && field.intensity()) refuse(key + ".intensity", "labels keep their values; remove it");
   if (field.has_normalize()) add_normalize(field.normalize(), job, spec);

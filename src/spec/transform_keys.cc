@@ -1,116 +1,88 @@
-#include "kernels/float_kernels.h"
-#include "kernels/intensity.h"
+#include <algorithm>
+#include <iterator>
+
 #include "recipe/augment.h"
+#include "recipe/nnunet_preset.h"
 #include "spec/keys.h"
 
 namespace patchfeed {
 namespace {
 
-using Kind = AugmentStep::Kind;
+using google::protobuf::FieldDescriptor;
 using Over = NormalizeSpec::Over;
 
 constexpr size_t kMaxSteps = 64;
 
-// nnU-Net's defaults, in its order. Frozen, like every draw.
-constexpr std::array<AugmentStep, 10> kNnUnet{{
-    {Kind::kRotate, 0.2, -30, 30},
-    {Kind::kScale, 0.2, 0.7, 1.4},
-    {Kind::kNoise, 0.1, 0, 0.1},
-    {Kind::kBlur, 0.2, 0.5, 1, 0.5},
-    {Kind::kBrightness, 0.15, 0.75, 1.25},
-    {Kind::kContrast, 0.15, 0.75, 1.25},
-    {Kind::kLowResolution, 0.25, 0.5, 1, 0.5},
-    {.kind = Kind::kGamma, .probability = 0.1, .low = 0.7, .high = 1.5, .inverted = true},
-    {Kind::kGamma, 0.3, 0.7, 1.5},
-    {Kind::kFlip, 0.5},
-}};
-
-// Reads the keys that steps share. Ranges default to the preset's.
+// Reads a step's keys by their names, so that a new step needs no code here.
 class StepReader {
  public:
-  template <typename Message>
-  StepReader(Kind kind, const std::string& name, const Message& message) : key_("augment." + name) {
-    step_.kind = kind;
-    if (const auto* usual = std::ranges::find(kNnUnet, kind, &AugmentStep::kind); usual != kNnUnet.end()) {
-      step_.low = usual->low;
-      step_.high = usual->high;
-    }
-    if (kind == Kind::kFlip) step_.probability = 0.5;
-    if (message.has_p()) step_.probability = between(message.p(), 0, 1, key_ + ".p");
-    if constexpr (requires { message.axes(); }) {
-      for (const int64_t axis : message.axes()) add_axis(axis);
-    } else if (message.has_channel_p()) {
-      step_.channel_probability = between(message.channel_p(), 0, 1, key_ + ".channel_p");
-    }
-  }
+  StepReader(const v1::Augment& entry, const FieldDescriptor& key)
+      : message_(v1::Augment::GetReflection()->GetMessage(entry, &key)),
+        reflection_(*message_.GetReflection()),
+        name_(key.name()) {}
 
-  [[nodiscard]] AugmentStep step() const { return step_; }
-
-  AugmentStep with_range(const char* name, const Reals& range, double least, double most) {
-    if (range.empty()) return step_;
-    const std::string key = key_ + "." + name;
-    step_.low = between(range[0], least, most, key);
-    step_.high = between(range[range.size() - 1], least, most, key);
-    if (range.size() == 1 && step_.kind == Kind::kRotate) step_.low = -step_.high;
-    if (range.size() > 2 || step_.low > step_.high) refuse(key, "give [low, high], or one value from 0");
-    return step_;
+  [[nodiscard]] AugmentStep step() const {
+    AugmentStep step = default_step(name_);
+    step.probability = number("p", 0, 1).value_or(step.probability);
+    step.channel_probability = number("channel_p", 0, 1).value_or(1);
+    step.axes = axes();
+    step.all = given("all") != nullptr;
+    step.inverted = given("invert") != nullptr;
+    if (step.all && given("p") != nullptr) refuse(path_of("p"), "with all, nothing is drawn; remove one");
+    read_range(step);
+    if (step.type->read != nullptr) {
+      step.type->read([&](std::string_view key, double least, double most) { return number(key, least, most); }, step);
+    }
+    return step;
   }
 
  private:
-  void add_axis(int64_t axis) {
-    if (axis < 0 || axis >= kMaxSpatialRank || (step_.axes >> axis & 1U) != 0) {
-      refuse(key_ + ".axes", "give spatial axes, counted from 0, each once");
+  [[nodiscard]] std::string path_of(std::string_view key) const { return fmt::format("augment.{}.{}", name_, key); }
+
+  // Null unless the step has such a key, and it is set.
+  [[nodiscard]] const FieldDescriptor* given(std::string_view key) const {
+    const FieldDescriptor* field = message_.GetDescriptor()->FindFieldByName(std::string(key));
+    if (field == nullptr) return nullptr;
+    const bool is_set =
+        field->is_repeated() ? reflection_.FieldSize(message_, field) > 0 : reflection_.HasField(message_, field);
+    return is_set ? field : nullptr;
+  }
+
+  [[nodiscard]] std::optional<double> number(std::string_view key, double least, double most) const {
+    const FieldDescriptor* field = given(key);
+    if (field == nullptr) return std::nullopt;
+    return between(reflection_.GetDouble(message_, field), least, most, path_of(key));
+  }
+
+  [[nodiscard]] unsigned axes() const {
+    const FieldDescriptor* field = given("axes");
+    unsigned bits = 0;
+    for (int i = 0; field != nullptr && i < reflection_.FieldSize(message_, field); ++i) {
+      const int64_t axis = reflection_.GetRepeatedInt64(message_, field, i);
+      if (axis < 0 || axis >= kMaxSpatialRank || (bits >> axis & 1U) != 0) {
+        refuse(path_of("axes"), "give spatial axes, counted from 0, each once");
+      }
+      bits |= 1U << axis;
     }
-    step_.axes |= 1U << axis;
+    return bits;
   }
 
-  std::string key_;
-  AugmentStep step_;
+  void read_range(AugmentStep& step) const {
+    const StepType::Range& range = step.type->range;
+    const FieldDescriptor* field = given(range.key);
+    if (field == nullptr) return;
+    const std::string key = path_of(range.key);
+    const int count = reflection_.FieldSize(message_, field);
+    step.low = between(reflection_.GetRepeatedDouble(message_, field, 0), range.least, range.most, key);
+    step.high = between(reflection_.GetRepeatedDouble(message_, field, count - 1), range.least, range.most, key);
+    if (count == 1 && range.least == -range.most) step.low = -step.high;
+    if (count > 2 || step.low > step.high) refuse(key, "give [low, high], or one value from 0");
+  }
+
+  const google::protobuf::Message& message_;
+  const google::protobuf::Reflection& reflection_;
+  std::string name_;
 };
-
-AugmentStep elastic_from(const v1::Augment::Warp& elastic) {
-  AugmentStep step = StepReader(Kind::kElastic, "elastic", elastic).step();
-  step.spacing = elastic.has_spacing() ? between(elastic.spacing(), 2, 1e6, "augment.elastic.spacing") : 32;
-  step.high = elastic.has_magnitude() ? between(elastic.magnitude(), 0, step.spacing, "augment.elastic.magnitude")
-                                      : step.spacing / 4;
-  step.low = step.high;
-  return step;
-}
-
-AugmentStep flip_or_turn_from(Kind kind, const char* name, const v1::Augment::OnAxes& given) {
-  AugmentStep step = StepReader(kind, name, given).step();
-  step.all = given.all();
-  if (step.all && given.has_p()) refuse(fmt::format("augment.{}.p", name), "with all, nothing is drawn; remove one");
-  return step;
-}
-
-AugmentStep step_from(const v1::Augment& entry) {
-  const auto by_factor = [](Kind kind, const char* name, const auto& message, double least, double most) {
-    return StepReader(kind, name, message).with_range("factor", message.factor(), least, most);
-  };
-  if (entry.has_flip()) return flip_or_turn_from(Kind::kFlip, "flip", entry.flip());
-  if (entry.has_rot90()) return flip_or_turn_from(Kind::kQuarterTurn, "rot90", entry.rot90());
-  if (entry.has_rotate()) {
-    return StepReader(Kind::kRotate, "rotate", entry.rotate())
-        .with_range("degrees", entry.rotate().degrees(), -360, 360);
-  }
-  if (entry.has_scale()) return by_factor(Kind::kScale, "scale", entry.scale(), 0.0625, 16);
-  if (entry.has_elastic()) return elastic_from(entry.elastic());
-  if (entry.has_noise()) {
-    return StepReader(Kind::kNoise, "noise", entry.noise()).with_range("sigma", entry.noise().sigma(), 0, 1e15);
-  }
-  if (entry.has_blur()) {
-    return StepReader(Kind::kBlur, "blur", entry.blur()).with_range("sigma", entry.blur().sigma(), 0, kMaxBlurSigma);
-  }
-  if (entry.has_brightness()) return by_factor(Kind::kBrightness, "brightness", entry.brightness(), 0, 1000);
-  if (entry.has_contrast()) return by_factor(Kind::kContrast, "contrast", entry.contrast(), 0, 1000);
-  if (entry.has_low_resolution())
-    return by_factor(Kind::kLowResolution, "low_resolution", entry.low_resolution(), 0.01, 1);
-  AugmentStep step =
-      StepReader(Kind::kGamma, "gamma", entry.gamma()).with_range("exponent", entry.gamma().exponent(), 0.01, 100);
-  step.inverted = entry.gamma().invert();
-  return step;
-}
 
 std::vector<double> fixed_from(const Reals& given, double least, const std::string& key) {
   for (const double value : given) between(value, least, 1e38, key);
@@ -178,21 +150,23 @@ NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::string& 
 AugmentSpec augment_from(const v1::StreamSpec& spec) {
   AugmentSpec steps;
   for (const v1::Augment& entry : spec.augment()) {
-    std::vector<const google::protobuf::FieldDescriptor*> keys;
+    std::vector<const FieldDescriptor*> keys;
     v1::Augment::GetReflection()->ListFields(entry, &keys);
     if (keys.size() != 1)
       refuse("augment", "write a list with one step in each entry, as in [{flip: {}}, {noise: {p: 0.1}}]");
     if (entry.preset().empty()) {
-      steps.push_back(step_from(entry));
+      steps.push_back(StepReader(entry, *keys.front()).step());
     } else {
-      steps.insert(steps.end(), kNnUnet.begin(), kNnUnet.end());
+      std::ranges::copy(nnunet_steps(), std::back_inserter(steps));
     }
   }
-  const auto count = [&](Kind kind) { return std::ranges::count(steps, kind, &AugmentStep::kind); };
-  if (steps.size() > kMaxSteps || count(Kind::kElastic) > 1 || count(Kind::kScale) > 4) {
-    refuse("augment", "has too many steps; give at most 64, with one elastic and four scale");
+  const auto count = [&](std::string_view key) {
+    return std::ranges::count(steps, &step_type(key), &AugmentStep::type);
+  };
+  if (steps.size() > kMaxSteps || count("elastic") > 1 || count("scale") > 4 || count("shear") > 4) {
+    refuse("augment", "has too many steps; give at most 64, with one elastic, four scale and four shear");
   }
-  if (spec.sampler().kind() == "whole" && count(Kind::kQuarterTurn) > 0) {
+  if (spec.sampler().kind() == "whole" && count("rot90") > 0) {
     refuse("augment.rot90", "would change the shapes of whole subjects; remove it");
   }
   return steps;
@@ -206,8 +180,7 @@ void add_views(const AugmentSpec& steps, SamplerSpec& sampler) {
   sampler.views = count_views(steps, sampler.window);
   if (sampler.views > kMaxViews)
     refuse("augment", "all would serve each window over 4,096 times; give it to fewer steps");
-  const auto happens = [](const AugmentStep& step) { return step.interpolates() && step.probability > 0; };
-  sampler.tells_axes = std::ranges::any_of(steps, &AugmentStep::is_spatial) && std::ranges::none_of(steps, happens);
+  sampler.tells_axes = std::ranges::any_of(steps, &AugmentStep::is_spatial) && first_warp(steps).empty();
 }
 
 }  // namespace patchfeed

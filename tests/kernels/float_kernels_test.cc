@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "base/random.h"
+#include "kernels/color.h"
 #include "kernels/intensity.h"
+#include "kernels/reducer.h"
 #include "kernels/resampler.h"
 
 namespace patchfeed {
@@ -60,6 +62,63 @@ TEST(FloatKernels, GiveTheSameBitsOnEveryInstructionSet) {
     }
     hwy::SetSupportedTargetsForTest(0);
   }
+}
+
+// Goes through the kernels of splines, votes, cells and colours, on an oblique source.
+std::vector<float> resampled_every_way() {
+  const Box stored = Box::whole({20, 24, 90});
+  const Footprint footprint{
+      .size = {5, 7, 37},
+      .pivot = {4, 6.5, 15},
+      .first = {-2, -3, -18},
+      .step = {1, 1, 1},
+      .region = Box::whole({9, 14, 31}),
+      .shape = {9, 14, 31},
+      .map = StoredMap{{{{1.9, 0.3, 0}, {-0.3, 1.7, 0.1}, {0, 0.2, 2.6}}}, {1, 2, 3}, stored, {0, 0, 0}, {19, 23, 80}}};
+  constexpr int64_t kCapacity = 1 << 15;
+  std::vector<float> block(Resampler::block_elements(kCapacity, Resampler::Order::kCubic));
+  std::vector<float> buffer(kCapacity);
+  const Resampler::Workspace room{reinterpret_cast<std::byte*>(block.data())};
+  // Few values, so that they can be labels too.
+  const auto load = [](const MutableView& view) {
+    for (int64_t i = 0; i < view.box.size.product(); ++i) {
+      reinterpret_cast<float*>(view.data)[i] = static_cast<float>(nth_word(1, i) % 3 * 70);
+    }
+  };
+  const Reducer reducer(footprint, {1, 2.5, 2.6, 1}, 512);
+  auto* const bytes = reinterpret_cast<std::byte*>(buffer.data());
+  const size_t count = footprint.size.product();
+  std::vector<float> values(4 * count);
+  const auto part = [&](size_t nth) { return std::span(values).subspan(nth * count, count); };
+  const auto target = [&](size_t nth) {
+    return MutableView{reinterpret_cast<std::byte*>(part(nth).data()), Box::whole(footprint.size),
+                       c_strides(footprint.size, sizeof(float))};
+  };
+  Resampler(footprint, kCapacity, Resampler::Order::kCubic).interpolate(target(0), room, load);
+  Resampler(footprint, kCapacity).vote(target(1), sizeof(float), 0, room, load);
+  const Resampler of_cells(reducer.footprint(), kCapacity);
+  of_cells.interpolate(target(2), room, [&](const MutableView& cells) { reducer.average(cells, bytes, load); });
+  of_cells.vote(target(3), sizeof(float), 0, room,
+                [&](const MutableView& cells) { reducer.vote(cells, sizeof(float), bytes, load); });
+  const Rgb rgb{part(0), part(2), part(3)};
+  turn_hue(rgb, 0.1);
+  change_saturation(rgb, 1.3);
+  change_stains(rgb, {1.1, 0.9, 1}, {0.02, -0.03, 0.01}, 255);
+  add_bias_field(part(1), footprint.size, [](int64_t term) { return unit(nth_word(2, term)) - 0.5; });
+  EXPECT_GT(float_kernels().sum(values, 0).count, 3 * count);
+  std::ranges::replace_if(
+      values, [](float value) { return std::isnan(value); }, -1);
+  return values;
+}
+
+TEST(InterpolationKernels, GiveTheSameBitsOnEveryInstructionSet) {
+  const std::vector<float> best = resampled_every_way();
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    EXPECT_EQ(std::memcmp(resampled_every_way().data(), best.data(), best.size() * sizeof(float)), 0)
+        << hwy::TargetName(target);
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 // A shift of zero moves nothing, but takes a row off the short cut for those that are straight and inside.

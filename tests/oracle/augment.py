@@ -38,7 +38,7 @@ def plane(rank, a, b, degrees):
 
 
 def displacement(offsets, axes, key, magnitude, spacing):
-    places = np.array([offsets[a] / spacing if a in axes else 0 * offsets[a] for a in range(len(offsets))])
+    places = np.array([offsets[a] / spacing[a] if a in axes else 0 * offsets[a] for a in range(len(offsets))])
     first = [int(np.floor(p.min())) - 2 if a in axes else 0 for a, p in enumerate(places)]
     counts = [int(p.max()) + 4 - first[a] if a in axes else 1 for a, p in enumerate(places)]
     controls = np.zeros((len(offsets), *counts))
@@ -47,7 +47,7 @@ def displacement(offsets, axes, key, magnitude, spacing):
         for a, k in enumerate(point):
             own = nth_word(own, first[a] + k)
         for a in axes:
-            controls[(a, *point)] = (2 * unit(nth_word(own, a)) - 1) * magnitude
+            controls[(a, *point)] = (2 * unit(nth_word(own, a)) - 1) * magnitude[a]
     at = [p - start for p, start in zip(places, first, strict=True)]
     return np.array([ndimage.map_coordinates(c, at, order=3, prefilter=False, mode="nearest") for c in controls])
 
@@ -59,31 +59,44 @@ class Draws:
         self.steps = [(k, *next(iter(step.items()))) for k, step in enumerate(steps)]
         self.words = lambda step, part: draw(seed, 12, epoch, index, (step << 32) + part)
 
-    def positions(self, center, size, window, scale=1):
-        """Where each of a field's voxels comes from."""
+    def positions(self, center, size, window, scale=1, voxel=None):
+        """Where each of a field's voxels comes from. `voxel` has the lengths of the subject's."""
         rank = len(size)
         middle = [c - n // 2 + (n - 1) / 2 for c, n in zip(center, size, strict=True)]
         pivot = np.array([c - n // 2 + (n - 1) / 2 for c, n in zip(center, window, strict=True)])
         lines = [middle[a] - pivot[a] + scale * (np.arange(size[a]) - (size[a] - 1) / 2) for a in range(rank)]
         offsets = np.array(np.meshgrid(*lines, indexing="ij"))
         matrix = np.eye(rank)
-        for k, kind, keys in self.steps:
+        voxel = np.array(voxel or [1] * rank, "f8")
+        for k, kind, keys in sorted(self.steps, key=lambda step: step[1] == "elastic"):
             axes = keys.get("axes", [a for a in range(rank) if window[a] > 1])
             own = self.words(k, 0)
+            in_voxels = voxel / voxel[:, None]
+            finest = voxel[axes].min() / voxel
             if kind == "flip":
                 for a in axes:
                     matrix[:, a] *= -1 if unit(self.words(k, 1 + a)[0]) < keys.get("p", 0.5) else 1
             elif unit(own[0]) >= keys.get("p", 1):
                 continue
             elif kind == "rot90":
-                matrix = matrix @ plane(rank, *axes[-2:], 90 * (1 + below(own[1], 3)))
+                turn = plane(rank, *axes[-2:], 90 * (1 + below(own[1], 3)))
+                matrix, voxel = matrix @ turn, abs(turn) @ voxel
             elif kind == "rotate":
                 for n, (a, b) in enumerate(itertools.combinations(axes, 2)):
-                    matrix = matrix @ plane(rank, a, b, between(keys["degrees"], self.words(k, 1 + n)[1]))
+                    matrix = matrix @ (plane(rank, a, b, between(keys["degrees"], self.words(k, 1 + n)[1])) * in_voxels)
+            elif kind == "shear":
+                for n, pair in enumerate(itertools.permutations(axes, 2)):
+                    slide = np.eye(rank)
+                    slide[pair] = between(keys["slope"], self.words(k, 1 + n)[1])
+                    matrix = matrix @ (slide * in_voxels)
+            elif kind == "translate":
+                for a in axes:
+                    pivot = pivot - matrix[:, a] * round(between(keys["voxels"], self.words(k, 1 + a)[1]) * finest[a])
             elif kind == "scale":
                 matrix[:, axes] *= between(keys["factor"], own[1])
             elif kind == "elastic":
-                offsets = offsets + displacement(offsets, axes, own[1], keys["magnitude"], keys["spacing"])
+                lengths = keys["magnitude"] * finest, keys["spacing"] * finest
+                offsets = offsets + displacement(offsets, axes, own[1], *lengths)
         return np.tensordot(matrix, offsets, 1) + pivot.reshape(-1, *[1] * rank)
 
     def intensity(self, x, source=0, channel=0):
@@ -94,7 +107,7 @@ class Draws:
                 continue
             if unit(own[0]) >= keys.get("channel_p", 1):
                 continue
-            low, high = keys.get("sigma") or keys.get("factor") or keys["exponent"]
+            low, high = keys.get("sigma") or keys.get("factor") or keys.get("offset") or keys["exponent"]
             if kind in ("contrast", "gamma") and low < 1 < high:
                 low, high = (low, 1) if unit(own[2]) < 0.5 else (1, high)
             sign = -1 if keys.get("invert") else 1
@@ -118,7 +131,18 @@ def low_resolution(x, factor, _):
     return ndimage.zoom(coarse, np.divide(x.shape, counts), order=1, mode="nearest", grid_mode=True)
 
 
+def bias_field(x, bounds, key):
+    places = np.meshgrid(*[np.linspace(-1, 1, n) if n > 1 else [0] for n in x.shape], indexing="ij")
+    terms = [
+        between(bounds, nth_word(key, number)) * np.prod([a**p for a, p in zip(places, powers, strict=True)], axis=0)
+        for number, powers in enumerate(np.ndindex(*[4] * x.ndim))
+        if sum(powers) <= 3
+    ]
+    return x * np.exp(sum(terms))
+
+
 CHANGES = {
+    "shift": lambda x, offset, _: x + offset,
     "noise": noise,
     "blur": lambda x, sigma, _: ndimage.gaussian_filter(x, sigma, mode="nearest"),
     "brightness": lambda x, factor, _: x * factor,
@@ -133,6 +157,16 @@ def resample(volume, positions, order, pad="constant", fill=0):
     lengths = np.reshape(volume.shape, (-1, *[1] * volume.ndim))
     inside = np.all((positions >= -0.5) & (positions < lengths - 0.5), axis=0)
     doubtful = np.any(abs(positions % 1 - 0.5) < 1e-3, axis=0)
-    mode = "mirror" if pad == "reflect" else "nearest"
+    mode = "mirror" if pad == "reflect" or order == 3 else "nearest"
+    if order == 3 and pad != "reflect":
+        positions = np.clip(positions, 0, lengths - 1)
     values = ndimage.map_coordinates(volume, positions, order=order, mode=mode, output="f8" if order else None)
     return np.where(inside | (pad != "constant"), values, fill), inside, doubtful
+
+
+def elect(labels, weigh):
+    """The label that `weigh` gives the most, from its mask, and where another comes too close to tell."""
+    classes = np.unique(labels)
+    scores = np.array([weigh((labels == one).astype("f8")) for one in classes])
+    ranked = np.sort(scores, axis=0)
+    return classes[scores.argmax(0)], ranked[-1] - ranked[-2] < 1e-3

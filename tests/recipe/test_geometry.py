@@ -10,6 +10,7 @@ from scipy import ndimage
 
 WHOLE = {"kind": "whole"}
 BOTH = {"x": {"source": "x"}, "y": {"source": "y"}}
+UNSMOOTHED = {"x": {"source": "x", "interpolation": "linear"}, "y": {"source": "y", "interpolation": "nearest"}}
 
 
 def nifti_pair(recipe, rng, affine, shape=(9, 14, 11)):
@@ -40,7 +41,7 @@ def test_orientation_and_spacing_equal_nibabel_and_scipy(recipe, rng, wanted, ax
     spacing = [0.6, 1.3, 0.85]
     own = np.array([1, 0.5, 2])[np.argsort(change[:, 0])]
     shape = np.rint(oriented["x"].T.shape * own[::-1] / spacing)
-    tensors = recipe.dump(WHOLE, BOTH, orientation=wanted, spacing=spacing)
+    tensors = recipe.dump(WHOLE, UNSMOOTHED, orientation=wanted, spacing=spacing)
     np.testing.assert_allclose(tensors["x"][0, 0], zoomed(oriented["x"].T, shape, 1), atol=1e-6)
     nearest = [
         (2 * np.arange(m) + 1) * n // (2 * m) for n, m in zip(oriented["y"].T.shape, map(int, shape), strict=True)
@@ -53,14 +54,15 @@ def test_patches_and_indexes_see_the_resampled_subject(recipe, rng, pad):
     nifti_pair(recipe, rng, np.diag([-1, 0.5, 2, 1]))
     keys = {"orientation": "RAS", "spacing": [0, 0.8, 0.6]}
     whole = {name: tensor[0] for name, tensor in recipe.dump(WHOLE, BOTH, **keys).items()}
+    nearest = recipe.dump(WHOLE, UNSMOOTHED, **keys)["y"][0]
     size = [4, 12, 6]
     fields = {name: {"source": name, "size": size, "pad": pad} for name in "xy"}
     tensors = recipe.dump({"kind": "dense", "mask": "y"}, fields, **keys)
-    assert recipe.samples(tensors) == order.dense([whole["y"].shape[1:]], 0, 0, masks=list(whole["y"]))
+    assert recipe.samples(tensors) == order.dense([whole["y"].shape[1:]], 0, 0, masks=list(nearest))
     for name in "xy":
         np.testing.assert_array_equal(tensors[name], [cut(whole[name], c, size, pad) for c in tensors["center"]])
     tensors = recipe.dump({"kind": "label", "source": "y", "samples": 40, "foreground": 1}, fields, **keys)
-    assert recipe.samples(tensors) == targets.targeted(whole["y"], 0, 0, size, 40)
+    assert recipe.samples(tensors) == targets.targeted(nearest, 0, 0, size, 40)
 
 
 def test_spacing_and_rotation_are_one_resample(recipe):

@@ -66,6 +66,20 @@ def test_a_companion_beside_patches_is_padded_to_the_largest(recipe, rng):
     check_rows(tensors, "a", [row[None] for row in lists], False, 0)
 
 
+@pytest.mark.parametrize("normalize", [None, {"kind": "clip", "high": 99}], ids=["copied", "computed"])
+@pytest.mark.parametrize("collate", ["pad", "packed"])
+def test_an_example_may_be_empty_or_a_scalar(recipe, rng, collate, normalize):
+    nodes = recipe.source("x", [rng.random((n, 3), "f4") for n in (0, 2, 0, 4)])
+    edges = recipe.source("e", [rng.integers(1, 9, (2, n)) for n in (0, 0, 0, 5)], companion=True)
+    scalars = recipe.source("s", [np.float64(n) for n in range(4)], companion=True)
+    fields = {"x": FIELDS["x"] | {"normalize": normalize}, "e": {"source": "e"}, "s": {"source": "s"}}
+    for number in range(2):
+        batch = step(recipe, {"collate": collate, "shuffle": False}, number, fields=fields, batch=2)
+        check_rows(batch, "x", [row[None] for row in nodes], collate == "packed")
+        check_rows(batch, "e", [row[None] for row in edges], collate == "packed", 0)
+        check_rows(batch, "s", [row[None, None] for row in scalars], collate == "packed", 0)
+
+
 def test_ranks_take_whole_subjects(recipe, rng):
     recipe.source("x", [rng.random(shape) for shape in SHAPES])
     assert step(recipe, {"shard": "subject"}, 0, "--rank", 1, "--world", 4)["subject"].tolist() == [1, 5, 9]

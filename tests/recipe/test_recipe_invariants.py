@@ -18,6 +18,8 @@ FIELDS = {
     "x": {"source": "x", "size": SIZE, "normalize": {"kind": "ct", "mask": "y"}, "inside": True},
     "wide": {"source": "x", "size": [8, 9, 9], "scale": 4, "dtype": "float16", "normalize": "zscore", "pad": "reflect"},
     "y": {"source": "y", "size": SIZE, "fill": 255},
+    "cubic": {"source": "x", "size": [9, 10, 11], "interpolation": "cubic", "geometry": True},
+    "voted": {"source": "y", "size": [8, 9, 9], "scale": 3, "swap": {1: 2}},
 }
 KEYS = {"spacing": [1.2, 0.7, 0.8], "augment": ["nnunet", {"elastic": {"p": 0.5}}, {"rot90": {"p": 0.5}}], "seed": 9}
 
@@ -56,6 +58,22 @@ def test_format_and_chunking_change_no_byte(recipe, reference):
                 )
                 recipe.sources[name]["path"] = f"{{id}}.h5:/{name}"
     assert_same(recipe.dump(SAMPLER, FIELDS, **KEYS), reference)
+
+
+def test_fields_that_workers_share_have_the_same_bytes(recipe, rng):
+    recipe.source("x", [rng.integers(0, 256, (3, 1500, 1500), "u1")])
+    recipe.source("y", [np.repeat(rng.integers(0, 4, (1500, 150), "u1"), 10, axis=1)], kind="label")
+    near, wide = {"size": [600, 600]}, {"size": [200, 200], "scale": 8}
+    fields = {
+        "cubic": {"source": "x", "dtype": "float32", "interpolation": "cubic", **near},
+        "mean": {"source": "x", "dtype": "float32", **wide},
+        "mode": {"source": "y", **wide},
+        "vote": {"source": "y", "interpolation": "vote", **near},
+    }
+    steps = [{name: {}} for name in ["rotate", "hue", "saturation", "stain", "bias_field"]]
+    spec = recipe.spec({"kind": "uniform", "samples": 1, "size": [600, 600]}, fields, augment=steps)
+    with Daemon(recipe.folder, "--threads", 1) as alone, Daemon(recipe.folder, "--threads", 12) as crew:
+        assert_same(dump(spec, "--address", crew.address), dump(spec, "--address", alone.address))
 
 
 def test_indexing_measuring_and_augmenting_stay_in_the_budget(recipe):

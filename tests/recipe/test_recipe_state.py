@@ -45,6 +45,8 @@ def test_state_is_refused_after_a_change(open_loader):
         ({"field": {"scale": 2}}, "fields"),
         ({"field": {"normalize": "percentiles"}}, "transforms"),
         ({"field": {"intensity": False}}, "transforms"),
+        ({"field": {"interpolation": "cubic"}}, "transforms"),
+        ({"field": {"geometry": True}}, "fields"),
         ({"augment": [{"flip": {}}]}, "transforms"),
         ({"spacing": [2, 1]}, "transforms"),
     ]:
