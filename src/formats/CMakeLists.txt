@@ -14,5 +14,6 @@ if(PATCHFEED_OPENSLIDE)
   pkg_check_modules(openslide REQUIRED openslide>=3.4)
   set(soversion $<IF:$<VERSION_LESS:${openslide_VERSION},4>,0,1>)
   set_source_files_properties(slide/openslide_library.cc PROPERTIES
-    INCLUDE_DIRECTORIES ${openslide_INCLUDEDIR} COMPILE_DEFINITIONS PATCHFEED_OPENSLIDE="libopenslide.so.${soversion}")
+    INCLUDE_DIRECTORIES "${openslide_INCLUDE_DIRS}"
+    COMPILE_DEFINITIONS PATCHFEED_OPENSLIDE="libopenslide.so.${soversion}")
 endif()
