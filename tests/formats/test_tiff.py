@@ -161,6 +161,128 @@ def test_a_folder_of_slices_in_natural_order(tmp_path):
     assert_refused(tmp_path, "z4.TIF", "damaged")
 
 
+@pytest.mark.parametrize(
+    ("names", "phrase"),
+    [
+        (["z1", "z2", "z4", "z5"], "missing between z2.tif and z4.tif"),
+        (["s_0.5", "s_1.0", "s_2.0", "s_2.5"], "s_"),
+        (["z1", "z01", "z2"], "the same slice"),
+        (["z0_c0", "z0_c1", "z1_c0", "z1_c1"], "slices and channels"),
+        (["0_z0_c0", "1_z0_c1", "2_z1_c0", "3_z1_c1"], "slices and channels"),
+        (["dapi_0", "dapi_1", "gfp_0", "gfp_1"], "dapi_1.tif and gfp_0.tif"),
+        (["blue", "green", "red"], "not slices of one stack"),
+    ],
+)
+def test_a_folder_that_is_not_one_stack(tmp_path, names, phrase):
+    for name in names:
+        write(tmp_path / f"{name}.tif", sample((4, 4)))
+    assert_refused(tmp_path, phrase)
+
+
+@pytest.mark.parametrize(
+    "names", [["s7_z0", "s7_z5", "s7_z10"], ["z0.5", "z1", "z1.5", "z2.0"], ["z1_0907ms", "z2_1544ms", "z3_9001ms"]]
+)
+def test_folders_that_are_one_stack(tmp_path, names):
+    data = sample((len(names), 4, 4))
+    for name, page in zip(names, data, strict=True):
+        write(tmp_path / f"{name}.tif", page)
+    assert_reads(tmp_path, data)
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 9), (2, 7, 9, 3), (3, 2, 7, 9)])
+def test_a_stack_that_was_appended_to(tmp_path, shape):
+    data = sample(shape, "u1")
+    for part in data:
+        write(tmp_path / "a.tif", part, append=True)
+    conforms(tmp_path / "a.tif", data)
+    assert_reads(f"{tmp_path}/a.tif:/1", data[1])
+
+
+def test_appended_planes_keep_imagejs_spacing(tmp_path):
+    data = sample((5, 7, 9), "u1")
+    write(tmp_path / "a.tif", data[0], imagej=True, resolution=(2, 2), metadata={"spacing": 3, "unit": "um"})
+    write(tmp_path / "a.tif", data[1:], append="force", metadata=None, **GRAY)
+    conforms(tmp_path / "a.tif", data, spacing=[3, 0.5, 0.5])
+
+
+def test_two_volumes_or_named_planes_stay_apart(tmp_path):
+    for number in range(2):
+        write(tmp_path / "a.tif", sample(seed=number), append=True)
+        write(tmp_path / "b.tif", sample((7, 9)), append=True, metadata={"name": f"part {number}"})
+    assert [len(describe(tmp_path / name)) for name in ("a.tif", "b.tif")] == [2, 2]
+
+
+def axes_of(path):
+    return [(axis["name"], axis["kind"]) for axis in describe(path)[0]["named_axes"]]
+
+
+@pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}, {}])
+def test_axes_have_the_files_names(tmp_path, kind):
+    path = write(tmp_path / "a.tif", sample((2, 5, 3, 7, 9), "u1"), metadata={"axes": "TZCYX"}, **GRAY, **kind)
+    assert axes_of(path) == [("t", "time"), ("z", "space"), ("c", "channel"), ("y", "space"), ("x", "space")]
+
+
+@pytest.mark.parametrize("unit", ["micron", "\\u00B5m", "um"])
+def test_imagejs_units_and_origin(tmp_path, unit):
+    metadata = {"axes": "ZYX", "unit": unit, "zunit": "nm", "spacing": 300, "xorigin": -6, "zorigin": 2}
+    path = write(tmp_path / "a.tif", sample(dtype="u1"), imagej=True, resolution=(4, 2), metadata=metadata)
+    info = describe(path)[0]
+    assert info["unit"] == "um"
+    np.testing.assert_allclose(info["affine"][:3], [[0.25, 0, 0, 1.5], [0, 0.5, 0, 0], [0, 0, 0.3, -0.6]])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "calibration", "real"),
+    [
+        ("u2", {"cf": 0, "c0": -32768, "c1": 1}, lambda x: x - 32768),
+        ("i2", {"cf": 0, "c0": -16384, "c1": 0.5}, lambda x: x / 2),
+        ("u1", {"cf": 0, "c0": -8, "c1": 2, "zeroclip": "true"}, lambda x: np.maximum(2 * x - 8, 0)),
+        ("u2", {"cf": 1, "c0": 1, "c1": 2, "c2": 0.25}, lambda x: 1 + 2 * x + x**2 / 4),
+        ("u1", {"cf": 4, "c0": 2, "c1": 0.01}, lambda x: 2 * np.exp(x / 100)),
+        ("u1", {"cf": 21}, lambda x: np.log10(255 / np.maximum(x, 0.5))),
+        ("f4", {"cf": 0, "c0": 5, "c1": 2}, lambda x: x),
+    ],
+)
+def test_imagejs_calibration(tmp_path, dtype, calibration, real):
+    data = sample(dtype=dtype)
+    metadata = {"axes": "ZYX", "vunit": "Gray Value", **calibration}
+    path = write(tmp_path / "a.tif", data, imagej=True, byteorder=">", metadata=metadata)
+    conforms(path, real(data.astype("f8")).astype("f4"))
+
+
+def test_omes_place_and_pyramid(tmp_path):
+    data = sample((2, 3, 45, 67), "u2")
+    plane = {"PositionX": [0.1] * 6, "PositionXUnit": ["mm"] * 6, "PositionY": [-7] * 6, "PositionZ": [5, 8, 11] * 2}
+    metadata = {"axes": "CZYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 3, "Plane": plane}
+    path = tmp_path / "a.ome.tif"
+    with tifffile.TiffWriter(path) as file:
+        file.write(data, subifds=2, tile=(16, 16), metadata=metadata, **GRAY)
+        file.write(data[..., ::2, ::2], subfiletype=1, tile=(16, 16), compression="zlib", **GRAY)
+        file.write(data[..., ::4, ::4], subfiletype=1, **GRAY)
+    info = describe(path)[0]
+    assert (info["unit"], [level["shape"][2:] for level in info["levels"]]) == ("um", [[23, 34], [12, 17]])
+    for level in range(3):
+        conforms(f"{path}:/0" + f"/{level}" * (level > 0), tifffile.imread(path, level=level))
+        step, shift = 2**level, (2**level - 1) / 2
+        affine = [[step / 4, 0, 0, 100 + shift / 4], [0, step / 2, 0, shift / 2 - 7], [0, 0, 3, 5]]
+        np.testing.assert_allclose(describe(f"{path}:/0" + f"/{level}" * (level > 0))[0]["affine"][:3], affine)
+    assert_refused(f"{path}:/0/3", "no level /0/3")
+
+
+def test_a_resolution_for_printing_is_no_spacing(tmp_path):
+    conforms(write(tmp_path / "a.tif", sample((7, 9)), resolution=(300, 300)), sample((7, 9)), spacing=None)
+
+
+def test_damage_that_a_decoder_only_warns_of(tmp_path):
+    path = write(tmp_path / "a.tif", np.zeros((4, 100), "u1"), compression="packbits")
+    with tifffile.TiffFile(path) as file:
+        last_run = file.pages[0].dataoffsets[0] + file.pages[0].databytecounts[0] - 2
+    with path.open("r+b") as file:
+        file.seek(last_run)
+        file.write(struct.pack("b", -127))
+    assert_refused(path, "strip 0", "damaged", shape=(4, 100))
+
+
 def test_damage_is_named(tmp_path):
     path = write(tmp_path / "a.tif", sample(), **GRAY, compression="zlib", tile=(16, 16), metadata=None)
     with tifffile.TiffFile(path) as file:
@@ -173,7 +295,7 @@ def test_damage_is_named(tmp_path):
 
 
 def test_unsupported_and_lying_files_are_refused_at_open(tmp_path):
-    assert_refused(write(tmp_path / "a.tif", sample((8, 8), "u1"), compression="jpeg2000"), "JPEG 2000", "convert")
+    assert_refused(write(tmp_path / "a.tif", sample((8, 8), "u1"), compression="jpegxl"), "JPEG XL", "convert")
     assert_refused(write(tmp_path / "a.tif", np.zeros((8, 8), "c8")), "64 bits in format 6")
     assert_refused(write(tmp_path / "a.tif", sample(), tile=(4, 16, 16), volumetric=True), "with a depth", "convert")
     path = write(tmp_path / "a.tif", sample((16, 16)), tile=(16, 16), compression="zlib")

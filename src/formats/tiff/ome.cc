@@ -1,6 +1,7 @@
 #include <expat.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
@@ -24,6 +25,7 @@ struct Run {
 struct Image {
   Attributes pixels;
   std::vector<Run> runs;
+  Attributes first_plane;
 };
 
 struct Document {
@@ -35,6 +37,7 @@ struct Document {
 
 constexpr std::string_view kLetters = "ZCT";
 constexpr int64_t kBytesForAPlane = 128;
+constexpr double kMicrometre = 1e-6;
 
 std::string_view text_of(const Attributes& attributes, std::string_view key) {
   const auto found = attributes.find(key);
@@ -45,7 +48,7 @@ void on_start(void* state, const char* tag, const char** pairs) {
   auto& document = *static_cast<Document*>(state);
   std::string_view name = tag;
   name.remove_prefix(name.find(':') + 1);
-  if (name != "OME" && name != "Pixels" && name != "TiffData" && name != "UUID") return;
+  if (name != "OME" && name != "Pixels" && name != "TiffData" && name != "UUID" && name != "Plane") return;
   Attributes attributes;
   for (; *pairs != nullptr; pairs += 2) attributes[pairs[0]] = pairs[1];
   const auto number = [&](const std::string& key) { return parse_number<int64_t>(text_of(attributes, key)); };
@@ -60,6 +63,10 @@ void on_start(void* state, const char* tag, const char** pairs) {
     runs.push_back({{number("FirstZ").value_or(0), number("FirstC").value_or(0), number("FirstT").value_or(0)},
                     number("IFD"),
                     number(attributes.contains("NumPlanes") ? "NumPlanes" : "PlaneCount")});
+  }
+  if (name == "Plane" && number("TheZ").value_or(0) == 0 && number("TheC").value_or(0) == 0 &&
+      number("TheT").value_or(0) == 0) {
+    document.images.back().first_plane = attributes;
   }
   if (name == "UUID" && !runs.empty()) {
     runs.back().file_name = text_of(attributes, "FileName");
@@ -77,7 +84,7 @@ Document parse(const Probe& probe, const std::string& xml) {
   const std::string& name = probe.name.file;
   // Nothing may be thrown through the parser, so the elements that are kept are counted first. A name that is
   // followed by a space opens one with attributes.
-  probe.memory.add(occurrences(xml, "TiffData") * 256 + occurrences(xml, "Pixels ") * 4 * kKiB);
+  probe.memory.add(occurrences(xml, "TiffData") * 256 + occurrences(xml, "Pixels ") * 6 * kKiB);
   // The parser copies the text, and then the values of attributes.
   HeaderMemory parser_memory(probe.storage.budget, name);
   parser_memory.add(2 * std::ssize(xml));
@@ -99,15 +106,29 @@ Document parse(const Probe& probe, const std::string& xml) {
   return document;
 }
 
-// In micrometres, the schema's default, so that the axes agree.
+// In micrometres, the schema's default, so that the axes agree. A unit that is no length leaves the number as it is.
+std::optional<double> length_of(const Attributes& attributes, const std::string& key) {
+  const std::optional<double> number = parse_number<double>(text_of(attributes, key));
+  if (!number || !std::isfinite(*number)) return std::nullopt;
+  const double unit = unit_named(text_of(attributes, key + "Unit"));
+  // Whole factors keep round numbers round.
+  if (unit == 0) return number;
+  return unit < kMicrometre ? *number / std::round(kMicrometre / unit) : *number * std::round(unit / kMicrometre);
+}
+
 double physical_size(const Attributes& pixels, char letter) {
-  constexpr std::array<std::pair<std::string_view, double>, 6> kUnits{
-      {{"m", 1e6}, {"cm", 1e4}, {"mm", 1e3}, {"nm", 1e-3}, {"Å", 1e-4}, {"pm", 1e-6}}};
-  double size = parse_number<double>(text_of(pixels, fmt::format("PhysicalSize{}", letter))).value_or(0);
-  for (const auto& [unit, factor] : kUnits) {
-    if (unit == text_of(pixels, fmt::format("PhysicalSize{}Unit", letter))) size *= factor;
-  }
-  return spacing_from(size);
+  return spacing_from(length_of(pixels, fmt::format("PhysicalSize{}", letter)).value_or(0));
+}
+
+void take_place(const Image& image, Series& series) {
+  const std::string_view unit = text_of(image.pixels, "PhysicalSizeXUnit");
+  const bool has_size =
+      std::ranges::any_of(std::string_view("XYZ"), [&](char axis) { return physical_size(image.pixels, axis) > 0; });
+  if (has_size && (unit.empty() || unit_named(unit) > 0)) series.unit = kMicrometre;
+  const std::optional<double> x = length_of(image.first_plane, "PositionX");
+  const std::optional<double> y = length_of(image.first_plane, "PositionY");
+  const std::optional<double> z = length_of(image.first_plane, "PositionZ");
+  if (x || y || z) series.origin = {x.value_or(0), y.value_or(0), z.value_or(0)};
 }
 
 class SeriesBuilder {
@@ -134,7 +155,7 @@ class SeriesBuilder {
       const char letter = order[place];
       const auto axis = static_cast<int>(kLetters.find(letter));
       strides[axis] = stride /= sizes[axis];
-      series.add_outer_axis(sizes[axis], letter == 'Z' ? physical_size(image.pixels, 'Z') : 0, letter == 'C',
+      series.add_outer_axis("zct"[axis], sizes[axis], letter == 'Z' ? physical_size(image.pixels, 'Z') : 0,
                             probe_.name.file);
     }
     // Sorted by plane; filled as pages are found, so that sizes that lie allocate nothing.
@@ -146,6 +167,7 @@ class SeriesBuilder {
       series.pages.push_back(placed);
     }
     series.add_page_axes({physical_size(image.pixels, 'X'), physical_size(image.pixels, 'Y')}, probe_.name.file);
+    take_place(image, series);
     return series;
   }
 
@@ -168,7 +190,7 @@ class SeriesBuilder {
       const auto file = probe_.open_beside(run.file_name);
       if (file == own_->file) return known = own_;
       // Each file repeats all of the description.
-      known = std::make_shared<const Contents>(read_contents(probe_, file, Descriptions::kSkipped));
+      known = read_contents(probe_, file, Descriptions::kSkipped);
     }
     return known;
   }

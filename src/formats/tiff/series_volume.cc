@@ -5,6 +5,7 @@
 #include "cache/work_buffer.h"
 #include "formats/chunked_volume.h"
 #include "formats/dense_volume.h"
+#include "formats/tiff/picture_blocks.h"
 #include "formats/tiff/series.h"
 
 namespace patchfeed::tif {
@@ -33,27 +34,39 @@ void widen_row(const std::byte* packed, int64_t first, int64_t count, int bits, 
   }
 }
 
+// A scanner leaves out tiles of empty glass.
+Element fill_of(const Series& series, const ArrayInfo& info) {
+  return element_of(info.nodata.value_or(series.contents().is_aperio ? 255 : 0), info.encoding).value_or(Element{});
+}
+
+bool are_cut_alike(const Page& a, const Page& b) {
+  return a.block == b.block && a.compression == b.compression && a.tiled == b.tiled && a.ycbcr == b.ycbcr;
+}
+
 class SeriesVolume final : public ChunkedVolume {
  public:
   SeriesVolume(Storage& storage, const std::string& name, const ArrayInfo& info, const Digest& version,
                const Series& series, int64_t decoder_bytes)
-      : ChunkedVolume(storage, name, info, version,
-                      {element_of(info.nodata.value_or(0), info.encoding).value_or(Element{})}),
+      : ChunkedVolume(storage, name, info, version, {fill_of(series, info)}),
         axis_of_(series.axis_of),
         type_(series.pages[0].page->type),
         decoder_bytes_(decoder_bytes) {
     pages_.reserve(series.pages.size());
     for (const PlacedPage& placed : series.pages) {
       if (files_.empty() || files_.back() != placed.contents->file) files_.push_back(placed.contents->file);
-      pages_.push_back({files_.size() - 1, placed.page->directory});
+      if (layouts_.empty() || !are_cut_alike(layouts_.back(), *placed.page)) layouts_.push_back(*placed.page);
+      pages_.push_back({static_cast<uint32_t>(files_.size() - 1), static_cast<uint32_t>(layouts_.size() - 1),
+                        placed.page->directory});
     }
-    const auto bytes = static_cast<int64_t>(pages_.size() * sizeof(PagePlace) + (files_.size() - 1) * kKiB);
+    const auto bytes = static_cast<int64_t>(pages_.size() * sizeof(PagePlace) +
+                                            (layouts_.capacity() - 1) * sizeof(Page) + (files_.size() - 1) * kKiB);
     share_ = storage.budget.reserve(bytes, name);
   }
 
  private:
   struct PagePlace {
-    size_t file = 0;
+    uint32_t file = 0;
+    uint32_t layout = 0;
     uint64_t directory = 0;
   };
 
@@ -83,11 +96,21 @@ class SeriesVolume final : public ChunkedVolume {
   }
 
   // Pages of one series may be cut in different ways, so a chunk is whichever blocks overlap it.
-  void for_each_block(const Coords& cell, FunctionRef<void(TiffFile&, const Page&, const Box&)> visit) const {
-    const std::shared_ptr<const File>& file = files_[place_of(cell).file];
-    TiffFile tiff(file, place_of(cell).directory);
+  template <typename Visit>
+  void for_each_block(const Coords& cell, const Visit& visit) const {
+    const PagePlace& place = place_of(cell);
+    const std::shared_ptr<const File>& file = files_[place.file];
+    if (const Page& page = layouts_[place.layout]; is_picture(page)) {
+      const PictureBlocks pictures(storage().blocks, file, place.directory);
+      return for_each_box(cell, page, [&](const Box& box) { visit(pictures, page, box); });
+    }
+    TiffFile tiff(file, place.directory);
     const Page page = tiff.page();
     if (page.type != type_) file->fail_changed();
+    for_each_box(cell, page, [&](const Box& box) { visit(tiff, page, box); });
+  }
+
+  void for_each_box(const Coords& cell, const Page& page, FunctionRef<void(const Box&)> visit) const {
     const Box inside = intersect(in_page(cell), Box::whole(to_coords(type_.shape)));
     const Coords block = to_coords(page.block);
     Box blocks = inside;
@@ -96,12 +119,13 @@ class SeriesVolume final : public ChunkedVolume {
       blocks.start[own] -= inside.start[own] % block[own];
       blocks.size[own] = (page.tiled ? end : std::min<int64_t>(end, type_.shape.at(own))) - blocks.start[own];
     }
-    for_each_tile(blocks, block, [&](const Box& box) { visit(tiff, page, box); });
+    for_each_tile(blocks, block, visit);
   }
 
   void plan_stored(const Coords& cell, const StoredChunk& /*stored*/, ReadPlan& plan) const override {
-    for_each_block(cell, [&](TiffFile& tiff, const Page& page, const Box& block) {
-      if (std::optional<Extent> range = tiff.locate_block(page, block.start)) plan.ranges.push_back(std::move(*range));
+    for_each_block(cell, [&](auto& blocks, const Page& page, const Box& block) {
+      if (std::optional<Extent> range = blocks.locate_block(page, block.start))
+        plan.ranges.push_back(std::move(*range));
     });
   }
 
@@ -110,10 +134,11 @@ class SeriesVolume final : public ChunkedVolume {
     if (!Box::whole(to_coords(type_.shape)).contains(chunk)) std::ranges::fill(out, std::byte{0});
     const MutableView target{out.data(), chunk, c_strides(chunk.size, size_of(info().encoding.dtype))};
     for_each_block(cell,
-                   [&](TiffFile& tiff, const Page& page, const Box& box) { decode_block(tiff, page, box, target); });
+                   [&](auto& blocks, const Page& page, const Box& box) { decode_block(blocks, page, box, target); });
   }
 
-  void decode_block(TiffFile& tiff, const Page& page, const Box& block, const MutableView& target) const {
+  template <typename Blocks>
+  void decode_block(Blocks& blocks, const Page& page, const Box& block, const MutableView& target) const {
     const int bits = type_.bits;
     const int64_t element_size = size_of(info().encoding.dtype);
     const int64_t row_bytes = ceil_div(block.size[kColumn] * block.size[kSample] * bits, 8);
@@ -122,7 +147,7 @@ class SeriesVolume final : public ChunkedVolume {
     std::optional<WorkBuffer> buffer;
     if (!direct) buffer.emplace(storage().blocks, bytes);
     const std::span<std::byte> decoded = buffer ? buffer->bytes() : std::span(target.at(block.start), bytes);
-    const bool written = tiff.read_block(page, block.start, decoded);
+    const bool written = blocks.read_block(page, block.start, decoded);
     if (direct && written) return;
 
     const Box part = intersect(block, target.box);
@@ -155,6 +180,7 @@ class SeriesVolume final : public ChunkedVolume {
   PageType type_;
   int64_t decoder_bytes_;
   std::vector<std::shared_ptr<const File>> files_;
+  std::vector<Page> layouts_;  // one for each run of pages that are cut alike
   std::vector<PagePlace> pages_;
   mutable std::atomic<size_t> next_checked_ = 0;
   Budget::Share share_;
@@ -170,7 +196,8 @@ std::optional<DenseArray> as_dense(const Series& series, const ArrayInfo& info) 
     return std::nullopt;
   for (size_t i = 1; i < series.pages.size(); ++i) {
     const PlacedPage& placed = series.pages[i];
-    if (placed.contents != first.contents || placed.page->raw_offset - series.pages[i - 1].page->raw_offset != step)
+    if (placed.contents->file != first.contents->file ||
+        placed.page->raw_offset - series.pages[i - 1].page->raw_offset != step)
       return std::nullopt;
   }
   Coords strides = c_strides(info.shape, element_size);
@@ -200,15 +227,12 @@ Coords chunk_of(const Series& series, int64_t element_size) {
 
 }  // namespace
 
-std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& name, const Series& series) {
+std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& name, const Series& series,
+                                           ArrayInfo info) {
   const PlacedPage& first = series.pages[0];
   for (const PlacedPage& placed : series.pages) check_supported(*placed.page, placed.contents->file->name());
-  ArrayInfo info{.format = series.format,
-                 .shape = series.shape,
-                 .encoding = {first.page->type.dtype().value_or(DType::kUInt8)},
-                 .channel_axis = series.channel_axis,
-                 .spacing = series.spacing,
-                 .nodata = first.contents->nodata};
+  info.shape = series.shape;
+  info.encoding.dtype = first.page->type.dtype().value_or(DType::kUInt8);
   (void)info.checked_bytes(name);
   const int64_t element_size = size_of(info.encoding.dtype);
   if (std::optional<DenseArray> dense = as_dense(series, info)) {
@@ -229,7 +253,8 @@ std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& 
     const int64_t blocks = to_coords(placed.page->type.shape).product() / (bytes / element_size);
     const int64_t directory =
         2 * placed.contents->directory_bytes + 32 * std::min(blocks, placed.contents->file->size() / 4);
-    decoder_bytes = std::max(decoder_bytes, 2 * max_encoded_size(bytes) + kMiB + directory);
+    const int64_t own = is_picture(*placed.page) ? picture_decoder_bytes(*placed.page, bytes) : directory;
+    decoder_bytes = std::max(decoder_bytes, 2 * max_encoded_size(bytes) + kMiB + own);
   }
   info.access = Access::kDecoded;
   info.chunk = chunk_of(series, element_size);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/chunked_volume.h"
 #include "formats/text_fields.h"
+#include "formats/tiff/picture_blocks.h"
 
 namespace patchfeed::tif {
 namespace {
@@ -39,6 +40,26 @@ std::span<const std::byte> tag_bytes(TIFF* handle, uint32_t tag, TIFFDataType ty
   return {static_cast<const std::byte*>(data), static_cast<size_t>(count) * TIFFDataWidth(type)};
 }
 
+// These decoders only warn of damage, and go on to make values up.
+bool only_warns(uint16_t compression) {
+  return compression == COMPRESSION_PACKBITS || compression == COMPRESSION_CCITTRLE ||
+         compression == COMPRESSION_CCITTRLEW || compression == COMPRESSION_CCITTFAX3 ||
+         compression == COMPRESSION_CCITTFAX4 || compression == COMPRESSION_JPEG;
+}
+
+void read_roles(TIFF* handle, Page& page) {
+  const auto subfile = field<uint32_t>(handle, TIFFTAG_SUBFILETYPE);
+  const auto photometric = field<uint16_t>(handle, TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK);
+  page.is_reduced = (subfile & FILETYPE_REDUCEDIMAGE) != 0;
+  page.is_mask = (subfile & FILETYPE_MASK) != 0;
+  page.ycbcr = photometric == PHOTOMETRIC_YCBCR;
+  page.white_is_zero = photometric == PHOTOMETRIC_MINISWHITE;
+  uint16_t count = 0;
+  const uint16_t* extra = nullptr;
+  page.has_alpha = TIFFGetField(handle, TIFFTAG_EXTRASAMPLES, &count, &extra) != 0 && count > 0 &&
+                   (extra[count - 1] == EXTRASAMPLE_ASSOCALPHA || extra[count - 1] == EXTRASAMPLE_UNASSALPHA);
+}
+
 }  // namespace
 
 std::optional<DType> PageType::dtype() const {
@@ -53,7 +74,7 @@ std::optional<DType> PageType::dtype() const {
 std::string codec_name(uint16_t compression) {
   if (compression == COMPRESSION_NONE) return "";
   if (compression == COMPRESSION_ADOBE_DEFLATE) return "deflate";
-  if (compression == 33003 || compression == 33004 || compression == 33005 || compression == 34712) return "JPEG 2000";
+  if (is_jpeg2000(compression)) return "JPEG 2000";
   if (compression == 50002 || compression == 52546) return "JPEG XL";
   const TIFFCodec* codec = TIFFFindCODEC(compression);
   return codec == nullptr ? fmt::format("number {}", compression) : lowercase(codec->name);
@@ -65,7 +86,7 @@ void check_supported(const Page& page, const std::string& name) {
     fail(ErrorCode::kData, "{}: TIFF samples of {} bits in format {} are not supported; save it as integers or floats",
          name, page.type.bits, page.type.sample_format);
   }
-  if (TIFFIsCODECConfigured(page.compression) == 0 || page.compression == COMPRESSION_OJPEG) {
+  if (!is_picture(page) && (TIFFIsCODECConfigured(page.compression) == 0 || page.compression == COMPRESSION_OJPEG)) {
     fail(ErrorCode::kData, "{}: TIFF compression {} is not supported; {}", name, codec_name(page.compression), kRemedy);
   }
   // libtiff reads no further than the first slice of these.
@@ -109,11 +130,8 @@ struct TiffFile::Callbacks {
     return 1;
   }
 
-  // Some decoders only warn of damage, and go on to make values up. The library says which of its parts warns.
   static int on_warning(TIFF* handle, void* client, const char* module, const char* format, va_list values) {
-    const std::string_view origin = module == nullptr ? "" : module;
-    const bool damage = origin == "JPEGLib" || origin.starts_with("Fax") || origin == "PackBitsDecode";
-    return damage ? on_error(handle, client, module, format, values) : 1;
+    return self(client).warnings_are_damage_ ? on_error(handle, client, module, format, values) : 1;
   }
 
   static TIFF* open(TiffFile& tiff, const char* mode) {
@@ -194,10 +212,12 @@ Page TiffFile::page() {
                   field<uint32_t>(handle, TIFFTAG_TILEWIDTH), shape[kSample]};
   }
   if (std::ranges::count(shape, 0) + std::ranges::count(page.block, 0) > 0) fail_with_last_error();
-  if (field<uint16_t>(handle, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_YCBCR) {
+  read_roles(handle, page);
+  page.has_subdirectories = !subdirectories().empty();
+  if (page.ycbcr) {
     if (page.compression == COMPRESSION_JPEG && !apart) {
       TIFFSetField(handle, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
-    } else {
+    } else if (!is_jpeg2000(page.compression) || apart) {
       uint16_t across = 1;
       uint16_t down = 1;
       TIFFGetFieldDefaulted(handle, TIFFTAG_YCBCRSUBSAMPLING, &across, &down);
@@ -254,8 +274,16 @@ int64_t TiffFile::count_of_rationals(uint32_t tag) const {
 
 bool TiffFile::has_tag(uint32_t tag) const { return TIFFFindField(handle_.get(), tag, TIFF_ANY) != nullptr; }
 
-std::array<double, 2> TiffFile::pixels_per_unit() const {
-  return {field<float>(handle_.get(), TIFFTAG_XRESOLUTION), field<float>(handle_.get(), TIFFTAG_YRESOLUTION)};
+std::vector<uint64_t> TiffFile::subdirectories() const {
+  uint16_t count = 0;
+  const uint64_t* offsets = nullptr;
+  if (TIFFGetField(handle_.get(), TIFFTAG_SUBIFD, &count, &offsets) == 0) return {};
+  return {offsets, offsets + count};
+}
+
+double TiffFile::resolution_unit() const {
+  const auto unit = field<uint16_t>(handle_.get(), TIFFTAG_RESOLUTIONUNIT, RESUNIT_NONE);
+  return unit == RESUNIT_INCH ? 0.0254 : unit == RESUNIT_CENTIMETER ? 0.01 : 0;
 }
 
 uint32_t TiffFile::block_number(const Page& page, const Coords& start) const {
@@ -290,10 +318,10 @@ bool TiffFile::read_block(const Page& page, const Coords& start, std::span<std::
   // libtiff would read on into whatever follows.
   if (page.compression == COMPRESSION_NONE && stored->size < std::ssize(out)) error_ = "it is cut short";
   const auto read = page.tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
-  if (!error_.empty() || read(handle_.get(), number, out.data(), std::ssize(out)) != std::ssize(out) || fault_ ||
-      !error_.empty()) {
-    fail_block(page, number);
-  }
+  warnings_are_damage_ = only_warns(page.compression);
+  const bool is_whole = error_.empty() && read(handle_.get(), number, out.data(), std::ssize(out)) == std::ssize(out);
+  warnings_are_damage_ = false;
+  if (!is_whole || fault_ || !error_.empty()) fail_block(page, number);
   return true;
 }
 

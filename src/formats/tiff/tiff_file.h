@@ -34,6 +34,12 @@ struct Page {
   uint16_t compression = 0;
   bool tiled = false;
   bool subsampled = false;  // its chroma is, and the codec does not undo that
+  bool ycbcr = false;
+  bool white_is_zero = false;
+  bool has_alpha = false;  // as its last sample
+  bool is_reduced = false;
+  bool is_mask = false;
+  bool has_subdirectories = false;
   int64_t raw_offset = -1;  // set if its elements are one raw run
 };
 
@@ -69,8 +75,9 @@ class TiffFile {
   [[nodiscard]] int64_t count_of_rationals(uint32_t tag) const;
   // For private tags, which libtiff knows only once it has met them.
   [[nodiscard]] bool has_tag(uint32_t tag) const;
-  // Columns and rows; 0 where the tags are missing.
-  [[nodiscard]] std::array<double, 2> pixels_per_unit() const;
+  [[nodiscard]] std::vector<uint64_t> subdirectories() const;
+  // In metres; 0 if the resolution has none.
+  [[nodiscard]] double resolution_unit() const;
 
   // Where the strip or tile that starts at `start` is stored. Empty if it was never written. Throws ChunkFault.
   std::optional<Extent> locate_block(const Page& page, const Coords& start);
@@ -90,7 +97,8 @@ class TiffFile {
   std::shared_ptr<const File> file_;
   HeaderMemory* memory_;
   bool in_directory_ = false;  // the library is reading one
-  int64_t bytes_read_ = 0;     // for this directory
+  bool warnings_are_damage_ = false;
+  int64_t bytes_read_ = 0;  // for this directory
   int64_t small_bytes_read_ = 0;
   int64_t most_small_bytes_ = 0;
   uint64_t position_ = 0;

@@ -1,0 +1,92 @@
+#include <algorithm>
+#include <array>
+#include <csetjmp>
+#include <cstdio>
+
+#include "formats/codecs.h"
+#include "formats/tiff/picture_blocks.h"
+
+// It needs <cstdio> before it.
+#include <jpeglib.h>
+
+namespace patchfeed::tif {
+namespace {
+
+// The library reports a fault by a call that must not return, and no exception may cross it.
+class Decoder {
+ public:
+  Decoder() {
+    state_.err = jpeg_std_error(&errors_);
+    state_.client_data = this;
+    errors_.error_exit = give_up;
+    // Below level 0 are its warnings, which all mean that it makes values up.
+    errors_.emit_message = [](j_common_ptr state, int level) {
+      if (level < 0) give_up(state);
+    };
+  }
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() { jpeg_destroy_decompress(&state_); }
+
+  // The cause if it fails, or else null. Nothing that it calls has a destructor to run.
+  const char* decode(const Page& page, std::string_view tables, std::span<const std::byte> stored,
+                     std::span<std::byte> out) {
+    if (setjmp(escape_) != 0) return message_.data();
+    jpeg_create_decompress(&state_);
+    if (!tables.empty()) {
+      jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(tables.data()), tables.size());
+      if (jpeg_read_header(&state_, FALSE) != JPEG_HEADER_TABLES_ONLY) return "its JPEG tables are malformed";
+    }
+    jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(stored.data()), stored.size());
+    jpeg_read_header(&state_, TRUE);
+    return read_rows(page, out);
+  }
+
+ private:
+  [[noreturn]] static void give_up(j_common_ptr state) {
+    Decoder& self = *static_cast<Decoder*>(state->client_data);
+    state->err->format_message(state, self.message_.data());
+    std::longjmp(self.escape_, 1);
+  }
+
+  const char* read_rows(const Page& page, std::span<std::byte> out) {
+    const size_t row_bytes = size_t{page.block[kColumn]} * page.block[kSample];
+    const size_t rows = out.size() / row_bytes;
+    if (state_.image_width != page.block[kColumn] || state_.image_height < rows ||
+        state_.image_height > page.block[kRow] || state_.num_components != static_cast<int>(page.block[kSample])) {
+      return "its JPEG picture has another size";
+    }
+    // The page says what the samples are, whatever the stream's markers say. But only YCbCr is ever subsampled.
+    const bool is_ycbcr =
+        state_.num_components == 3 && (page.ycbcr || state_.max_h_samp_factor > 1 || state_.max_v_samp_factor > 1);
+    state_.jpeg_color_space = is_ycbcr ? JCS_YCbCr : JCS_UNKNOWN;
+    state_.out_color_space = is_ycbcr ? JCS_RGB : JCS_UNKNOWN;
+    jpeg_start_decompress(&state_);
+    while (state_.output_scanline < rows) {
+      std::array<JSAMPROW, 16> lines{};
+      const size_t count = std::min(lines.size(), rows - state_.output_scanline);
+      for (size_t i = 0; i < count; ++i) {
+        lines[i] = reinterpret_cast<JSAMPROW>(&out[(state_.output_scanline + i) * row_bytes]);
+      }
+      jpeg_read_scanlines(&state_, lines.data(), count);
+    }
+    // Bytes that are left over show damage that the decoder passed.
+    if (rows == state_.output_height) jpeg_finish_decompress(&state_);
+    return nullptr;
+  }
+
+  jpeg_decompress_struct state_{};
+  jpeg_error_mgr errors_{};
+  std::jmp_buf escape_{};
+  std::array<char, JMSG_LENGTH_MAX> message_{};
+};
+
+}  // namespace
+
+void decode_jpeg(const Page& page, std::string_view tables, std::span<const std::byte> stored,
+                 std::span<std::byte> out) {
+  Decoder decoder;
+  if (const char* cause = decoder.decode(page, tables, stored, out)) throw ChunkFault(cause);
+}
+
+}  // namespace patchfeed::tif

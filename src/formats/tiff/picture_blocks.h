@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "cache/block_cache.h"
+#include "formats/tiff/directory.h"
+#include "formats/tiff/tiff_file.h"
+
+// Strips and tiles that are JPEG or JPEG 2000 pictures. They go straight to their codecs' libraries, since libtiff has
+// no JPEG 2000, and takes as long to find a slide's tile as to decode it.
+namespace patchfeed::tif {
+
+bool is_jpeg2000(uint16_t compression);
+// Whether the page's blocks are read here.
+bool is_picture(const Page& page);
+// What decoding a block of `bytes` takes, beside it and its stored bytes.
+int64_t picture_decoder_bytes(const Page& page, int64_t bytes);
+
+// The blocks of one such page, as TiffFile gives those of others. One thread only. Its methods throw ChunkFault.
+class PictureBlocks {
+ public:
+  PictureBlocks(BlockCache& blocks, const std::shared_ptr<const File>& file, uint64_t directory)
+      : blocks_(blocks), file_(file), directory_(*file, directory) {}
+
+  [[nodiscard]] std::optional<Extent> locate_block(const Page& page, const Coords& start) const;
+  bool read_block(const Page& page, const Coords& start, std::span<std::byte> out) const;
+
+ private:
+  [[noreturn]] void fail_block(const Page& page, const Coords& start, std::string_view cause) const;
+
+  BlockCache& blocks_;
+  std::shared_ptr<const File> file_;
+  Directory directory_;
+};
+
+// These fill `out` with the first rows of one of the page's blocks, YCbCr as RGB, or throw ChunkFault. Thread-safe.
+// `tables` is empty, or a JPEG stream with the tables that the page's blocks share.
+void decode_jpeg(const Page& page, std::string_view tables, std::span<const std::byte> stored,
+                 std::span<std::byte> out);
+void decode_jpeg2000(const Page& page, std::span<const std::byte> stored, std::span<std::byte> out);
+
+}  // namespace patchfeed::tif
