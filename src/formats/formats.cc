@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Those with the weakest signatures come last.
-const std::array kFileFormats{&kNpyFormat,   &kNpzFormat,  &kNrrdFormat,      &kTiffFormat,
+const std::array kFileFormats{&kSlideFormat, &kNpyFormat,  &kNpzFormat,       &kNrrdFormat, &kTiffFormat,
                               &kNiftiFormat, &kHdf5Format, &kMetaImageFormat, &kMrcFormat};
 const std::array kFolderFormats{&kZarrFormat, &kTiffSlicesFormat};
 
