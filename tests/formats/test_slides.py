@@ -60,9 +60,9 @@ def write_svs(path, codec="JPEG of RGB", change=lambda _number, tile: tile):
     return path
 
 
-def level_of(slide, level):
+def level_of(slide, level, size=None):
     """On the slide's background, as viewers show it."""
-    region = slide.read_region((0, 0), level, slide.level_dimensions[level])
+    region = slide.read_region((0, 0), level, size or slide.level_dimensions[level])
     background = Image.new("RGBA", region.size, "#" + slide.properties.get("openslide.background-color", "ffffff"))
     return np.asarray(Image.alpha_composite(background, region).convert("RGB"))
 
@@ -112,6 +112,24 @@ def test_a_generic_pyramid_in_ycbcr(tmp_path, subsampling):
         file.write(tissue(), resolution=(40000, 20000), resolutionunit="CENTIMETER", **options)
         file.write(tissue()[::2, ::2], subfiletype=1, **options)
     matches_openslide(tmp_path / "a.tif", "generic-tiff", spacing=[0.5, 0.25, 0], unit="um")
+
+
+@pytest.mark.parametrize("subsampling", [(1, 1), (2, 1), (2, 2)])
+def test_patches_of_a_large_slide_decode_parts_of_tiles(tmp_path, subsampling):
+    noise = np.random.default_rng(0).integers(0, 256, (3, 256, 256, 3), "u1")
+    tiles = [imagecodecs.jpeg8_encode(tile, level=10, subsampling=subsampling) for tile in noise]
+    tiles += [b"", tiles[0][:900]]
+    layout = {"shape": (20000, 20000, 3), "dtype": "u1", "tile": (256, 256), "subsampling": subsampling}
+    stored = (tiles[4 if n == 40 else n % 4] if n < 79 * 4 else b"" for n in range(79 * 79))
+    path = tmp_path / "a.svs"
+    tifffile.imwrite(path, stored, compression="jpeg", description="Aperio Image Library", metadata=None, **layout)
+    with openslide.OpenSlide(path) as slide:
+        wanted = level_of(slide, 0, (1024, 1024))
+    edges = [0, 1, 2, 15, 16, 17, 159, 160, 161, 254, 255]
+    boxes = [np.s_[y : y + 97, x : x + 97, 0:3] for y in edges for x in edges] + random_boxes(wanted.shape, 40)
+    assert_reads(path, wanted, boxes, cache=tmp_path / "cache", cache_size="1GiB")
+    assert sum(file.stat().st_size for file in (tmp_path / "cache").rglob("*") if file.is_file()) < 100_000
+    assert b"tile 40" in read_boxes([path], [(0, np.s_[0:256, 10200:10456, 0:3])]).stderr
 
 
 def test_shared_jpeg_tables_and_a_short_last_strip(tmp_path):

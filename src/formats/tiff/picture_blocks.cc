@@ -53,7 +53,8 @@ std::optional<Extent> PictureBlocks::locate_block(const Page& page, const Coords
   return Extent{file_, static_cast<int64_t>(*offset), static_cast<int64_t>(*size)};
 }
 
-bool PictureBlocks::read_block(const Page& page, const Coords& start, std::span<std::byte> out) const {
+bool PictureBlocks::read_block(const Page& page, const Coords& start, std::span<std::byte> out,
+                               const std::optional<Box>& part) const {
   const std::optional<Extent> stored = locate_block(page, start);
   if (!stored) return false;
   // Stored sizes vary widely, and each size of buffer would be a block of the cache.
@@ -64,7 +65,7 @@ bool PictureBlocks::read_block(const Page& page, const Coords& start, std::span<
     if (is_jpeg2000(page.compression)) {
       decode_jpeg2000(page, bytes, out);
     } else {
-      decode_jpeg(page, directory_.bytes(TIFFTAG_JPEGTABLES, kMaxTableBytes), bytes, out);
+      decode_jpeg(page, directory_.bytes(TIFFTAG_JPEGTABLES, kMaxTableBytes), bytes, out, part);
     }
   } catch (const ChunkFault& fault) {
     fail_block(page, start, fault.what());

@@ -26,7 +26,9 @@ class PictureBlocks {
       : blocks_(blocks), file_(file), directory_(*file, directory) {}
 
   [[nodiscard]] std::optional<Extent> locate_block(const Page& page, const Coords& start) const;
-  bool read_block(const Page& page, const Coords& start, std::span<std::byte> out) const;
+  // For JPEG, `part` may say which pixels of `out` are wanted; the others are then left undefined.
+  bool read_block(const Page& page, const Coords& start, std::span<std::byte> out,
+                  const std::optional<Box>& part = std::nullopt) const;
 
  private:
   [[noreturn]] void fail_block(const Page& page, const Coords& start, std::string_view cause) const;
@@ -38,8 +40,9 @@ class PictureBlocks {
 
 // These fill `out` with the first rows of one of the page's blocks, YCbCr as RGB, or throw ChunkFault. Thread-safe.
 // `tables` is empty, or a JPEG stream with the tables that the page's blocks share.
-void decode_jpeg(const Page& page, std::string_view tables, std::span<const std::byte> stored,
-                 std::span<std::byte> out);
+// `part` has rows and columns.
+void decode_jpeg(const Page& page, std::string_view tables, std::span<const std::byte> stored, std::span<std::byte> out,
+                 const std::optional<Box>& part);
 void decode_jpeg2000(const Page& page, std::span<const std::byte> stored, std::span<std::byte> out);
 
 }  // namespace patchfeed::tif

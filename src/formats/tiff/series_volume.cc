@@ -5,6 +5,7 @@
 #include "cache/work_buffer.h"
 #include "formats/chunked_volume.h"
 #include "formats/dense_volume.h"
+#include "formats/tiff/large_jpeg_volume.h"
 #include "formats/tiff/picture_blocks.h"
 #include "formats/tiff/series.h"
 
@@ -259,7 +260,8 @@ std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& 
   info.access = Access::kDecoded;
   info.chunk = chunk_of(series, element_size);
   info.codec = codec_name(first.page->compression);
-  return std::make_unique<SeriesVolume>(storage, name, info, version, series, decoder_bytes);
+  auto tiles = std::make_unique<SeriesVolume>(storage, name, info, version, series, decoder_bytes);
+  return bypass_caches_if_large(storage, std::move(tiles), series, fill_of(series, info));
 }
 
 }  // namespace patchfeed::tif
