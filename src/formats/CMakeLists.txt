@@ -17,3 +17,10 @@ if(PATCHFEED_OPENSLIDE)
     INCLUDE_DIRECTORIES "${openslide_INCLUDE_DIRS}"
     COMPILE_DEFINITIONS PATCHFEED_OPENSLIDE="libopenslide.so.${soversion}")
 endif()
+
+# GDCM runs in a program of its own; see tools/dicom.
+file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
+set_source_files_properties(dicom/helper.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_BIN_FROM_LIB="${bin_from_lib}")
+if(PATCHFEED_DICOM)
+  set_source_files_properties(dicom/dicom.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_DICOM)
+endif()
