@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
+#include "base/error.h"
 #include "formats/volume.h"
 
 namespace patchfeed {
@@ -18,6 +20,12 @@ class Drawing {
   // header places it like any other label's. It reads no file, and throws kData if the two do not go together.
   [[nodiscard]] virtual std::unique_ptr<Volume> draw_on(const Volume& reference, const Coords& spatial_axes) const = 0;
 };
+
+// What reading one that lacks a grid throws.
+[[noreturn]] inline void fail_without_grid(const std::string& name) {
+  fail(ErrorCode::kData,
+       "{}: has no grid of its own; make it a source of a spec, beside the image that it was drawn on", name);
+}
 
 // Such a volume cannot be a subject's reference.
 inline bool lacks_grid(const Volume& volume) {
