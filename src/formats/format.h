@@ -50,10 +50,12 @@ struct Format {
 extern const Format kHdf5Format;
 extern const Format kMetaImageFormat;
 extern const Format kMrcFormat;
+extern const Format kN5Format;
 extern const Format kNiftiFormat;
 extern const Format kNpyFormat;
 extern const Format kNpzFormat;
 extern const Format kNrrdFormat;
+extern const Format kPrecomputedFormat;
 extern const Format kSlideFormat;
 extern const Format kTiffFormat;
 extern const Format kTiffSlicesFormat;
