@@ -17,13 +17,9 @@ struct Foreign {
   std::string_view remedy;
 };
 
-constexpr std::string_view kFromDicom = "convert the series to NIfTI with dcm2niix";
 constexpr std::string_view kFromPicture = "convert it to TIFF, as with magick IN OUT.tif";
 constexpr std::string_view kFromMicroscope = "convert it to OME-TIFF with bfconvert";
 constexpr std::array kForeign{
-    Foreign{"DICOM", 128, "DICM", kFromDicom},
-    Foreign{"DICOM", 0, "\x08\x00\x05\x00"sv, kFromDicom},  // with no preamble, at one of the usual first tags
-    Foreign{"DICOM", 0, "\x08\x00\x00\x00"sv, kFromDicom},
     Foreign{"NetCDF-3", 0, "CDF\x01", "convert it with nccopy -k nc4 IN OUT"},
     Foreign{"NetCDF-3", 0, "CDF\x02", "convert it with nccopy -k nc4 IN OUT"},
     Foreign{"NetCDF-3", 0, "CDF\x05", "convert it with nccopy -k nc4 IN OUT"},

@@ -7,7 +7,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/dense_volume.h"
+#include "formats/dicom/dicom.h"
 #include "formats/format.h"
+#include "formats/polygons/geojson.h"
+#include "formats/tissue_mask.h"
 
 namespace patchfeed {
 namespace {
@@ -15,9 +18,10 @@ namespace {
 namespace fs = std::filesystem;
 
 // Those with the weakest signatures come last.
-const std::array kFileFormats{&kSlideFormat, &kNpyFormat,  &kNpzFormat,       &kNrrdFormat, &kTiffFormat,
-                              &kNiftiFormat, &kHdf5Format, &kMetaImageFormat, &kMrcFormat};
-const std::array kFolderFormats{&kZarrFormat, &kTiffSlicesFormat};
+const std::array kFileFormats{&kDicomFormat, &kGeoJsonFormat,   &kSlideFormat, &kNpyFormat,
+                              &kNpzFormat,   &kNrrdFormat,      &kTiffFormat,  &kNiftiFormat,
+                              &kHdf5Format,  &kMetaImageFormat, &kMrcFormat};
+const std::array kFolderFormats{&kZarrFormat, &kTiffSlicesFormat, &kDicomFolderFormat};
 
 Probe probe_path(Storage& storage, ArrayName name) {
   const FileTable::Entry entry = storage.files.look_at(name.file);
@@ -71,6 +75,7 @@ std::string unnamed_array(const Format& format, const Probe& probe) {
 }  // namespace
 
 std::unique_ptr<Volume> open_volume(Storage& storage, const ArrayName& name) {
+  if (names_tissue_mask(name)) return open_tissue_mask(storage, name);
   Probe probe = probe_path(storage, name);
   const Format& format = format_of(probe);
   if (format.list == nullptr && !name.inner.empty()) {
