@@ -18,6 +18,7 @@ constexpr int64_t kSpareReads = 4096;
 constexpr int64_t kBookkeepingBytes = 512 + kMaxReadsForABlock * Forecast::kBytesForEach;
 // Indexes, work buffers and other streams' blocks come with no turn, so they keep one part in this many.
 constexpr int64_t kParts = 16;
+constexpr int64_t kSpentMilliseconds = 200;
 constexpr int64_t kFavourMilliseconds = 1000;
 
 }  // namespace
@@ -38,14 +39,17 @@ void BlockCache::Turn::add(std::span<const BlockKey> keys) const {
   const std::lock_guard lock(cache_.mutex_);
   for (const BlockKey& key : keys) {
     cache_.forecast_.add(turn_, key, now);
-    cache_.enqueue_if_cached(key);
+    const auto found = cache_.entries_.find(key);
+    if (found == cache_.entries_.end()) continue;
+    found->second.spent = Spent::kNo;
+    cache_.enqueue(found->second);
   }
   cache_.trim_forecast();
 }
 
 bool BlockCache::Turn::has_room(int64_t bytes) const {
   const std::lock_guard lock(cache_.mutex_);
-  int64_t room = cache_.budget_.unreserved() - cache_.budget_.borrowed() + cache_.others_.bytes;
+  int64_t room = cache_.budget_.unreserved() - cache_.budget_.borrowed() + cache_.others_.bytes + cache_.spent_.bytes;
   for (const auto& [rank, entry] : cache_.awaited_.order) {
     if (room >= bytes || -rank <= turn_) break;
     room += entry->block->share.bytes();
@@ -113,6 +117,19 @@ std::shared_ptr<const Block> BlockCache::find(const BlockKey& key) {
   if (found == entries_.end() || found->second.loading) return nullptr;
   enqueue(found->second);
   return found->second.block;
+}
+
+void BlockCache::spend(const Extent& decoded) {
+  if (decoded.file->is_local()) return;
+  const int64_t end = decoded.offset + decoded.size;
+  const std::lock_guard lock(mutex_);
+  for (int64_t at = decoded.offset - decoded.offset % File::kPageBytes; at < end; at += File::kPageBytes) {
+    const auto found = entries_.find(decoded.file->page_key(at / File::kPageBytes));
+    if (found == entries_.end()) continue;
+    const bool is_inside = at >= decoded.offset && std::min(at + File::kPageBytes, decoded.file->size()) <= end;
+    found->second.spent = is_inside ? Spent::kWholly : Spent::kPartly;
+    enqueue(found->second);
+  }
 }
 
 bool BlockCache::contains(const BlockKey& key, const Digest& edition) const {
@@ -188,38 +205,47 @@ std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool wri
   }
 }
 
-// Fresh pages cost about as much as decoding into them, so one of the first few is preferred if it can be reused.
 BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
-  constexpr int kFew = 16;
-  std::array queues{&others_, &awaited_};
-  // Fetched pages are spent once they are decoded, so new ones take their place rather than that of a chunk.
-  const auto is_page = [](const auto& queued) {
-    return !queued.second->loading && queued.second->block->memory.size() == File::kPageBytes;
-  };
-  const auto oldest = others_.order.begin();
-  const bool has_spent_page = reusable_size == File::kPageBytes &&
-                              std::any_of(oldest, std::ranges::next(oldest, 4 * kFew, others_.order.end()), is_page);
-  const int candidates = has_spent_page ? 4 * kFew : kFew;
-  if (evict == Evict::kAny && !has_spent_page && awaited_.bytes > (kParts - 1) * others_.bytes)
-    std::swap(queues[0], queues[1]);
-  const int64_t now = coarse_milliseconds();
+  // The latest is in the processor's cache, and taking it lets a surplus grow old.
+  if (reusable_size == File::kPageBytes && !spent_.order.empty()) {
+    Entry* latest = spent_.order.rbegin()->second;
+    if (is_free(*latest)) return latest;
+  }
+  std::array queues{&spent_, &others_, &awaited_};
+  if (evict == Evict::kAny && awaited_.bytes > (kParts - 1) * others_.bytes) std::swap(queues[1], queues[2]);
+  // Spent pages are kept for the next reads, or memory would be mapped and unmapped all the time.
+  const bool keeps_spent = reusable_size > 0 && reusable_size != File::kPageBytes && !spent_.order.empty() &&
+                           coarse_milliseconds() - spent_.order.begin()->second->last_used < kSpentMilliseconds;
+  if (keeps_spent) std::rotate(queues.begin(), queues.begin() + 1, queues.end());
   for (const Queue* queue : queues) {
-    Entry* first = nullptr;
-    int seen = 0;
-    for (const auto& [rank, entry] : queue->order) {
-      const int64_t idle = now - entry->last_used;
-      if (evict == Evict::kIdle && idle < kIdleMilliseconds) break;
-      const bool favoured = entry->favoured && idle < kFavourMilliseconds;
-      if (favoured || entry->block.use_count() > 1) continue;
-      // use_count() is a relaxed load; changing the count orders the last holder's work before ours.
-      std::shared_ptr<Block>(entry->block).reset();
-      if (reusable_size == 0 || (entry->writable && entry->block->memory.size() == reusable_size)) return entry;
-      if (first == nullptr) first = entry;
-      if (++seen == candidates) break;
-    }
-    if (first != nullptr) return first;
+    if (Entry* victim = first_free(*queue, evict, reusable_size)) return victim;
   }
   return nullptr;
+}
+
+bool BlockCache::is_free(const Entry& entry) {
+  if (entry.block.use_count() > 1) return false;
+  // use_count() is a relaxed load; changing the count orders the last holder's work before ours.
+  std::shared_ptr<Block>(entry.block).reset();
+  return true;
+}
+
+// Fresh pages cost about as much as decoding into them, so one of the first few is preferred if it can be reused.
+BlockCache::Entry* BlockCache::first_free(const Queue& queue, Evict evict, int64_t reusable_size) {
+  constexpr int kFew = 16;
+  const int64_t now = coarse_milliseconds();
+  Entry* first = nullptr;
+  int seen = 0;
+  for (const auto& [rank, entry] : queue.order) {
+    const int64_t idle = now - entry->last_used;
+    if (evict == Evict::kIdle && idle < kIdleMilliseconds) break;
+    const bool favoured = entry->favoured && idle < kFavourMilliseconds;
+    if (favoured || !is_free(*entry)) continue;
+    if (reusable_size == 0 || (entry->writable && entry->block->memory.size() == reusable_size)) return entry;
+    if (first == nullptr) first = entry;
+    if (++seen == kFew) break;
+  }
+  return first;
 }
 
 std::shared_ptr<Block> BlockCache::take(Entry& entry) {
@@ -230,23 +256,24 @@ std::shared_ptr<Block> BlockCache::take(Entry& entry) {
 
 // Counts as a use. Entries of one rank keep the order of their arrival.
 void BlockCache::enqueue(Entry& entry) {
+  const auto turn = entry.spent == Spent::kWholly ? std::nullopt : forecast_.next_read(entry.key);
+  Queue* const queue = turn ? &awaited_ : (entry.spent == Spent::kNo ? &others_ : &spent_);
+  entry.last_used = coarse_milliseconds();
+  if (turn && entry.queue == queue && entry.place->first == -*turn) return;
   if (entry.queue != nullptr) {
     entry.queue->order.erase(entry.place);
     entry.queue->bytes -= entry.block->share.bytes();
   }
-  const std::optional<Forecast::Turn> turn = forecast_.next_read(entry.key);
-  entry.last_used = coarse_milliseconds();
-  entry.queue = turn ? &awaited_ : &others_;
-  entry.place = entry.queue->order.emplace_hint(entry.queue->order.end(), -turn.value_or(0), &entry);
-  entry.queue->bytes += entry.block->share.bytes();
-}
-
-void BlockCache::enqueue_if_cached(const BlockKey& key) {
-  if (const auto found = entries_.find(key); found != entries_.end()) enqueue(found->second);
+  entry.queue = queue;
+  entry.place = queue->order.emplace_hint(queue->order.end(), -turn.value_or(0), &entry);
+  queue->bytes += entry.block->share.bytes();
 }
 
 void BlockCache::end_turn(Forecast::Turn turn) {
-  for (const BlockKey& key : forecast_.end(turn)) enqueue_if_cached(key);
+  for (const BlockKey& key : forecast_.end(turn)) {
+    const auto found = entries_.find(key);
+    if (found != entries_.end() && found->second.spent != Spent::kWholly) enqueue(found->second);
+  }
 }
 
 // The forecast's memory is part of each block's cost.

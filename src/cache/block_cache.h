@@ -14,6 +14,8 @@
 
 namespace patchfeed {
 
+struct Extent;
+
 // A mapped window or a fetched page of a file, a decoded chunk, or a worker's scratch.
 struct Block {
   Budget::Share share;  // declared first, so that it is returned after the memory
@@ -74,6 +76,10 @@ class BlockCache {
   void insert(const BlockKey& key, std::shared_ptr<Block> block, bool favoured = false);
   std::shared_ptr<const Block> find(const BlockKey& key);
 
+  // The bytes of a remote file have been decoded, so the memory of their pages is the first that new pages take. A
+  // page that also holds other bytes stays while a turn names it.
+  void spend(const Extent& decoded);
+
   [[nodiscard]] bool contains(const BlockKey& key, const Digest& edition = {}) const;
   void erase(const BlockKey& key);
   // False while the turns reach as far ahead as is of use to eviction.
@@ -85,6 +91,7 @@ class BlockCache {
     std::multimap<int64_t, Entry*> order;  // the next victim first
     int64_t bytes = 0;
   };
+  enum class Spent { kNo, kPartly, kWholly };
   struct Entry {
     BlockKey key;
     Digest edition;
@@ -93,6 +100,7 @@ class BlockCache {
     bool loading = true;
     bool favoured = false;
     bool may_hang = false;  // whoever loads it may wait for a store
+    Spent spent = Spent::kNo;
     int64_t last_used = 0;
     Queue* queue = nullptr;
     std::multimap<int64_t, Entry*>::iterator place;
@@ -102,9 +110,10 @@ class BlockCache {
   std::shared_ptr<const Block> find_or_load(Entry wanted, int64_t size, Evict evict, FunctionRef<void(Block&)> load);
   std::shared_ptr<Block> make_room(int64_t size, Evict evict, bool writable);
   Entry* find_victim(Evict evict, int64_t reusable_size);
+  static bool is_free(const Entry& entry);
+  static Entry* first_free(const Queue& queue, Evict evict, int64_t reusable_size);
   std::shared_ptr<Block> take(Entry& entry);
   void enqueue(Entry& entry);
-  void enqueue_if_cached(const BlockKey& key);
   void end_turn(Forecast::Turn turn);
   void trim_forecast();
 
@@ -115,6 +124,7 @@ class BlockCache {
   Forecast forecast_;
   Queue awaited_;
   Queue others_;
+  Queue spent_;
 };
 
 }  // namespace patchfeed

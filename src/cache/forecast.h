@@ -2,7 +2,7 @@
 
 #include <map>
 #include <optional>
-#include <set>
+#include <unordered_map>
 #include <vector>
 
 #include "cache/block_key.h"
@@ -27,7 +27,7 @@ class Forecast {
   // It must not be empty.
   [[nodiscard]] Turn last() const { return turns_.rbegin()->first; }
   // Turns and reads, each of which takes at most kBytesForEach.
-  [[nodiscard]] int64_t size() const { return std::ssize(turns_) + std::ssize(reads_); }
+  [[nodiscard]] int64_t size() const { return std::ssize(turns_) + read_count_; }
   static constexpr int64_t kBytesForEach = 128;
 
  private:
@@ -37,7 +37,9 @@ class Forecast {
   };
   Turn next_turn_ = 0;
   std::map<Turn, Open> turns_;
-  std::set<std::pair<size_t, Turn>> reads_;  // by the key's hash: a collision only makes a forecast wrong
+  // In order, by the key's hash: a collision only makes a forecast wrong.
+  std::unordered_map<size_t, std::vector<Turn>> reads_;
+  int64_t read_count_ = 0;
 };
 
 }  // namespace patchfeed

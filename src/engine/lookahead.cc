@@ -10,7 +10,10 @@ namespace {
 // The forecast spans no more batches than were asked for in this time. So its turns do not lapse, and those of a slow
 // stream do not outrank a fast one's by much.
 constexpr int64_t kHorizon = BlockCache::kIdleMilliseconds * 2 / 5;
-constexpr int64_t kMaxDepth = 256;
+constexpr int64_t kMaxDepth = 1024;
+constexpr int64_t kMaxForecast = 2048;
+// So many tasks lie ready in any case, to ride out jitter.
+constexpr int64_t kUsualSlack = 2;
 // A mapped read does not tell when it waits for the disk, so one batch in this many is fetched to find out.
 constexpr int64_t kProbeEvery = 128;
 
@@ -20,7 +23,7 @@ void Lookahead::requested(bool as_predicted, int64_t now) {
   ++batches_;
   ++batches_since_decoding_;
   recent_.push_back(now);
-  while (recent_.front() < now - kHorizon || std::ssize(recent_) > 8 * kMaxDepth) recent_.pop_front();
+  while (recent_.front() < now - kHorizon || std::ssize(recent_) > kMaxForecast) recent_.pop_front();
   // The steps between went to other replicas, or the client sought elsewhere.
   if (!as_predicted) depth_ /= 2;
 }
@@ -32,19 +35,24 @@ void Lookahead::note_cold(int64_t now) {
 
 void Lookahead::fetched(bool late, int64_t now) {
   note_cold(now);
-  if (!late || batches_ < may_grow_at_) return;
-  depth_ = std::min(kMaxDepth, depth_ + 1 + depth_ / 8);
-  may_grow_at_ = batches_ + 1;
+  // Where all are late, this doubles the depth with each round trip.
+  if (late && tasks_ >= may_grow_at_) depth_ = std::min(kMaxDepth, depth_ + 1);
 }
 
-void Lookahead::used(int64_t bytes) {
+void Lookahead::used(int64_t bytes, int64_t slack, int64_t allowance) {
   task_bytes_ = task_bytes_ < 0 ? bytes : task_bytes_ + (bytes - task_bytes_) / 16;
+  least_slack_ = std::min(least_slack_, slack);
+  if (++tasks_ < round_ends_at_) return;
+  // Bytes that come early take the place of decoded chunks, which matters once they are many.
+  if (depth_ * task_bytes_ > allowance / 8) depth_ -= std::clamp<int64_t>(least_slack_ - kUsualSlack, 0, depth_ / 2);
+  round_ends_at_ = tasks_ + 2 * depth_;
+  least_slack_ = kMaxDepth;
 }
 
 void Lookahead::missed(bool evicted, int64_t now) {
   note_cold(now);
-  if (!evicted || batches_ < may_shrink_at_) return;
-  may_grow_at_ = may_shrink_at_ = batches_ + depth_ + 1;
+  if (!evicted || tasks_ < may_grow_at_) return;
+  may_grow_at_ = tasks_ + depth_ + 1;
   depth_ = depth_ * 3 / 4;
 }
 

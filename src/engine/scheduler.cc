@@ -52,6 +52,7 @@ struct Work {
   bool is_unlocated = false;  // it counts in the window, and has yet to ask for its bytes
   bool too_large = false;
   int64_t bytes = 0;
+  int64_t ready_at = 0;  // how many tasks were done when its bytes came
   std::optional<BlockCache::Turn> turn;
   std::vector<std::shared_ptr<const File>> files;
 };
@@ -143,7 +144,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     for (int i = 0; i < kBatchesAtOnce && predicted_tasks_ < kMaxPredictedTasks; ++i) {
       const int64_t ahead = std::ssize(predicted_);
       const bool for_eviction = ahead < lookahead_.forecast_depth() && storage_.blocks.wants_more_turns();
-      if (ahead >= lookahead_.fetch_depth() && !for_eviction) return;
+      if (predicted_tasks_ >= lookahead_.fetch_depth() && !for_eviction) return;
       predict(predicted_.empty() ? next_ : job_.schedule().after(predicted_.back().batch->position));
     }
   }
@@ -207,7 +208,8 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     for (; !drawn_.empty(); drawn_.pop_front()) {
       const std::shared_ptr<Work>& work = drawn_.front();
       if (work->batch->dropped) continue;
-      if (work->stage != Work::Stage::kDrawn || work->batch->number > requested_ + lookahead_.fetch_depth()) return;
+      if (work->stage != Work::Stage::kDrawn) return;
+      if (work->batch->slot == nullptr && fetched_tasks_ >= lookahead_.fetch_depth()) return;
       if (!lookahead_.fetches()) {
         compute(work);
         continue;
@@ -246,7 +248,8 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
       batch.failed_order = work.order;
     }
     if (--work.unfinished == 0) {
-      if (work.is_fetched) lookahead_.used(work.bytes);
+      if (work.is_fetched) lookahead_.used(work.bytes, done_ - work.ready_at, storage_.fetcher.allowance());
+      ++done_;
       release(work);
     }
     if (--batch.unfinished > 0) return;
@@ -257,8 +260,9 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   void after_fetch(Step step, bool complete, bool asked_store, Fetcher::Result result) {
     Work& work = *step.work;
     const bool asked_for = work.batch->slot != nullptr;
-    if (asked_store || result.bytes > 0 || result.too_large)
-      lookahead_.fetched(asked_for && !lacks_room_, coarse_milliseconds());
+    const bool is_late = asked_for && !lacks_room_ && running_ + std::ssize(ready_) < workers_.threads();
+    if (asked_store || result.bytes > 0 || result.too_large) lookahead_.fetched(is_late, coarse_milliseconds());
+    work.ready_at = done_;
     work.bytes += result.bytes;
     work.too_large = work.too_large || result.too_large;
     std::ranges::move(result.files, std::back_inserter(work.files));
@@ -411,6 +415,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   std::list<std::shared_ptr<Batch>> unanswered_;
 
   int64_t works_ = 0;
+  int64_t done_ = 0;
   std::deque<std::shared_ptr<Work>> new_;
   std::deque<std::shared_ptr<Work>> drawn_;  // or being drawn
   int64_t planned_rows_ = 0;

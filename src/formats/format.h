@@ -49,6 +49,7 @@ struct Format {
 
 extern const Format kHdf5Format;
 extern const Format kMetaImageFormat;
+extern const Format kMghFormat;
 extern const Format kMrcFormat;
 extern const Format kN5Format;
 extern const Format kNiftiFormat;
@@ -57,6 +58,9 @@ extern const Format kNpzFormat;
 extern const Format kNrrdFormat;
 extern const Format kPrecomputedFormat;
 extern const Format kSlideFormat;
+extern const Format kPictureFormat;
+extern const Format kPictureSlicesFormat;
+extern const Format kSegyFormat;
 extern const Format kTiffFormat;
 extern const Format kTiffSlicesFormat;
 extern const Format kZarrFormat;

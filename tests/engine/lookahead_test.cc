@@ -24,26 +24,37 @@ TEST(Lookahead, WarmDataIsReadDirectlyUntilAReadMisses) {
 
 TEST(Lookahead, GoesFurtherWhileFetchesAreLateAndBacksOffWhenTheyAreEvicted) {
   Lookahead lookahead;
-  const auto run = [&](int batches, bool late) {
-    for (int i = 0; i < batches; ++i) {
-      lookahead.requested(true, 0);
-      for (int task = 0; task < 4; ++task) lookahead.fetched(late, 0);
-    }
+  lookahead.requested(true, 0);
+  const auto fetch = [&](int tasks, bool late) {
+    for (int task = 0; task < tasks; ++task) lookahead.fetched(late, 0);
     return lookahead.fetch_depth();
   };
-  EXPECT_EQ(run(10, false), 0);
-  EXPECT_EQ(run(8, true), 8);
-  EXPECT_EQ(run(10, false), 8);
+  EXPECT_EQ(fetch(10, false), 0);
+  EXPECT_EQ(fetch(8, true), 8);
+  EXPECT_EQ(fetch(10, false), 8);
   for (int task = 0; task < 4; ++task) lookahead.missed(true, 0);
   EXPECT_EQ(lookahead.fetch_depth(), 6) << "once for all that were fetched at the old depth";
-  EXPECT_EQ(run(5, true), 6);
+  EXPECT_EQ(fetch(5, true), 6);
   lookahead.requested(false, 0);
   EXPECT_EQ(lookahead.fetch_depth(), 3);
 }
 
+TEST(Lookahead, ComesCloserWhereManyBytesLieReadyForLong) {
+  const auto depth_after = [](int64_t bytes, int64_t usual_slack, int64_t least_slack) {
+    Lookahead lookahead;
+    lookahead.requested(true, 0);
+    for (int task = 0; task < 40; ++task) lookahead.fetched(true, 0);
+    for (int task = 0; task <= 80; ++task) lookahead.used(bytes, task == 30 ? least_slack : usual_slack, 8000);
+    return lookahead.fetch_depth();
+  };
+  EXPECT_EQ(depth_after(100, 12, 12), 30);
+  EXPECT_EQ(depth_after(100, 12, 0), 40) << "a straggler needed all of it";
+  EXPECT_EQ(depth_after(10, 12, 12), 40) << "so few bytes crowd nothing";
+}
+
 TEST(Lookahead, TheWindowHoldsWhatTheAllowanceDoesAndAtLeastOneTask) {
   Lookahead lookahead;
-  lookahead.used(1000);
+  lookahead.used(1000, 0, 10'500);
   EXPECT_EQ(lookahead.window(10'500), 10);
   EXPECT_EQ(lookahead.window(10), 1);
 }

@@ -19,8 +19,7 @@ struct EngineRun {
   int prefetch = 0;
 };
 // Once the stream is open it runs twice for `seconds`, the first time to fill the caches, and calls `on_run` before
-// each. `threads` is as
-// --threads, or 0.
+// each. `threads` is as --threads, or 0.
 EngineRun run_engine(const JobSpec& spec, const StorageOptions& options, int threads, double seconds,
                      FunctionRef<void()> on_run);
 

@@ -2,9 +2,9 @@
 //
 //   slow_store SPEC MILLISECONDS SECONDS PATH...
 //
-// It runs the engine in this process, within the budget that a daemon of 256 MiB leaves it: first on the files as they
-// are, and then on copies of PATH... in a store that delays every read once the stream is open. It prints both rates
-// and their ratio.
+// It runs the engine in this process, within the budget that a daemon of 256 MiB leaves it: on the files as they are,
+// on copies of PATH... in a store in memory, and on that store with every read delayed once the stream is open. It
+// prints the rates, and the share of each of the first two that the last keeps.
 
 #include <thread>
 
@@ -41,12 +41,14 @@ int run(const std::vector<std::string>& arguments) {
     }
   }
   const double direct = samples_per_second(spec, nullptr, seconds, [] {});
+  const double prompt = samples_per_second(spec, slow, seconds, [] {});
   const double delayed = samples_per_second(spec, slow, seconds, [&] {
     slow->intercept([&](MemoryStore::Call call, const std::string& /*path*/) {
       if (call == MemoryStore::Call::kRead) std::this_thread::sleep_for(delay);
     });
   });
-  fmt::print("{:.0f} samples/s as it is, {:.0f} with the delay: {:.2f}\n", direct, delayed, delayed / direct);
+  fmt::print("samples/s: {:.0f} from files, {:.0f} from the store, {:.0f} with the delay; it keeps {:.2f} and {:.2f}\n",
+             direct, prompt, delayed, delayed / direct, delayed / prompt);
   return 0;
 }
 
