@@ -45,6 +45,13 @@ def test_predictors_in_pages_of_several_chunks(tmp_path, dtype):
     conforms(write(tmp_path / "a.tif", data, compression="zlib", predictor=True, rowsperstrip=7), data)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "<i2", ">u2", ">i4", "f4"])
+def test_predictors_in_tiles(tmp_path, dtype):
+    data = sample((37, 45, 3), dtype)
+    options = {"compression": "zstd", "predictor": True, "tile": (16, 32), "photometric": "rgb"}
+    assert_reads(write(tmp_path / "a.tif", data, byteorder=">" if ">" in dtype else "<", **options), data)
+
+
 @pytest.mark.parametrize("bits", [2, 4, 10, 12])
 def test_packed_samples(tmp_path, bits):
     data = sample(dtype="u1" if bits < 8 else "u2") % (1 << bits)

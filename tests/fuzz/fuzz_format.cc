@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "formats/format.h"
+#include "formats/masked_volume.h"
 
 namespace patchfeed {
 namespace {
@@ -98,6 +99,10 @@ void fuzz(std::string_view input) {
   arrays.resize(std::min<size_t>(arrays.size(), 3));
   for (const std::string& inner : arrays) {
     probe.name.inner = inner;
+    std::unique_ptr<Volume> volume = mark_missing(format.open(probe));
+    read_corners(*volume);
+    if (volume->info().levels.empty()) continue;
+    probe.name.inner = volume->info().levels.back().name.inner;
     read_corners(*format.open(probe));
   }
 }

@@ -57,7 +57,7 @@ std::shared_ptr<const Contents> read_contents(const Probe& probe, const std::sha
   HeaderMemory library_memory(probe.storage.budget, file->name());
   TiffFile tiff(file, 0, describes ? &library_memory : nullptr);
   check_limits(tiff, *file);
-  Contents contents{file, tiff.swapped()};
+  Contents contents{file};
   const auto description = [&] { return describes ? tiff.text_tag(TIFFTAG_IMAGEDESCRIPTION) : ""; };
   probe.memory.add(Probe::kBytesForAFile + std::ssize(description()));
   contents.description = description();

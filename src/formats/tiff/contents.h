@@ -24,7 +24,6 @@ struct Calibration {
 // All that is read from a file's directories. What is not a page's is the first page's.
 struct Contents {
   std::shared_ptr<const File> file;
-  bool swapped = false;
   bool is_aperio = false;
   std::vector<Page> pages;
   std::string description;

@@ -8,7 +8,7 @@
 
 #include "formats/codecs.h"
 #include "formats/text_fields.h"
-#include "formats/tiff/picture_blocks.h"
+#include "formats/tiff/direct_blocks.h"
 
 namespace patchfeed::tif {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "formats/codecs.h"
-#include "formats/tiff/picture_blocks.h"
+#include "formats/tiff/direct_blocks.h"
 
 // It needs <cstdio> before it.
 #include <jpeglib.h>

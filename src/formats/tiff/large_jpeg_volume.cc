@@ -6,7 +6,7 @@
 #include "base/tally.h"
 #include "cache/work_buffer.h"
 #include "formats/codecs.h"
-#include "formats/tiff/picture_blocks.h"
+#include "formats/tiff/direct_blocks.h"
 
 namespace patchfeed::tif {
 namespace {
@@ -27,11 +27,11 @@ class LargeJpegVolume final : public Volume {
 
   void read(const Box& box, Reader& reader, PieceSink sink) const override {
     if (!is_patch(box)) return tiles_->read(box, reader, sink);
-    const PictureBlocks pictures(blocks_, file_, page_.directory);
+    const DirectBlocks direct(blocks_, file_, page_.directory);
     const WorkBuffer buffer(blocks_, info().chunk.product());
     for_each_stored_tile(box, [&](const Box& tile) {
       const Box part = intersect(box, tile);
-      if (decode(pictures, tile, part, buffer.bytes())) {
+      if (decode(direct, tile, part, buffer.bytes())) {
         sink(View{buffer.bytes().data(), tile, c_strides(tile.size, 1)}.slice(part));
       } else {
         sink({fill_.data(), part, {0, 0, 0}});
@@ -44,9 +44,9 @@ class LargeJpegVolume final : public Volume {
     if (!is_patch(box)) return tiles_->plan(box, plan);
     if (plan.blocks_only) return;
     try {
-      const PictureBlocks pictures(blocks_, file_, page_.directory);
+      const DirectBlocks direct(blocks_, file_, page_.directory);
       for_each_stored_tile(box, [&](const Box& tile) {
-        if (auto range = pictures.locate_block(page_, in_page(tile))) plan.ranges.push_back(std::move(*range));
+        if (auto range = direct.locate_block(page_, in_page(tile))) plan.ranges.push_back(std::move(*range));
       });
     } catch (const ChunkFault&) {
       return;  // the read reports it
@@ -75,10 +75,10 @@ class LargeJpegVolume final : public Volume {
     for_each_tile(tiles, info().chunk, visit);
   }
 
-  bool decode(const PictureBlocks& pictures, const Box& tile, const Box& part, std::span<std::byte> out) const try {
+  bool decode(const DirectBlocks& direct, const Box& tile, const Box& part, std::span<std::byte> out) const try {
     const Box wanted{{part.start[0] - tile.start[0], part.start[1] - tile.start[1]}, {part.size[0], part.size[1]}};
     const double before = thread_cpu_seconds();
-    const bool is_written = pictures.read_block(page_, in_page(tile), out, wanted);
+    const bool is_written = direct.read_block(page_, in_page(tile), out, wanted);
     thread_tally().decode_seconds += thread_cpu_seconds() - before;
     ++thread_tally().chunks_decoded;
     return is_written;

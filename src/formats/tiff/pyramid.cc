@@ -56,7 +56,7 @@ PlacedPage subdirectory(const Probe& probe, const PlacedPage& parent, size_t num
   if (number >= offsets.size() || offsets[number] == 0) return {};
   probe.memory.add(Probe::kBytesForAFile);
   TiffFile tiff(file, offsets[number]);
-  auto contents = std::make_shared<Contents>(Contents{.file = file, .swapped = tiff.swapped(), .pages = {tiff.page()}});
+  auto contents = std::make_shared<Contents>(Contents{.file = file, .pages = {tiff.page()}});
   contents->pages[0].raw_offset = tiff.raw_offset(contents->pages[0]);
   contents->directory_bytes = tiff.directory_bytes();
   return {contents, contents->pages.data()};

@@ -5,8 +5,8 @@
 #include "cache/work_buffer.h"
 #include "formats/chunked_volume.h"
 #include "formats/dense_volume.h"
+#include "formats/tiff/direct_blocks.h"
 #include "formats/tiff/large_jpeg_volume.h"
-#include "formats/tiff/picture_blocks.h"
 #include "formats/tiff/series.h"
 
 namespace patchfeed::tif {
@@ -41,7 +41,8 @@ Element fill_of(const Series& series, const ArrayInfo& info) {
 }
 
 bool are_cut_alike(const Page& a, const Page& b) {
-  return a.block == b.block && a.compression == b.compression && a.tiled == b.tiled && a.ycbcr == b.ycbcr;
+  return a.block == b.block && a.compression == b.compression && a.tiled == b.tiled && a.ycbcr == b.ycbcr &&
+         a.predictor == b.predictor && a.swapped == b.swapped && a.has_reversed_bits == b.has_reversed_bits;
 }
 
 class SeriesVolume final : public ChunkedVolume {
@@ -98,12 +99,12 @@ class SeriesVolume final : public ChunkedVolume {
 
   // Pages of one series may be cut in different ways, so a chunk is whichever blocks overlap it.
   template <typename Visit>
-  void for_each_block(const Coords& cell, const Visit& visit) const {
+  void for_each_block(const Coords& cell, bool only_locates, const Visit& visit) const {
     const PagePlace& place = place_of(cell);
     const std::shared_ptr<const File>& file = files_[place.file];
-    if (const Page& page = layouts_[place.layout]; is_picture(page)) {
-      const PictureBlocks pictures(storage().blocks, file, place.directory);
-      return for_each_box(cell, page, [&](const Box& box) { visit(pictures, page, box); });
+    if (const Page& page = layouts_[place.layout]; is_direct(page) || (only_locates && page.tiled)) {
+      const DirectBlocks direct(storage().blocks, file, place.directory);
+      return for_each_box(cell, page, [&](const Box& box) { visit(direct, page, box); });
     }
     TiffFile tiff(file, place.directory);
     const Page page = tiff.page();
@@ -124,7 +125,7 @@ class SeriesVolume final : public ChunkedVolume {
   }
 
   void plan_stored(const Coords& cell, const StoredChunk& /*stored*/, ReadPlan& plan) const override {
-    for_each_block(cell, [&](auto& blocks, const Page& page, const Box& block) {
+    for_each_block(cell, true, [&](auto& blocks, const Page& page, const Box& block) {
       if (std::optional<Extent> range = blocks.locate_block(page, block.start))
         plan.ranges.push_back(std::move(*range));
     });
@@ -134,7 +135,7 @@ class SeriesVolume final : public ChunkedVolume {
     const Box chunk = in_page(cell);
     if (!Box::whole(to_coords(type_.shape)).contains(chunk)) std::ranges::fill(out, std::byte{0});
     const MutableView target{out.data(), chunk, c_strides(chunk.size, size_of(info().encoding.dtype))};
-    for_each_block(cell,
+    for_each_block(cell, false,
                    [&](auto& blocks, const Page& page, const Box& box) { decode_block(blocks, page, box, target); });
   }
 
@@ -237,7 +238,7 @@ std::unique_ptr<Volume> make_series_volume(Storage& storage, const std::string& 
   (void)info.checked_bytes(name);
   const int64_t element_size = size_of(info.encoding.dtype);
   if (std::optional<DenseArray> dense = as_dense(series, info)) {
-    info.encoding.swapped = first.contents->swapped && element_size > 1;
+    info.encoding.swapped = first.page->swapped && element_size > 1;
     return make_dense_volume(storage, name, info, std::move(*dense));
   }
 

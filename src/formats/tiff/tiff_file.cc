@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "formats/chunked_volume.h"
 #include "formats/text_fields.h"
-#include "formats/tiff/picture_blocks.h"
+#include "formats/tiff/direct_blocks.h"
 
 namespace patchfeed::tif {
 namespace {
@@ -190,8 +190,6 @@ bool TiffFile::next_directory() {
   return true;
 }
 
-bool TiffFile::swapped() const { return TIFFIsByteSwapped(handle_.get()) != 0; }
-
 Page TiffFile::page() {
   TIFF* handle = handle_.get();
   const uint32_t samples = field<uint16_t>(handle, TIFFTAG_SAMPLESPERPIXEL, 1);
@@ -204,6 +202,12 @@ Page TiffFile::page() {
   page.type.bits = field<uint16_t>(handle, TIFFTAG_BITSPERSAMPLE, 1);
   page.type.sample_format = field<uint16_t>(handle, TIFFTAG_SAMPLEFORMAT, SAMPLEFORMAT_UINT);
   page.compression = field<uint16_t>(handle, TIFFTAG_COMPRESSION, COMPRESSION_NONE);
+  // The tag exists only for the codecs that have a predictor.
+  const TIFFField* predictor = TIFFFindField(handle, TIFFTAG_PREDICTOR, TIFF_SHORT);
+  if (predictor != nullptr && TIFFFieldPassCount(predictor) == 0)
+    page.predictor = field<uint16_t>(handle, TIFFTAG_PREDICTOR, PREDICTOR_NONE);
+  page.swapped = TIFFIsByteSwapped(handle) != 0;
+  page.has_reversed_bits = field<uint16_t>(handle, TIFFTAG_FILLORDER) == FILLORDER_LSB2MSB;
   page.tiled = TIFFIsTiled(handle) != 0;
   page.block = {1, 1, std::min(shape[kRow], field<uint32_t>(handle, TIFFTAG_ROWSPERSTRIP, UINT32_MAX)), shape[kColumn],
                 shape[kSample]};
@@ -231,7 +235,7 @@ int64_t TiffFile::raw_offset(const Page& page) {
   TIFF* handle = handle_.get();
   const auto& shape = page.type.shape;
   if (page.compression != COMPRESSION_NONE || page.tiled || page.type.bits % 8 != 0 || page.type.bits == 0 ||
-      field<uint16_t>(handle, TIFFTAG_FILLORDER) == FILLORDER_LSB2MSB) {
+      page.has_reversed_bits) {
     return -1;
   }
   const int64_t row_bytes = checked_product({shape[kColumn], shape[kSample]}, page.type.bits / 8);

@@ -32,6 +32,9 @@ struct Page {
   PageType type;
   std::array<uint32_t, kPageRank> block{};  // a strip or a tile
   uint16_t compression = 0;
+  uint16_t predictor = 1;
+  bool swapped = false;  // its file is not in this machine's byte order
+  bool has_reversed_bits = false;
   bool tiled = false;
   bool subsampled = false;  // its chroma is, and the codec does not undo that
   bool ycbcr = false;
@@ -61,7 +64,6 @@ class TiffFile {
 
   // False after the last.
   bool next_directory();
-  [[nodiscard]] bool swapped() const;
   // The bytes of the largest directory so far, without its large tags.
   [[nodiscard]] int64_t directory_bytes() const { return most_small_bytes_; }
 
