@@ -90,6 +90,25 @@ def tiff(folder):
     ]:
         tifffile.imwrite(folder / "a.tif", DATA, photometric="minisblack", **options)
         yield ["a.tif"]
+    scales = '<a><Item sample="0" role="scale">2</Item><Item sample="1" role="offset">3</Item></a>'
+    keys = (1, 1, 0, 3, 1025, 0, 1, 2, 3072, 0, 1, 32767, 3080, 34736, 1, 0)
+    geo += [(33922, "d", 6, (0, 0, 0, 5, 6, 0)), (34735, "H", 16, keys), (34736, "d", 1, 9), (42112, "s", 0, scales)]
+    picture = np.resize(DATA, (18, 20, 3)).astype("u1")
+    for options in [
+        {"compression": "jpeg", "description": "Aperio|MPP = 0.5", "metadata": None},
+        {"compression": "jpeg2000", "resolution": (4e4, 4e4), "resolutionunit": "CENTIMETER"},
+        {"compression": "zstd", "predictor": True, "extratags": geo},
+        {"compression": "zlib", "subifds": 1, "metadata": {"Plane": {"PositionX": 1}}},
+    ]:
+        with tifffile.TiffWriter(folder / "a.tif", ome="subifds" in options) as file:
+            file.write(picture, tile=(16, 16), **options)
+            file.write(picture[::2, ::2], tile=(16, 16), subfiletype=1, compression=options["compression"])
+            if "extratags" in options:
+                file.write(picture[..., 0] > 9, subfiletype=4, metadata=None)
+        yield ["a.tif"]
+    curve = {"cf": 7, "c0": 1, "c1": 2, "c2": 3, "c3": 4, "unit": "um", "zunit": "nm", "xorigin": 2}
+    tifffile.imwrite(folder / "a.tif", DATA, imagej=True, metadata=curve)
+    yield ["a.tif"]
 
 
 def zarr_files(folder):
