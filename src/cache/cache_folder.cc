@@ -14,6 +14,7 @@
 #include <sstream>
 
 #include "base/text.h"
+#include "base/url.h"
 
 namespace patchfeed {
 namespace {
@@ -212,7 +213,9 @@ void CacheFolder::for_each(FunctionRef<void(const Item&)> visit) const {
     struct stat status {};
     const std::string name = item->path().filename();
     if (!is_ours(name) || lstat(item->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-    visit({name, name.substr(name.rfind('.') + 1), status.st_size,
+    const std::string kind = name.substr(name.rfind('.') + 1);
+    // Fetched pages lie in sparse files.
+    visit({name, kind, kind == "fetched" ? status.st_blocks * 512 : status.st_size,
            status.st_mtim.tv_sec * kNanoseconds + status.st_mtim.tv_nsec});
   }
 }
@@ -221,8 +224,10 @@ bool CacheFolder::remove(const Item& item) const { return unlink(path_of(item.na
 
 void CacheFolder::label(int descriptor, const std::string& source, uint64_t remote_mount) {
   fsetxattr(descriptor, kLabelAttribute, source.data(), source.size(), 0);
+  // Nobody asks a server whether the source of an entry is gone.
+  if (is_url(source)) return;
   std::error_code error;
-  const std::string path = fs::absolute(source.substr(0, source.find(":/")), error);
+  const std::string path = fs::absolute(source.substr(0, find_inner(source)), error);
   const std::string origin = fmt::format("{} {}\n{}", remote_mount, host_name(), path);
   if (!error) fsetxattr(descriptor, kOriginAttribute, origin.data(), origin.size(), 0);
 }

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/tally.h"
 #include "cache/file_table.h"
+#include "cache/remote_files.h"
 #include "store/file_store.h"
 
 namespace patchfeed {
@@ -68,6 +69,7 @@ void File::close() const {
 }
 
 std::shared_ptr<const Descriptor> File::descriptor() const {
+  if (is_object()) return nullptr;
   std::shared_ptr<const Store::Handle> held = handle();
   const Descriptor* descriptor = held->descriptor();
   return {std::move(held), descriptor};
@@ -116,7 +118,7 @@ void File::read_and_keep(int64_t offset, std::span<std::byte> out) const {
   check_range(offset, std::ssize(out));
   if (!is_local() && read_from_pages(offset, out)) return;
   if (!is_local() && NonBlocking::active()) throw NotFetched(Extent{shared_from_this(), offset, std::ssize(out)});
-  read_from_store(offset, {&out, 1});
+  is_object() ? table_.remote_->read(*this, offset, out) : read_from_store(offset, {&out, 1});
 }
 
 void File::read(int64_t offset, std::span<std::byte> out) const {
@@ -175,7 +177,12 @@ void File::will_need(int64_t offset, int64_t length) const {
   }
 }
 
+int64_t File::take_bytes_fetched_at_opening() const {
+  return is_object() ? origin_.object->fetched_at_opening.exchange(0) : 0;
+}
+
 void File::load_pages(int64_t first, int64_t count) const {
+  if (is_object()) return table_.remote_->load_pages(*this, first, count);
   std::vector<std::shared_ptr<Block>> pages;
   std::vector<std::span<std::byte>> buffers;
   for (int64_t page = first; page < first + count; ++page) {
@@ -215,7 +222,7 @@ std::shared_ptr<const Block> File::map_once(int64_t offset, int64_t length) cons
 
 void File::check_unchanged() const {
   // A remote file's pages were checked when they were loaded.
-  if (origin_.reopen || (!is_local() && NonBlocking::active())) return;
+  if (origin_.reopen || is_object() || (!is_local() && NonBlocking::active())) return;
   const int64_t now = coarse_milliseconds();
   if (now < next_check_.load(std::memory_order_relaxed)) return;
   if (!has_our_content(table_.stat(real_path()))) fail_changed();

@@ -16,6 +16,7 @@
 namespace patchfeed {
 
 class FileTable;
+struct RemoteObject;
 
 // One version of a file, read-only. Its handle is closed and reopened as the table's limit demands. Once the file in
 // the store is no longer that version, reads throw kData. Thread-safe.
@@ -33,6 +34,7 @@ class File : public std::enable_shared_from_this<File> {
     int64_t modified = 0;
     uint64_t mount = 0;
     bool is_local = true;
+    std::shared_ptr<RemoteObject> object;  // set for a URL, which is read with no handle
   };
 
   File(FileTable& table, Origin origin) : table_(table), origin_(std::move(origin)) {}
@@ -44,6 +46,8 @@ class File : public std::enable_shared_from_this<File> {
   [[nodiscard]] int64_t modified() const { return origin_.modified; }
   [[nodiscard]] uint64_t mount() const { return origin_.mount; }
   [[nodiscard]] bool is_local() const { return origin_.is_local; }
+  // Whether it lies in a bucket or on a web server.
+  [[nodiscard]] bool is_object() const { return origin_.object != nullptr; }
   // See VersionTable.
   [[nodiscard]] const Digest& version() const { return origin_.version; }
 
@@ -63,9 +67,12 @@ class File : public std::enable_shared_from_this<File> {
 
   // A remote file's pages.
   static constexpr int64_t kPageBytes = int64_t{32} << 10;
-  [[nodiscard]] BlockKey page_key(int64_t page) const { return {version(), -1 - page}; }
+  static BlockKey page_key(const Digest& version, int64_t page) { return {version, -1 - page}; }
+  [[nodiscard]] BlockKey page_key(int64_t page) const { return page_key(version(), page); }
   // Brings as many of them into the block cache as it has room for, with one read.
   void load_pages(int64_t first, int64_t count) const;
+  // The bytes that came with the request that opened it. Only the first call counts them.
+  [[nodiscard]] int64_t take_bytes_fetched_at_opening() const;
 
   // Windows start every kWindowStep bytes and overlap by kMaxSpan, so that any span lies whole in one.
   static constexpr int64_t kWindowStep = int64_t{4} << 20;
@@ -84,6 +91,7 @@ class File : public std::enable_shared_from_this<File> {
 
  private:
   friend class FileTable;
+  friend class RemoteFiles;
 
   [[nodiscard]] std::shared_ptr<const Store::Handle> handle() const;
   [[nodiscard]] std::unique_ptr<Store::Handle> open() const;

@@ -5,7 +5,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/parallel.h"
+#include "base/url.h"
 #include "cache/look_recorder.h"
+#include "cache/remote_files.h"
 #include "cache/stamp.h"
 
 namespace patchfeed {
@@ -28,7 +31,15 @@ FileStatus FileTable::stat(const std::string& real_path) {
   return status;
 }
 
+FileTable::Entry FileTable::look_at_url(const std::string& url, FunctionRef<void(Entry&)> ask) {
+  Entry entry{.real_path = store_.resolve(url)};
+  watchdog_.watch(entry.real_path, [&] { ask(entry); });
+  LookRecorder::note(without_secrets(url), entry.real_path, entry.status, false);
+  return entry;
+}
+
 FileTable::Entry FileTable::look_at(const std::string& path) {
+  if (is_url(path)) return look_at_url(path, [&](Entry& entry) { entry.status = remote_->look_at(entry.real_path); });
   Entry entry;
   watchdog_.watch(path, [&] {
     entry.real_path = store_.resolve(path);
@@ -43,14 +54,15 @@ void FileTable::list(const std::string& folder, FunctionRef<void(std::string_vie
   // A listing that failed halfway is not repeated, since its names have been handed on.
   bool begun = false;
   uint64_t sum = 0;
-  const std::string real_path = look_at(folder).real_path;
+  const std::string real_path = is_url(folder) ? store_.resolve(folder) : look_at(folder).real_path;
+  const auto take = [&](std::string_view name) {
+    begun = true;
+    sum += LookRecorder::hash_of(name);
+    visit(name);
+  };
   retry_transient([&] {
     try {
-      store_.list(real_path, [&](std::string_view name) {
-        begun = true;
-        sum += LookRecorder::hash_of(name);
-        visit(name);
-      });
+      is_url(folder) ? remote_->list(real_path, take) : store_.list(real_path, take);
     } catch (const TransientError& error) {
       if (begun) throw Error(error.code(), error.what());
       throw;
@@ -61,10 +73,18 @@ void FileTable::list(const std::string& folder, FunctionRef<void(std::string_vie
 
 std::shared_ptr<const File> FileTable::open(const std::string& path) {
   if (auto file = open_if_present(path)) return file;
-  fail(ErrorCode::kData, "{}: no such file; check the path", path);
+  fail(ErrorCode::kData, "{}: no such file; check the path", without_secrets(path));
 }
 
-std::shared_ptr<const File> FileTable::open_if_present(const std::string& path) {
+std::shared_ptr<const File> FileTable::open_if_present(const std::string& path, const OpenHint& hint) {
+  if (is_url(path)) {
+    File::Origin origin;
+    const Entry entry = look_at_url(path, [&](Entry& it) { origin = remote_->open(it.real_path, hint, it.status); });
+    if (entry.is_absent()) return nullptr;
+    if (entry.is_folder()) fail(ErrorCode::kData, "{}: a folder or a web page; name a file", entry.real_path);
+    StampRecorder::note(entry.status);
+    return adopt(std::move(origin));
+  }
   const Entry entry = look_at(path);
   const FileStatus& status = entry.status;
   if (entry.is_dangling_link) {
@@ -75,6 +95,34 @@ std::shared_ptr<const File> FileTable::open_if_present(const std::string& path) 
   StampRecorder::note(status);
   return adopt(
       {path, entry.real_path, status.size, version_of(entry), nullptr, status.modified, status.mount, status.is_local});
+}
+
+void FileTable::look_ahead(std::span<const std::string> paths, const OpenHint& hint) {
+  if (std::ranges::none_of(paths, is_url) || NonBlocking::active()) return;
+  try {
+    run_in_parallel(std::ssize(paths), RemoteFiles::kRequestsAtOnce, [&](int64_t i) {
+      FileStatus status;
+      if (!is_url(paths[i])) return;
+      const std::string url = store_.resolve(paths[i]);
+      watchdog_.watch(url, [&] { remote_->open(url, hint, status); });
+    });
+  } catch (const Error&) {
+    return;
+  }
+}
+
+void FileTable::confirm(const File& file) {
+  if (file.is_object()) return watchdog_.watch(file.name(), [&] { remote_->confirm(file); });
+  if (!file.has_our_content(stat(file.real_path()))) file.fail_changed();
+}
+
+std::optional<uint64_t> FileTable::version_of_bucket_folder(const std::string& folder) {
+  return is_url(folder) ? remote_->version_of_folder(store_.resolve(folder)) : std::nullopt;
+}
+
+Digest FileTable::version_of(const Entry& entry) {
+  if (is_url(entry.real_path)) return remote_->version_of(entry.real_path, entry.status);
+  return versions_.version_of(entry.real_path, entry.status);
 }
 
 std::shared_ptr<const File> FileTable::find(uint64_t version) {

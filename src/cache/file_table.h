@@ -3,6 +3,8 @@
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 
@@ -12,6 +14,14 @@
 #include "store/watchdog.h"
 
 namespace patchfeed {
+
+class RemoteFiles;
+
+// For a URL, the request that finds a file also brings its first bytes.
+struct OpenHint {
+  int64_t bytes = 2 * File::kPageBytes;  // how many are likely to be read; for a chunk's own file, all that it may have
+  uint64_t version = 0;  // the low word of the version that the caller saw before, which then takes no request
+};
 
 // The store as formats see it. It shares files between streams, bounds their handles, retries what may pass and
 // watches for calls that are stuck. Thread-safe. It must outlive its files.
@@ -23,10 +33,13 @@ class FileTable {
   // Makes reads give their pages back to the kernel. Call it before any file is open.
   void drop_pages_after_reads() { drops_pages_ = true; }
 
+  // Sends URLs there. It must outlive every call.
+  void use_for_urls(RemoteFiles& remote) { remote_ = &remote; }
+
   // These may wait for the store, and throw kAccess or kData.
   std::shared_ptr<const File> open(const std::string& path);
   // Null if nothing is at `path`.
-  std::shared_ptr<const File> open_if_present(const std::string& path);
+  std::shared_ptr<const File> open_if_present(const std::string& path, const OpenHint& hint = {});
   struct Entry {
     std::string real_path;
     FileStatus status;
@@ -39,8 +52,17 @@ class FileTable {
   // Visits the names in a folder, in no order.
   void list(const std::string& folder, FunctionRef<void(std::string_view)> visit);
 
+  // Asks about the URLs among `paths` side by side, so that opening them, if it comes soon, waits for no more requests.
+  // It stops at a fault, which is left for that to report. Give it a few hundred at most.
+  void look_ahead(std::span<const std::string> paths, const OpenHint& hint = {});
+  // Throws kData unless the store still has that version. Threads that ask about a URL together share a request.
+  void confirm(const File& file);
+  // A hash of the names and versions of all objects under a folder in a bucket, at a request for each thousand. Nothing
+  // for any other folder, or if the bucket may not be listed.
+  std::optional<uint64_t> version_of_bucket_folder(const std::string& folder);
+
   // The version that the file would have if it were opened.
-  Digest version_of(const Entry& entry) { return versions_.version_of(entry.real_path, entry.status); }
+  Digest version_of(const Entry& entry);
   // The file whose version has this low word, if somebody holds it.
   std::shared_ptr<const File> find(uint64_t version);
   // For the disk cache's files, which lie outside the store.
@@ -51,13 +73,16 @@ class FileTable {
 
  private:
   friend class File;
+  friend class RemoteFiles;
 
+  Entry look_at_url(const std::string& url, FunctionRef<void(Entry&)> ask);
   FileStatus stat(const std::string& real_path);
   std::shared_ptr<const Store::Handle> share(std::unique_ptr<Store::Handle> handle, const File& file);
   void count_handle(const File& file);
   void forget(const File& file);
 
   const Store& store_;
+  RemoteFiles* remote_ = nullptr;
   BlockCache& blocks_;
   VersionTable versions_;
   Watchdog watchdog_;

@@ -8,6 +8,7 @@
 
 #include "base/tally.h"
 #include "cache/bus_errors.h"
+#include "cache/prefetch.h"
 
 namespace patchfeed {
 namespace {
@@ -158,6 +159,7 @@ bool Reader::with_mapped(const File& file, int64_t offset, FunctionRef<void(cons
 
 void Reader::read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink) {
   if (box.empty()) return;
+  if (file.is_object()) prefetch([&](ReadPlan& plan) { plan_ranges(file.shared_from_this(), layout, box, plan); });
   const Coords order = storage_order(layout.strides);
   if (mode_ == IoMode::kMapInPassing) {
     for_each_tile(box, span_tile(layout, order, box.size, kMaxPassingSpan), [&](const Box& tile) {

@@ -16,25 +16,23 @@
 
 namespace patchfeed {
 
+class ObjectStore;
+class RemoteFiles;
+struct RemoteOptions;
+
 struct StorageOptions {
-  std::vector<std::string> roots{"/"};
+  std::vector<std::string> roots = Roots::everything();
   int64_t memory = kGiB;
   std::string cache_dir;
   int64_t cache_size = 20 * kGiB;
-  std::shared_ptr<const Store> store;  // by default the file system under the roots
+  std::shared_ptr<const Store> store;           // by default the file system under the roots
+  std::shared_ptr<const RemoteOptions> remote;  // by default the environment's
 };
 
 // What all volumes of a process share. It must outlive them.
 struct Storage {
-  explicit Storage(const StorageOptions& options)
-      : roots(options.roots),
-        store(options.store ? options.store : make_file_store(roots)),
-        budget(options.memory),
-        blocks(budget),
-        files(*store, budget, blocks, options.cache_size > 0 ? DiskCache::folder_for(options.cache_dir) : ""),
-        disk_cache(files, options.cache_dir, options.cache_size),
-        chunk_store(files, blocks, disk_cache, budget),
-        fetcher(files, budget, blocks) {}
+  explicit Storage(const StorageOptions& options);
+  ~Storage();
 
   const Roots roots;
   const std::shared_ptr<const Store> store;
@@ -43,6 +41,8 @@ struct Storage {
   FileTable files;
   DiskCache disk_cache;
   ChunkStore chunk_store;
+  const std::unique_ptr<ObjectStore> objects;
+  const std::unique_ptr<RemoteFiles> remote_files;
   Fetcher fetcher;
 };
 

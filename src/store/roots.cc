@@ -1,11 +1,13 @@
 #include "store/roots.h"
 
 #include <algorithm>
+#include <cctype>
 #include <deque>
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/function_ref.h"
+#include "base/url.h"
 
 namespace patchfeed {
 namespace {
@@ -39,27 +41,58 @@ fs::path follow_links(const fs::path& path, FunctionRef<bool(const fs::path&)> m
   return resolved;
 }
 
+// Ends in '/'. A name for its secrets, the case of its host and a default port make no other place.
+std::string as_prefix(const std::string& normal) {
+  const Url url(normal);
+  std::string host(url.host);
+  if (!is_bucket_url(normal)) {
+    std::ranges::transform(host, host.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    if (host.ends_with(url.scheme == "http://" ? ":80" : ":443")) host.resize(host.rfind(':'));
+  }
+  return fmt::format("{}{}/{}{}", url.scheme, host, url.key, url.key.empty() ? "" : "/");
+}
+
+// Some servers decode a path, or take a backslash or a semicolon for a separator, before they resolve "..".
+bool may_lead_up(const Url& url) {
+  std::string key = fmt::format("/{}/", url.scheme.starts_with("http") ? percent_decoded(url.key) : url.key);
+  std::ranges::replace_if(
+      key, [](char letter) { return letter == '\\' || letter == ';'; }, '/');
+  return key.find("/../") != std::string::npos;
+}
+
 }  // namespace
+
+std::vector<std::string> Roots::everything() {
+  std::vector<std::string> entries{"/"};
+  entries.insert(entries.end(), kUrlSchemes.begin(), kUrlSchemes.end());
+  return entries;
+}
 
 Roots::Roots(const std::vector<std::string>& entries) {
   for (const std::string& entry : entries) {
     const size_t equals = entry.find('=');
     const bool named = equals != std::string::npos && entry.find('/') > equals;
     const std::string folder = named ? entry.substr(equals + 1) : entry;
-    std::error_code error;
-    if (!fs::is_directory(folder, error)) {
-      fail(ErrorCode::kUsage, "--root {}: not a folder; give the folder that holds the data", folder);
+    std::string root = folder;
+    if (std::ranges::count(kUrlSchemes, folder) > 0) {
+      prefixes_.push_back(folder);
+    } else if (is_url(folder)) {
+      prefixes_.push_back(as_prefix(normal_path(folder)));
+      root = normal_path(folder) + "/";
+    } else if (std::error_code error; fs::is_directory(folder, error)) {
+      root = folders_.emplace_back(fs::canonical(folder) / "");
+    } else {
+      fail(ErrorCode::kUsage, "--root {}: not a folder; give the folder that holds the data", redacted(folder));
     }
-    folders_.push_back((fs::canonical(folder) / "").string());
-    if (named && !named_.emplace(entry.substr(0, equals), folders_.back()).second) {
-      fail(ErrorCode::kUsage, "--root {}: the name is given twice; choose another", entry);
+    if (named && !named_.emplace(entry.substr(0, equals), root).second) {
+      fail(ErrorCode::kUsage, "--root {}: the name is given twice; choose another", redacted(entry));
     }
   }
 }
 
 std::string Roots::expand(const std::string& path) const {
   constexpr std::string_view kScheme = "root://";
-  if (!path.starts_with(kScheme)) return path;
+  if (!path.starts_with(kScheme)) return without_secrets(path);
   const size_t slash = std::min(path.find('/', kScheme.size()), path.size());
   const std::string name = path.substr(kScheme.size(), slash - kScheme.size());
   const auto root = named_.find(name);
@@ -69,10 +102,27 @@ std::string Roots::expand(const std::string& path) const {
   return root->second + path.substr(std::min(slash + 1, path.size()));
 }
 
+std::string Roots::resolve_url(const std::string& path) const {
+  std::string normal = normal_path(path);
+  const Url url(normal);
+  constexpr std::string_view kInHosts = ":[]";
+  if (url.host.find_first_not_of('.') == std::string_view::npos || percent_encoded(url.host, kInHosts) != url.host) {
+    fail(ErrorCode::kSpec, "{}: names no valid host or bucket; correct the URL", normal);
+  }
+  const std::string prefix = as_prefix(normal);
+  const auto holds = [&](const std::string& root) {
+    return prefix.starts_with(root) && (root == url.scheme || !may_lead_up(url));
+  };
+  if (std::ranges::any_of(prefixes_, holds)) return normal;
+  const size_t slash = prefix.rfind('/', prefix.size() - (url.key.empty() || path.ends_with('/') ? 1 : 2));
+  fail(ErrorCode::kAccess, "{}: outside the daemon's roots; start it with --root {}", normal, prefix.substr(0, slash));
+}
+
 std::string Roots::resolve(const std::string& path) const {
   if (path.empty() || path.find('\0') != std::string::npos) {
     fail(ErrorCode::kSpec, "'{}' is not a path; name a file", path);
   }
+  if (is_url(path)) return resolve_url(path);
   const auto is_inside = [&](const fs::path& place) {
     const std::string as_folder = (place / "").string();
     return std::ranges::any_of(folders_, [&](const std::string& folder) { return as_folder.starts_with(folder); });

@@ -6,13 +6,17 @@
 
 namespace patchfeed {
 
-// The folders that may be read. Immutable.
+// The folders and URL prefixes that may be read. Immutable.
 class Roots {
  public:
-  // Each entry is DIR or NAME=DIR. Throws kUsage if one is not a folder.
+  // Each entry is DIR or NAME=DIR, where DIR may be a URL, or a bare scheme such as s3:// for all of its URLs. Throws
+  // kUsage if one is not a folder.
   explicit Roots(const std::vector<std::string>& entries);
 
-  // Turns root://NAME/rest into an ordinary path, and leaves other paths alone.
+  // The entries for a program that reads on its own user's behalf: every file and every URL.
+  static std::vector<std::string> everything();
+
+  // Turns root://NAME/rest into an ordinary path, takes a URL's secrets out of it, and leaves other paths alone.
   [[nodiscard]] std::string expand(const std::string& path) const;
 
   // The path with every link and ".." resolved; it need not exist. Throws kAccess, naming the root to add, if that
@@ -20,7 +24,10 @@ class Roots {
   [[nodiscard]] std::string resolve(const std::string& path) const;
 
  private:
-  std::vector<std::string> folders_;  // each ends in '/'
+  [[nodiscard]] std::string resolve_url(const std::string& path) const;
+
+  std::vector<std::string> prefixes_;  // of URLs; each ends in '/'
+  std::vector<std::string> folders_;   // each ends in '/'
   std::map<std::string, std::string> named_;
 };
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "store/object_store.h"
+#include "store/remote/connection_pool.h"
+#include "store/remote/transfer.h"
+
+namespace patchfeed::remote {
+
+// Sends requests over pooled connections, and repeats those that fail for a reason that may pass. It follows no
+// redirect. Thread-safe.
+class HttpClient {
+ public:
+  HttpClient(Budget& budget, double timeout) : pool_(budget), timeout_(timeout) {}
+
+  // `make` is called for each attempt, so that signatures are fresh. Returns any response that is not worth another
+  // attempt. Throws kData or kAccess, with `name`, which must hold no secret.
+  Response send(const std::string& name, FunctionRef<Request()> make, Receiver receiver);
+  // The same, with the body in the response. Throws kData if that is over `limit` bytes.
+  Response fetch(const std::string& name, FunctionRef<Request()> make, int64_t limit);
+
+  [[nodiscard]] RemoteCounters counters() const;
+  void close_idle() { pool_.close_idle(); }
+
+ private:
+  class Race;
+
+  void count(const Transfer& transfer, const std::string& origin, bool is_second_try);
+  [[nodiscard]] bool has_answered(const std::string& origin) const;
+  [[nodiscard]] double straggler_seconds() const;
+
+  ConnectionPool pool_;
+  const double timeout_;
+  mutable std::mutex mutex_;
+  RemoteCounters counters_;
+  double usual_latency_ = 0;
+  std::set<std::string> answered_;
+};
+
+}  // namespace patchfeed::remote
