@@ -18,6 +18,7 @@
 #include "server/service.h"
 #include "server/stuck_reads.h"
 #include "server/tcp_listener.h"
+#include "store/object_store.h"
 #include "wire/private_daemon.h"
 #include "wire/ring.h"
 
@@ -67,6 +68,16 @@ std::optional<IoMode> io_mode(const DaemonFlags& flags) {
   return flags.io == "mmap" ? IoMode::kMap : IoMode::kPread;
 }
 
+StorageOptions storage_options(const DaemonFlags& flags, int64_t memory) {
+  // A private daemon reads what its user can.
+  return {.roots = flags.is_private ? Roots::everything() : flags.roots,
+          .memory = memory,
+          .cache_dir = flags.cache_dir,
+          .cache_size = parse_bytes(flags.cache_size, "--cache-size"),
+          .remote = std::make_shared<RemoteOptions>(
+              RemoteOptions{flags.remote_timeout, flags.instance_metadata, flags.forbidden_is_absent})};
+}
+
 void tell_parent(char code, std::string_view message) {
   const std::string report = code + std::string(message);
   send(kPrivateLifeline, report.data(), report.size(), MSG_NOSIGNAL);
@@ -79,6 +90,7 @@ struct Entrance {
   Connections& connections;
   Service& service;
   Activity& activity;
+  const ObjectStore& objects;
 
   [[nodiscard]] std::vector<const Descriptor*> listeners() const {
     std::vector<const Descriptor*> all;
@@ -109,6 +121,7 @@ bool admit_until_end(const Entrance& entrance, const Descriptor& signals, bool i
   while (!is_private || getppid() == parent) {
     if (poll(watched.data(), watched.size(), 250) <= 0) {
       entrance.connections.queue_is_empty();
+      entrance.objects.close_idle_connections();
       continue;
     }
     if (watched[0].revents != 0 || watched[1].revents != 0) return watched[0].revents != 0;
@@ -145,7 +158,7 @@ void serve(const DaemonFlags& flags) {
   const Addresses addresses = addresses_of(flags);
   const Admission admission = admission_of(flags, addresses);
   const int64_t memory = parse_bytes(flags.memory, "--memory");
-  Storage storage({flags.roots, memory, flags.cache_dir, parse_bytes(flags.cache_size, "--cache-size")});
+  Storage storage(storage_options(flags, memory));
   if (flags.page_cache == "drop") storage.files.drop_pages_after_reads();
   Workers workers(storage, worker_count(memory, flags.threads));
   const Budget::Share base = reserve_base(storage.budget, resident_set().now, workers.threads());
@@ -177,8 +190,8 @@ void serve(const DaemonFlags& flags) {
                         bytes_text(storage.budget.unreserved()), bytes_text(memory)),
             {{"tcp", tcp}, {"socket", addresses.socket}, {"release", release_version()}});
 
-  const bool signalled =
-      admit_until_end({listener, tcp_listener, connections, service, activity}, signals, flags.is_private, parent);
+  const bool signalled = admit_until_end({listener, tcp_listener, connections, service, activity, *storage.objects},
+                                         signals, flags.is_private, parent);
   limit_the_exit();
   activity.begin_drain();
   service.withdraw();

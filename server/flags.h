@@ -13,6 +13,9 @@ struct DaemonFlags {
   std::string cache_size = "20GiB";
   std::string io = "auto";
   std::string page_cache = "keep";
+  double remote_timeout = 60;
+  bool instance_metadata = false;
+  std::vector<std::string> forbidden_is_absent;
   int threads = 0;
   int max_streams = 1024;
   std::string socket_group;

@@ -23,7 +23,8 @@ void bind(CLI::App& app, DaemonFlags& flags) {
   app.add_flag("--private", flags.is_private)->group("");
 
   app.option_defaults()->group(kServerFlags);
-  app.add_option("--root", flags.roots, "A folder that may be read, as DIR or NAME=DIR; required, and may repeat");
+  app.add_option("--root", flags.roots,
+                 "A folder or URL that may be read, as DIR or NAME=DIR; required, and may repeat");
   app.add_option("--listen", flags.listen, "unix:PATH, HOST:PORT or one of each; by default a socket for this user");
   app.add_option("--socket-group", flags.socket_group, "A group whose members may use the Unix socket");
   app.add_option("--tls-cert", flags.tls_cert, "The daemon's certificate chain, as a PEM file, for TCP");
@@ -54,6 +55,12 @@ void bind(CLI::App& app, DaemonFlags& flags) {
   app.add_option("--page-cache", flags.page_cache, "drop gives pages back to the kernel after each read")
       ->check(CLI::IsMember({"keep", "drop"}))
       ->capture_default_str();
+  app.add_option("--remote-timeout", flags.remote_timeout, "Seconds that a request to a URL may go without progress")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  app.add_flag("--instance-metadata", flags.instance_metadata, "Use this machine's own identity in its cloud");
+  app.add_option("--forbidden-is-absent", flags.forbidden_is_absent,
+                 "A URL under which 403 means an absent object, such as an empty chunk; may repeat");
 }
 
 // Not the parser's own way, which splits no lists and, in later versions, passes over a value that is wrong.
@@ -64,7 +71,7 @@ void read_variable(CLI::Option& option) {
   if (value.empty()) return;
   std::vector<std::string> values{value};
   if (name == "PATCHFEED_LISTEN") values = split_addresses(value);
-  if (name == "PATCHFEED_ROOT") values = CLI::detail::split(value, ',');
+  if (name == "PATCHFEED_ROOT" || name == "PATCHFEED_FORBIDDEN_IS_ABSENT") values = CLI::detail::split(value, ',');
   try {
     option.add_result(values)->run_callback();
   } catch (const CLI::Error& error) {

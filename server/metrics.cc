@@ -3,6 +3,8 @@
 #include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
 
+#include <limits>
+
 #include "base/error.h"
 #include "wire/address.h"
 
@@ -28,9 +30,23 @@ MetricFamily single(const std::string& name, const std::string& help, double val
   return family(name, help, "", {{"", value}});
 }
 
+MetricFamily latencies_of(const v1::RemoteUse& remote) {
+  MetricFamily made{"patchfeed_remote_latency_seconds", "Time to a request's first byte.", MetricType::Histogram, {}};
+  auto& histogram = made.metric.emplace_back().histogram;
+  histogram.sample_sum = remote.latency_seconds();
+  for (int i = 0; i < remote.latency_counts_size(); ++i) {
+    histogram.sample_count += remote.latency_counts(i);
+    const bool is_last = i == remote.latency_bounds_size();
+    histogram.bucket.push_back(
+        {histogram.sample_count, is_last ? std::numeric_limits<double>::infinity() : remote.latency_bounds(i)});
+  }
+  return made;
+}
+
 std::vector<MetricFamily> families_of(const v1::Status& status) {
   const v1::Counters& totals = status.totals();
   const v1::MemoryUse& memory = status.memory();
+  const v1::RemoteUse& remote = status.remote();
   Values errors(status.errors().begin(), status.errors().end());
   std::ranges::sort(errors);
   Values stuck;
@@ -65,6 +81,12 @@ std::vector<MetricFamily> families_of(const v1::Status& status) {
              {{"memory", totals.chunks_from_memory()},
               {"disk_cache", totals.chunks_from_disk_cache()},
               {"decoded", totals.chunks_decoded()}}),
+      single("remote_requests_total", "Requests to buckets and web servers.", remote.requests()),
+      family("remote_retries_total", "Those of them that repeated another, by why.", "cause",
+             {{"failure", remote.retries()}, {"straggler", remote.second_tries()}}),
+      family("remote_bytes_total", "Bytes of remote objects, by where they came from.", "source",
+             {{"network", remote.bytes_fetched()}, {"disk_cache", remote.bytes_from_disk_cache()}}),
+      latencies_of(remote),
       family("stuck_read_seconds", "How long a file's store has not answered, once that is over 5 s.", "path", stuck),
       family("errors_total", "Refused or broken streams, and failed batches.", "kind", errors),
   };

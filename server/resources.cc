@@ -1,6 +1,23 @@
 #include "server/resources.h"
 
+#include "cache/remote_files.h"
+
 namespace patchfeed {
+namespace {
+
+void report_remote(const Storage& storage, v1::RemoteUse& use) {
+  const RemoteCounters counters = storage.objects->counters();
+  use.set_requests(counters.requests);
+  use.set_retries(counters.retries);
+  use.set_second_tries(counters.second_tries);
+  use.set_bytes_fetched(counters.bytes);
+  use.set_bytes_from_disk_cache(storage.remote_files->bytes_from_disk());
+  use.set_latency_seconds(counters.latency_seconds);
+  for (const double bound : RemoteCounters::kLatencyBounds) use.add_latency_bounds(bound);
+  for (const int64_t count : counters.latencies) use.add_latency_counts(count);
+}
+
+}  // namespace
 
 v1::Status status_of(const Resources& resources, bool details) {
   const Budget& budget = resources.storage.budget;
@@ -15,6 +32,7 @@ v1::Status status_of(const Resources& resources, bool details) {
   status.set_memory_free(unreserved);
   status.set_threads(resources.workers.threads());
   resources.activity.report(status, details);
+  report_remote(resources.storage, *status.mutable_remote());
   for (const Watchdog::Stuck& stuck : resources.storage.files.watchdog().stuck()) {
     v1::StuckRead& read = *status.add_stuck_reads();
     read.set_path(printable(stuck.path));

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/number.h"
+#include "cache/remote_files.h"
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "server/hang_up.h"
 #include "server/log.h"
@@ -144,6 +145,7 @@ class FeedService final : public v1::Feed::Service {
       GrpcPeer peer(*context, *raw);
       std::optional<HangUpOnExit> hang_up;
       if (!peer.over_tcp()) hang_up.emplace(parse_number<int>(context->peer().substr(kAdopted.size())).value());
+      resources_.storage.remote_files->doubt_earlier_answers();
       serve_stream(resources_, peer, stream.emplace(resources_.activity, peer_name));
       log_event(Severity::kInfo, "stream_closed", fmt::format("closed a stream, number {}", stream->id()),
                 {{"stream", stream->id()}});

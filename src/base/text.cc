@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/number.h"
 #include "base/unicode.h"
+#include "base/url.h"
 
 namespace patchfeed {
 namespace {
@@ -76,7 +77,9 @@ std::string list_text(const std::vector<std::string>& items, size_t limit) {
   return text;
 }
 
-std::string printable(std::string_view text) {
+std::string printable(std::string_view given) {
+  const std::string safe = redacted(given);
+  std::string_view text = safe;
   std::string result;
   while (!text.empty()) {
     const auto [code, bytes] = first_character(text);

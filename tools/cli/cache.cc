@@ -2,6 +2,8 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/url.h"
+#include "cache/remote_files.h"
 #include "catalog/selection.h"
 #include "catalog/table_folder.h"
 #include "json_output.h"
@@ -77,7 +79,7 @@ std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::str
   std::vector<ArrayName> arrays;
   for (const std::string& path : paths) {
     // Absolute, as a daemon would name it in the listing.
-    const ArrayName name = ArrayName::parse(fs::absolute(path));
+    const ArrayName name = ArrayName::parse(absolute_path(path));
     if (!name.inner.empty()) {
       arrays.push_back(name);
     } else if (is_spec(path)) {
@@ -87,6 +89,18 @@ std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::str
     }
   }
   return arrays;
+}
+
+// Reading it brings its pages into the disk cache.
+void fetch_whole(const Volume& volume, Storage& storage) {
+  const ArrayInfo& info = volume.info();
+  const int64_t elements = storage.remote_files->prefetch_bytes() / 2 / size_of(info.encoding.dtype);
+  Reader reader(IoMode::kPread);
+  for_each_tile({Coords::filled(info.shape.rank(), 0), info.shape}, slab_shape(info.shape, elements),
+                [&](const Box& tile) {
+                  volume.read_ahead(tile);
+                  volume.read(tile, reader, [](const View&) {});
+                });
 }
 
 }  // namespace
@@ -131,19 +145,26 @@ void cache_warm(const CacheCommandFlags& flags) {
   std::vector<std::unique_ptr<Volume>> volumes;
   ProgressBar bar;
   int64_t cached_bytes = 0;
+  int64_t in_place = 0;
   for (const ArrayName& name : arrays) {
     bar.show("warming", std::ssize(volumes), std::ssize(arrays));
     Volume& volume = *volumes.emplace_back(open_volume(storage, name));
-    if (volume.info().access == Access::kInPlace) continue;
+    const bool is_remote = is_url(volume.name());
+    if (volume.info().access == Access::kInPlace && !is_remote) {
+      ++in_place;
+      continue;
+    }
     const int64_t per_thread = Volume::kPrepareBytes + volume.working_bytes();
-    const int64_t threads = std::clamp<int64_t>(storage.budget.unreserved() / 2 / per_thread, 1, usable_cpus());
+    const int64_t threads = std::clamp<int64_t>(storage.budget.unreserved() / 2 / per_thread, 1,
+                                                is_remote ? RemoteFiles::kRequestsAtOnce : usable_cpus());
     const Budget::Share share = storage.budget.reserve(threads * per_thread, "warming " + volume.name());
     if (!volume.prepare([] {}) || !volume.warm(static_cast<int>(threads), [] {})) fail_to_fit(volume);
     cached_bytes += volume.info().checked_bytes(volume.name());
+    if (volume.info().access != Access::kInPlace) continue;
+    if (cached_bytes > storage.disk_cache.quota()) fail_to_fit(volume);
+    fetch_whole(volume, storage);
   }
   bar.clear();
-  const auto in_place =
-      std::ranges::count(volumes, Access::kInPlace, [](const auto& volume) { return volume->info().access; });
   if (flags.json)
     return print_json({{"cached", std::ssize(volumes) - in_place}, {"bytes", cached_bytes}, {"in_place", in_place}});
   fmt::print("arrays cached: {} ({}); read in place: {}\n", std::ssize(volumes) - in_place, bytes_text(cached_bytes),

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/pending_file.h"
+#include "base/url.h"
 #include "formats/text_fields.h"
 #include "spec/job_from_spec.h"
 #include "spec/parts.h"
@@ -23,6 +24,12 @@ std::optional<std::string> head_of(const std::string& path) {
 }
 
 v1::StreamSpec read_spec(const std::string& path) {
+  if (is_url(path)) {
+    fail(ErrorCode::kSpec,
+         "{0}: a spec is a local file, whose paths may be URLs; download it, or for data write one with: patchfeed "
+         "init {0} --out job.yaml",
+         redacted(path));
+  }
   if (std::error_code absent; fs::is_directory(path, absent)) {
     fail(ErrorCode::kSpec, "{0}: is a folder, not a spec; write one with: patchfeed init {0} --out job.yaml", path);
   }
@@ -86,12 +93,14 @@ Coords parse_shape(const std::string& text, std::string_view option) {
 }
 
 void check_replaceable(const std::string& path, bool force) {
+  if (is_url(path)) fail(ErrorCode::kUsage, "{}: only Zarr is written to a bucket; give a local name", redacted(path));
   if (std::error_code absent; !force && fs::exists(fs::symlink_status(path, absent))) {
     fail(ErrorCode::kData, "{}: exists; choose another name, or replace it with --force", path);
   }
 }
 
 void write_file(const std::string& path, std::string_view bytes) {
+  check_replaceable(path, true);
   PendingFile file(path, 0666);
   if (!file || !write_fully(file.descriptor(), 0, std::as_bytes(std::span(bytes))) || !file.publish()) {
     fail(ErrorCode::kResources, "{}: cannot write it: {}; choose another --out", path, errno_text());

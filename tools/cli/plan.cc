@@ -1,11 +1,14 @@
+#include <cmath>
 #include <list>
 #include <set>
 
 #include "base/error.h"
+#include "base/url.h"
 #include "client/connection.h"
 #include "client/private_daemon.h"
 #include "engine/stream.h"
 #include "inspection/class_shares.h"
+#include "inspection/traffic.h"
 #include "json_output.h"
 #include "local.h"
 #include "terminal.h"
@@ -39,6 +42,7 @@ struct Plan {
   IoMode io = IoMode::kPread;
   Memory memory;
   std::optional<ClassShares> classes;
+  std::optional<Traffic> traffic;
 };
 
 // Notes the least that was ever left of the budget, which opening's heartbeats show.
@@ -66,14 +70,6 @@ class WatchingReporter final : public Reporter {
   int64_t least_ = budget_.unreserved();
 };
 
-// Edge chunks are kept whole.
-int64_t bytes_in_chunks(const ArrayInfo& info) {
-  Coords padded = info.shape;
-  for (int axis = 0; axis < info.chunk.rank(); ++axis) padded[axis] = round_up(padded[axis], info.chunk[axis]);
-  const int64_t bytes = checked_product(padded, size_of(info.encoding.dtype));
-  return bytes < 0 ? kMaxCount : bytes;
-}
-
 void add_caches(const Job& job, int threads, Memory& memory) {
   const auto add = [](int64_t& sum, int64_t bytes) { sum = std::min(kMaxCount, sum + bytes); };
   const bool mapped = keeps_mappings(job.io());
@@ -84,7 +80,9 @@ void add_caches(const Job& job, int threads, Memory& memory) {
   job.catalog().for_each_volume([&](const Volume& volume) {
     const ArrayInfo& info = volume.info();
     if (info.access != Access::kInPlace) add(memory.disk_cache, bytes_in_chunks(info));
-    if (info.access == Access::kDecoded) add(held, bytes_in_chunks(info));
+    // What is fetched is kept too, and is taken to be no larger.
+    if (is_url(volume.name())) add(memory.disk_cache, bytes_in_chunks(info));
+    if (info.access == Access::kDecoded || is_url(volume.name())) add(held, bytes_in_chunks(info));
     // Windows overlap, and a page counts once for each.
     if (mapped) add(held, bytes_in_chunks(info) + bytes_in_chunks(info) / 16);
   });
@@ -126,7 +124,10 @@ Plan make_plan(const PlanFlags& flags) {
     }
     if (number > 0) continue;
     memory.opening = std::max<int64_t>(0, budget.unreserved() - reporter.least_unreserved());
-    plan.classes = class_shares(streams.front().job(), spec, flags.samples, budget, reporter);
+    const Job& first = streams.front().job();
+    // Before anything is decoded, which a plan would then leave out.
+    plan.traffic = estimate_traffic(storage, first, first.sampler().size(), reporter);
+    plan.classes = class_shares(first, spec, flags.samples, budget, reporter);
   }
   const Job& job = streams.front().job();
   plan.layout = job.largest_layout();
@@ -151,6 +152,13 @@ Json json_of(const ClassShare& share) {
           {"centers", share.centers},
           {"windows", share.windows},
           {"voxels", share.voxels}};
+}
+
+Json json_of(const Traffic& traffic) {
+  return {{"requests", std::llround(traffic.uncached.requests)},
+          {"bytes", std::llround(traffic.uncached.bytes)},
+          {"requests_with_cache", std::llround(traffic.cached.requests)},
+          {"bytes_with_cache", std::llround(traffic.cached.bytes)}};
 }
 
 Json json_of(const Plan& plan) {
@@ -189,6 +197,7 @@ Json json_of(const Plan& plan) {
           {"pinned_bytes", memory.device},
           {"gpu_bytes", memory.device},
           {"disk_cache_bytes", memory.disk_cache},
+          {"remote", plan.traffic ? json_of(*plan.traffic) : Json()},
           {"class_shares", shares}};
 }
 
@@ -203,6 +212,16 @@ void print(const ClassShares& shares) {
   add_row("any but 0", shares.foreground);
   for (const auto& [label, share] : shares.classes) add_row(fmt::format("{}", label), share);
   print_table(rows, "<>>>>", "  ");
+}
+
+void print(const Traffic& traffic) {
+  const auto row = [](const Traffic::Amount& amount, const char* when) {
+    return std::vector<std::string>{counted(std::llround(amount.requests), "request"),
+                                    bytes_text(std::llround(amount.bytes)), when};
+  };
+  fmt::print("\nfetched in an epoch, about\n");
+  print_table({row(traffic.uncached, "if nothing is reused"), row(traffic.cached, "once, if the disk cache holds all")},
+              ">><", "  ");
 }
 
 void print(const Plan& plan) {
@@ -226,8 +245,9 @@ void print(const Plan& plan) {
                {"  cache", bytes_text(memory.cache), "mapped and decoded data; yields to a lower --memory"},
                {"pinned", bytes_text(memory.device), "in each rank that uses a GPU"},
                {"GPU", bytes_text(memory.device), "in each such rank"},
-               {"disk cache", bytes_text(memory.disk_cache), "to hold all that is unpacked or decoded"}},
+               {"disk cache", bytes_text(memory.disk_cache), "to hold all that is fetched, unpacked or decoded"}},
               "<><", "  ");
+  if (plan.traffic) print(*plan.traffic);
   if (plan.classes) print(*plan.classes);
 }
 

@@ -1,4 +1,5 @@
 #include <list>
+#include <numeric>
 #include <set>
 #include <thread>
 
@@ -27,7 +28,50 @@ std::vector<StreamRates> rates_of(const v1::Status& before, const v1::Status& no
   return rates;
 }
 
-Json frame_json(const std::string& address, const v1::Status& status, const std::vector<StreamRates>& all_rates) {
+// Between two readings.
+struct RemoteRates {
+  double requests_per_second = 0;
+  double bytes_per_second = 0;
+  std::optional<double> latency_seconds;  // the mean
+};
+
+RemoteRates remote_rates(const v1::Status& earlier, const v1::Status& now) {
+  const v1::Status& before = earlier.instance() == now.instance() ? earlier : v1::Status::default_instance();
+  const auto answered = [](const v1::RemoteUse& use) {
+    return std::accumulate(use.latency_counts().begin(), use.latency_counts().end(), 0.0);
+  };
+  const v1::RemoteUse& from = before.remote();
+  const v1::RemoteUse& to = now.remote();
+  const double seconds = std::max(1e-3, now.uptime_seconds() - before.uptime_seconds());
+  RemoteRates rates{static_cast<double>(to.requests() - from.requests()) / seconds,
+                    static_cast<double>(to.bytes_fetched() - from.bytes_fetched()) / seconds};
+  if (const double count = answered(to) - answered(from); count > 0) {
+    rates.latency_seconds = (to.latency_seconds() - from.latency_seconds()) / count;
+  }
+  return rates;
+}
+
+Json remote_json(const v1::RemoteUse& use, const RemoteRates& rates) {
+  return {{"requests", use.requests()},
+          {"retries", use.retries()},
+          {"second_tries", use.second_tries()},
+          {"bytes_fetched", use.bytes_fetched()},
+          {"bytes_from_disk_cache", use.bytes_from_disk_cache()},
+          {"requests_per_second", rates.requests_per_second},
+          {"bytes_per_second", rates.bytes_per_second},
+          {"latency_seconds", json_of(rates.latency_seconds)}};
+}
+
+void print_remote(const v1::RemoteUse& use, const RemoteRates& rates) {
+  if (use.requests() == 0) return;
+  fmt::print("remote:   {:.0f} requests/s, {}/s, latency {}; so far {} fetched, {} retried, {} tried twice\n",
+             rates.requests_per_second, bytes_text(static_cast<int64_t>(rates.bytes_per_second)),
+             rates.latency_seconds ? fmt::format("{:.0f} ms", 1000 * *rates.latency_seconds) : "-",
+             bytes_text(use.bytes_fetched()), use.retries(), use.second_tries());
+}
+
+Json frame_json(const std::string& address, const v1::Status& status, const std::vector<StreamRates>& all_rates,
+                const RemoteRates& remote) {
   Json streams = Json::array();
   for (const v1::StreamStatus& stream : status.stream_details()) {
     const StreamRates& rates = all_rates[streams.size()];
@@ -73,6 +117,7 @@ Json frame_json(const std::string& address, const v1::Status& status, const std:
             {"free", memory.free()}}},
           {"errors", std::map<std::string, int64_t>(status.errors().begin(), status.errors().end())},
           {"stuck_reads", stuck_reads},
+          {"remote", remote_json(status.remote(), remote)},
           {"streams", streams}};
 }
 
@@ -143,8 +188,10 @@ class Watched {
 
   void print(bool as_json) const {
     const std::vector<StreamRates> rates = rates_of(before_, now_);
-    if (as_json) return print_json(frame_json(endpoint_.target, now_, rates), -1);
+    const RemoteRates remote = remote_rates(before_, now_);
+    if (as_json) return print_json(frame_json(endpoint_.target, now_, rates, remote), -1);
     print_daemon(endpoint_.target, now_);
+    print_remote(now_.remote(), remote);
     if (!rates.empty()) print_streams(now_, rates);
   }
 
