@@ -35,6 +35,17 @@ EVERY_OPTION = {
         "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}, {"name": "root-data", "mountPath": "/data"}],
     },
 }
+BUCKETS = {
+    "roots": {**COMMON["roots"], "lake": {"url": "s3://lake/scans"}},
+    "credentials": {
+        "envSecret": "lake-keys",
+        "fileSecret": "lake-files",
+        "env": {"AWS_REGION": "eu-west-1"},
+        "instanceMetadata": True,
+    },
+}
+EVERY_OPTION["credentials"] = BUCKETS["credentials"]
+EVERY_OPTION["roots"]["lake"] = BUCKETS["roots"]["lake"]
 CASES = {**SHAPES, "sidecar-every-option": EVERY_OPTION, "pool-every-option": {**POOL, **EVERY_OPTION}}
 
 
@@ -45,6 +56,18 @@ def test_the_server_accepts_the_objects_and_their_pod(cluster, case):
     with cluster.release(CASES[case]) as (_, objects):
         # The level is enforced on pods alone.
         cluster.submit(json.dumps(pod_of(objects)))
+
+
+def test_a_bucket_is_a_root_with_no_volume(cluster):
+    with cluster.release({**SIDECAR, **BUCKETS}) as (_, objects):
+        pod = pod_of(objects)["spec"]
+    daemon = pod["initContainers"][0]
+    variables = {each["name"]: each["value"] for each in daemon["env"]}
+    assert "lake=s3://lake/scans" in variables["PATCHFEED_ROOT"].split(",")
+    assert (variables["AWS_REGION"], variables["PATCHFEED_INSTANCE_METADATA"]) == ("eu-west-1", "1")
+    assert daemon["envFrom"] == [{"secretRef": {"name": "lake-keys"}}]
+    assert "root-lake" not in [each["name"] for each in pod["volumes"]]
+    assert "envFrom" not in pod["containers"][0]
 
 
 def test_the_sidecar_is_native(cluster):

@@ -8,11 +8,20 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Required: volumes by name. Each is mounted read-only, and specs reach it as root://NAME/...
+# Required: volumes and URLs by name. A volume is mounted read-only. Specs reach each as root://NAME/...
 #   data: {persistentVolumeClaim: {claimName: scans, readOnly: true}}
+#   lake: {url: "s3://bucket/prefix"}
 roots: {}
 # Groups that may read them, if not everyone may.
 supplementalGroups: []
+
+# How the daemon gets into buckets. With none of these it is anonymous.
+credentials:
+  envSecret: ""            # a Secret whose keys become variables, such as AWS_ACCESS_KEY_ID or AZURE_STORAGE_SAS_TOKEN
+  fileSecret: ""           # a Secret to mount at /etc/patchfeed/credentials, such as a service account's key
+  env: {}                  # variables that are no secret, such as AWS_ENDPOINT_URL or GOOGLE_APPLICATION_CREDENTIALS
+  serviceAccountName: ""   # for the pod, where the cluster turns that into a cloud identity
+  instanceMetadata: false  # lets it ask the metadata server, as GKE's workload identity needs
 
 # The daemon's budget.
 memory: 2Gi

@@ -1,5 +1,8 @@
 {{/* The Secrets that the daemon mounts, by the folder under /etc/patchfeed. */}}
 {{- define "patchfeed.secrets" -}}
+{{- with .Values.credentials.fileSecret }}
+credentials: {{ quote . }}
+{{- end }}
 {{- if eq .Values.shape "pool" }}
 {{- with .Values.pool }}
 {{- range $folder, $name := dict "tls" .tlsSecret "token" .tokenSecret "client-ca" .clientCaSecret }}
@@ -32,8 +35,8 @@ args: {{ toJson . }}
 # Variables rather than flags, so that the probe sees them and extraArgs win.
 env:
   {{- $roots := list }}
-  {{- range $name, $_ := .Values.roots }}
-  {{- $roots = append $roots (printf "%s=/data/%s" $name $name) }}
+  {{- range $name, $root := .Values.roots }}
+  {{- $roots = append $roots (printf "%s=%s" $name ($root.url | default (print "/data/" $name))) }}
   {{- end }}
   - {name: PATCHFEED_ROOT, value: {{ join "," $roots | quote }}}
   - {name: PATCHFEED_LISTEN, value: "unix:/run/patchfeed/feed.sock{{ if $isPool }},0.0.0.0:7070{{ end }}"}
@@ -58,6 +61,16 @@ env:
   {{- if and $isPool .Values.pool.insecure }}
   - {name: PATCHFEED_INSECURE, value: "1"}
   {{- end }}
+  {{- if .Values.credentials.instanceMetadata }}
+  - {name: PATCHFEED_INSTANCE_METADATA, value: "1"}
+  {{- end }}
+  {{- range $name, $value := .Values.credentials.env }}
+  - {name: {{ quote $name }}, value: {{ quote $value }}}
+  {{- end }}
+{{- with .Values.credentials.envSecret }}
+envFrom:
+  - secretRef: {name: {{ quote . }}}
+{{- end }}
 {{- if or $isPool .Values.metrics }}
 ports:
   {{- if $isPool }}
@@ -95,8 +108,10 @@ volumeMounts:
   - {name: patchfeed-sockets, mountPath: /run/patchfeed}
   - {name: patchfeed-cache, mountPath: /var/cache/patchfeed}
   - {name: patchfeed-tmp, mountPath: /tmp}
-  {{- range $name, $_ := .Values.roots }}
+  {{- range $name, $root := .Values.roots }}
+  {{- if not $root.url }}
   - {name: root-{{ $name }}, mountPath: /data/{{ $name }}, readOnly: true}
+  {{- end }}
   {{- end }}
   {{- range $folder, $_ := $secrets }}
   - {name: patchfeed-{{ $folder }}, mountPath: /etc/patchfeed/{{ $folder }}, readOnly: true}
@@ -108,7 +123,9 @@ volumeMounts:
 - {name: patchfeed-tmp, emptyDir: {}}
 - {{ merge (dict "name" "patchfeed-cache") (.Values.cache.volume | default (dict "emptyDir" dict)) | toJson }}
 {{- range $name, $volume := .Values.roots }}
+{{- if not $volume.url }}
 - {{ merge (dict "name" (print "root-" $name)) $volume | toJson }}
+{{- end }}
 {{- end }}
 {{- range $folder, $name := include "patchfeed.secrets" . | fromYaml }}
 - {name: patchfeed-{{ $folder }}, secret: {secretName: {{ quote $name }}}}

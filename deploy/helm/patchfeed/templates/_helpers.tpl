@@ -35,6 +35,9 @@ annotations:
 
 {{/* The part of a pod's spec that both shapes share. 10001 is the image's user and group. */}}
 {{- define "patchfeed.pod" -}}
+{{- with .Values.credentials.serviceAccountName -}}
+serviceAccountName: {{ quote . }}
+{{ end -}}
 automountServiceAccountToken: false
 # A Service named patchfeed-something would set PATCHFEED_ variables.
 enableServiceLinks: false
