@@ -14,6 +14,7 @@ namespace patchfeed::dicom {
 namespace {
 
 constexpr int kMaxDepth = 8;
+constexpr int kTagBytes = 4;
 constexpr uint16_t kPixelGroup = 0x7fe0;
 constexpr uint16_t kFloats = 0x08;
 constexpr uint16_t kDoubles = 0x09;
@@ -27,6 +28,8 @@ class Start final : public std::streambuf {
   }
 
   [[nodiscard]] bool was_too_short() const { return was_too_short_; }
+  // Whether the file ends inside a value, of which GDCM may take what there is.
+  [[nodiscard]] bool was_cut_off() const { return was_cut_off_; }
   // Where the last seek from the current place began.
   [[nodiscard]] int64_t last_skip() const { return last_skip_; }
 
@@ -37,6 +40,13 @@ class Start final : public std::streambuf {
     if (is_whole_) return traits_type::eof();
     was_too_short_ = true;
     throw TooShort();
+  }
+
+  std::streamsize xsgetn(char* out, std::streamsize count) override {
+    const std::streamsize taken = std::streambuf::xsgetn(out, count);
+    // A sound file ends where a tag would start.
+    was_cut_off_ = taken < count && count > kTagBytes;
+    return taken;
   }
 
   pos_type seekoff(off_type offset, std::ios::seekdir from, std::ios::openmode /*mode*/) override {
@@ -56,6 +66,7 @@ class Start final : public std::streambuf {
 
   bool is_whole_;
   bool was_too_short_ = false;
+  bool was_cut_off_ = false;
   int64_t beyond_ = 0;
   int64_t last_skip_ = 0;
 };
@@ -77,11 +88,12 @@ void append_attributes(const gdcm::DataSet& set, bool with_contours, int depth, 
     }
     const bool is_wanted =
         std::ranges::binary_search(kSequenceTags, tag) && (with_contours || tag != Tag::kRoiContours);
-    if (!is_wanted || depth == kMaxDepth || element.IsEmpty()) continue;
-    const gdcm::SmartPointer<gdcm::SequenceOfItems> items = element.GetValueAsSQ();
-    if (items == nullptr) throw std::runtime_error("not a sequence");
+    if (!is_wanted || depth == kMaxDepth) continue;
     const size_t sequence = out.size();
     append_record(out, tag, "");
+    if (element.IsEmpty()) continue;
+    const gdcm::SmartPointer<gdcm::SequenceOfItems> items = element.GetValueAsSQ();
+    if (items == nullptr) throw std::runtime_error("not a sequence");
     for (auto item = items->Begin(); item != items->End(); ++item) {
       const size_t start = out.size();
       append_record(out, Tag::kItem, "");
@@ -130,7 +142,7 @@ Outcome answer_header(const Request& request, std::string& bytes, std::string& o
   // A structure set's contours, which are most of it, follow its list of regions.
   const bool is_enough = !with_contours && has(file.GetDataSet(), Tag::kRois) && !has(file.GetDataSet(), Tag::kRows);
   if (start.was_too_short() && !is_enough) return Outcome::kNeedsMore;
-  if (!was_read && !is_enough) return Outcome::kDamaged;
+  if ((!was_read || start.was_cut_off()) && !is_enough) return Outcome::kDamaged;
 
   append_attributes(file.GetHeader(), false, 0, out);
   append_attributes(file.GetDataSet(), with_contours, 0, out);

@@ -90,8 +90,12 @@ std::vector<std::shared_ptr<const File>> files_in(const Probe& probe) {
   probe.memory.add(std::ssize(paths) * (Probe::kBytesForAFile + 3 * std::ssize(probe.name.file)));
   std::ranges::sort(paths);
   std::vector<std::shared_ptr<const File>> files;
-  for (const std::string& name : paths) {
-    if (auto file = open_member(probe.storage, probe.name.file + "/" + name)) files.push_back(std::move(file));
+  for (std::string& path : paths) path = fmt::format("{}/{}", probe.name.file, path);
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (i % kFilesInARun == 0) {
+      probe.storage.files.look_ahead(std::span(paths).subspan(i, std::min(kFilesInARun, paths.size() - i)));
+    }
+    if (auto file = open_member(probe.storage, paths[i])) files.push_back(std::move(file));
   }
   return files;
 }

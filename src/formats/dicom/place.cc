@@ -127,7 +127,7 @@ Grid FramePlace::grid(const Coords& rows_and_columns) const {
 void for_each_frame(const Header& header, int64_t count,
                     FunctionRef<void(int64_t, const FrameTags&, const FramePlace&)> visit) {
   FrameTags tags{header.data, header.data.first_item(Tag::kSharedGroups)};
-  if (header.data.has(Tag::kPerFrameGroups)) {
+  if (!header.data.bytes(Tag::kPerFrameGroups).value_or("").empty()) {
     int64_t frame = 0;
     header.data.for_each_item(Tag::kPerFrameGroups, [&](const DataSet& own) {
       tags.own = own;

@@ -70,7 +70,7 @@ Vector area_of(const File& file, const DataSet& contour) {
 }
 
 std::vector<Contour> closed_contours(const File& file, const DataSet& data, HeaderMemory& memory) {
-  if (!data.has(Tag::kRoiContours) && data.has(Tag::kRois)) fail_damaged(file, "it ends before its contours");
+  if (!data.has(Tag::kRoiContours) || !data.has(Tag::kRois)) fail_damaged(file, "it ends before its contours");
   std::vector<Contour> contours;
   data.for_each_item(Tag::kRoiContours, [&](const DataSet& roi) {
     const double number = roi.number(Tag::kReferencedRoi).value_or(-1);
