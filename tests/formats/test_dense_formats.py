@@ -198,7 +198,6 @@ def test_mrc_ranks_and_packings(tmp_path, shape, compression):
 @pytest.mark.parametrize(
     ("content", "phrases"),
     [
-        (bytes(128) + b"DICM" + bytes(64), ["DICOM", "dcm2niix"]),
         ("C 1 CLIENT".ljust(3200).encode("cp037") + struct.pack(">24xh374x", 5), ["SEG-Y", "segyio"]),
         (b"CDF\x01" + bytes(28), ["NetCDF-3", "nccopy"]),
         (b"MATLAB 5.0 MAT-file".ljust(128), ["MATLAB", "-v7.3"]),

@@ -8,8 +8,11 @@
 #include <map>
 
 #include "base/error.h"
+#include "formats/dicom/dicom.h"
+#include "formats/drawing.h"
 #include "formats/format.h"
 #include "formats/masked_volume.h"
+#include "formats/polygons/geojson.h"
 
 namespace patchfeed {
 namespace {
@@ -22,11 +25,13 @@ constexpr int64_t kMaxWork = 4 * kMiB;
 
 struct Target {
   const Format* format;
-  std::vector<std::string> files;  // the first is opened, or for Zarr the folder
+  std::vector<std::string> files;  // the first is opened, or for a format of folders the folder
 };
 
 const Target& target() {
   static const std::map<std::string, Target> targets{
+      {"dicom", {&kDicomFolderFormat, {"a.dcm", "b.dcm"}}},
+      {"geojson", {&kGeoJsonFormat, {"a.geojson"}}},
       {"metaimage", {&kMetaImageFormat, {"a.mhd", "a.raw"}}},
       {"mrc", {&kMrcFormat, {"a.mrc"}}},
       {"nifti", {&kNiftiFormat, {"a.hdr", "a.img"}}},
@@ -85,13 +90,37 @@ void read_corners(Volume& volume) {
   }
 }
 
+// A header to draw on.
+class Reference final : public Volume {
+ public:
+  explicit Reference(Frame frame)
+      : Volume("reference",
+               {.shape = {3, 40, 40}, .affine = Affine{{{-1, 0, 0, 0}, {0, -1, 0, 0}, {0, 0, 2.5, 0}}}, .frame = frame},
+               {}) {}
+
+  void read(const Box& /*box*/, Reader& /*reader*/, PieceSink /*sink*/) const override {}
+  void plan(const Box& /*box*/, ReadPlan& /*plan*/) const override {}
+  [[nodiscard]] int64_t mappable_bytes() const override { return 0; }
+};
+
+void draw(const Drawing& drawing) {
+  for (const Frame frame : {Frame::kPatient, Frame::kMap}) {
+    const std::unique_ptr<Volume> drawn = drawing.draw_on(Reference(frame), {0, 1, 2});
+    read_corners(*drawn);
+    const Box all = Box::whole(drawn->info().shape);
+    Reader reader(IoMode::kPread);
+    if (all.size.product() < kMaxWork) drawn->read(all, reader, [](const View&) {});
+  }
+}
+
 void fuzz(std::string_view input) {
   static const Folder folder;
   write_files(folder.data(), input);
   Storage storage({.roots = {folder.data()}, .memory = 256 * kMiB, .cache_dir = folder.cache(), .cache_size = 0});
   const Format& format = *target().format;
-  Probe probe = &format == &kZarrFormat ? Probe{storage, {folder.data(), ""}}
-                                        : Probe::of_file(storage, {folder.data() / target().files[0], ""});
+  Probe probe = &format == &kZarrFormat || &format == &kDicomFolderFormat
+                    ? Probe{storage, {folder.data(), ""}}
+                    : Probe::of_file(storage, {folder.data() / target().files[0], ""});
   if (!format.matches(probe)) return refuse_foreign_format(probe);
   std::vector<std::string> arrays = format.list == nullptr ? std::vector<std::string>{""} : format.list(probe);
   if (auto inner = format.main_array == nullptr ? std::nullopt : format.main_array(probe))
@@ -100,6 +129,7 @@ void fuzz(std::string_view input) {
   for (const std::string& inner : arrays) {
     probe.name.inner = inner;
     std::unique_ptr<Volume> volume = mark_missing(format.open(probe));
+    if (const auto* drawing = dynamic_cast<const Drawing*>(volume.get())) draw(*drawing);
     read_corners(*volume);
     if (volume->info().levels.empty()) continue;
     probe.name.inner = volume->info().levels.back().name.inner;

@@ -1,6 +1,7 @@
 """Writes each fuzz target's first inputs, with the reference libraries. usage: make_seeds.py FOLDER"""
 
 import gzip
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +14,11 @@ import numpy as np
 import SimpleITK
 import tifffile
 import zarr
+from pydicom import uid
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, TransposeCodec
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+import dicoms  # noqa: E402
 
 SEPARATOR = b"<NEXT FILE>"
 DATA = np.arange(24, dtype="u2").reshape(2, 3, 4)
@@ -128,8 +133,45 @@ def zarr_files(folder):
         yield ["zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0"]
 
 
+def dicom(folder):
+    planes = DATA.astype("i2")
+    for syntax in [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless, uid.JPEGLSLossless]:
+        for name, dataset in zip("ab", dicoms.slices(planes, bits=16, RescaleSlope=2, RescaleIntercept=1), strict=True):
+            if syntax.is_compressed:
+                dataset.compress(syntax)
+            dataset.file_meta.TransferSyntaxUID = syntax
+            dicoms.save(folder / f"{name}.dcm", dataset)
+        yield ["a.dcm", "b.dcm"]
+    film = dicoms.enhanced(planes, dicoms.positions(2), slopes=[1, 2])
+    film.compress(uid.RLELossless)
+    masks = np.stack([planes > 3, planes > 9], -1)
+    triangle = np.array([[1, 1], [30, 4], [9, 33.5]])
+    for dataset in [
+        film,
+        dicoms.image(np.resize(DATA, (2, 4, 3)).astype("u1"), "YBR_FULL"),
+        dicoms.segmentation(dicoms.slices(planes), masks, ["a", "b"]),
+        dicoms.structure_set({"a": [(0, triangle), (1, triangle)], "b": [(2, triangle)]}, np.diag([-1, -1, 2.5, 1]), 3),
+    ]:
+        dicoms.save(folder / "a.dcm", dataset)
+        yield ["a.dcm"]
+
+
+def geojson(folder):
+    rings = [[[1, 1], [30, 4], [9, 33.5], [1, 1]], [[8, 8], [12, 8], [9, 14]]]
+    polygon = {"type": "Polygon", "coordinates": rings, "plane": {"z": 1}}
+    several = {"type": "GeometryCollection", "geometries": [{"coordinates": [rings], "type": "MultiPolygon"}]}
+    qupath = {"objectType": "cell", "classification": {"names": ["a", "b"]}, "area": float("nan")}
+    for content in [
+        [{"type": "Feature", "geometry": polygon, "properties": qupath}, polygon],
+        {"type": "FeatureCollection", "features": [{"geometry": several, "properties": {"class": 300}}]},
+        {"crs": {"properties": {"name": "urn:ogc:def:crs:OGC:1.3:CRS84"}}, **polygon},
+    ]:
+        (folder / "a.geojson").write_text(json.dumps(content))
+        yield ["a.geojson"]
+
+
 def main():
-    for writer in [metaimage, mrc, nifti, npy, npz, nrrd_files, tiff, zarr_files]:
+    for writer in [dicom, geojson, metaimage, mrc, nifti, npy, npz, nrrd_files, tiff, zarr_files]:
         corpus = Path(sys.argv[1]) / writer.__name__.removesuffix("_files")
         corpus.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
