@@ -3,18 +3,22 @@
 #include "catalog/problem.h"
 #include "catalog/source.h"
 
+// The rules of docs/grids.md, by which a subject's arrays are placed on its reference.
 namespace patchfeed {
 
-// One of a subject's arrays, which all have the same shape and are still seen as they are stored.
+// One of a subject's arrays, still seen as it is stored.
 struct Placed {
   const SourceArray* array;
   const SourceSpec* source;
-  bool is_shared;  // with other subjects, as an atlas is
+  bool is_shared = false;    // with other subjects, as an atlas is
+  bool is_stand_in = false;  // for an absent source, on the reference's grid
 };
 
-// Reports each array whose header puts its voxels elsewhere than the images' do. The first is the reference.
-// Headers can be wrong where voxels are right, so it is an error only where they can be believed; see docs/check.md.
-void check_alignment(std::span<const Placed> arrays, const CatalogSpec& spec, const std::string& subject,
-                     ProblemSink sink);
+// For each array, its own indices from those of arrays[reference]. It is empty if an error went to `sink`.
+std::vector<VoxelMap> place_arrays(std::span<const Placed> arrays, size_t reference, const CatalogSpec& spec,
+                                   const std::string& subject, ProblemSink sink);
+
+// Reports each array whose shape is not the commonest. False if there were any.
+bool have_one_shape(std::span<const Placed> arrays, const std::string& subject, ProblemSink sink);
 
 }  // namespace patchfeed

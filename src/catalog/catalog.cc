@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/search.h"
+#include "base/text.h"
 #include "catalog/open_subjects.h"
 
 namespace patchfeed {
@@ -111,6 +112,17 @@ Digest Catalog::version(std::span<const size_t> sources, int threads, Heartbeat 
     digest.add(std::as_bytes(std::span(versions)));
   }
   return digest;
+}
+
+void Catalog::announce_pass(std::string_view task, std::span<const size_t> sources, Reporter& reporter) const {
+  // Less is over before anybody could act on it.
+  constexpr int64_t kNotableBytes = 16 * kMiB;
+  int64_t bytes = 0;
+  for (const size_t source : sources) bytes += table_->source(source).remote_bytes;
+  if (bytes < kNotableBytes) return;
+  reporter.warn(
+      fmt::format("{} reads all of sources.{} from its store, at most {}; the result is kept in the disk cache", task,
+                  spec().sources[sources.front()].name, bytes_text(bytes)));
 }
 
 int64_t Catalog::unpacked_bytes() const { return table_->summary().unpacked_bytes; }

@@ -71,6 +71,8 @@ class Catalog {
   [[nodiscard]] Digest digest() const;
   // Of the sources' version_of in every subject. Where there is a Zarr array, that takes a look at all its files.
   [[nodiscard]] Digest version(std::span<const size_t> sources, int threads, Heartbeat heartbeat) const;
+  // Warns how much `task` will fetch, if it reads the whole of sources that lie behind URLs.
+  void announce_pass(std::string_view task, std::span<const size_t> sources, Reporter& reporter) const;
   // Sums over all volumes.
   [[nodiscard]] int64_t unpacked_bytes() const;
   [[nodiscard]] int64_t mappable_bytes() const;

@@ -1,12 +1,13 @@
 #include "catalog/catalog_table.h"
 
 #include "base/error.h"
+#include "base/url.h"
 #include "catalog/look_log.h"
 
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "catalog 2";
+constexpr std::string_view kFormatVersion = "catalog 3";
 
 // The structured bindings stop the build when a spec gains a member that these leave out.
 class SpecDigest {
@@ -33,10 +34,10 @@ class SpecDigest {
   void add(const SourceSpec& source) {
     const auto& [name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
                  aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill,
-                 reads_levels, classes, colors] = source;
+                 reads_levels, classes, colors, has_spacing_file] = source;
     add_all(name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
             aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill, reads_levels,
-            classes, colors);
+            classes, colors, has_spacing_file);
     for (const std::string& path : paths) add(roots_.expand(path));
   }
   void add(const RawLayout& raw) {
@@ -67,6 +68,14 @@ class SpecDigest {
   Digest digest_;
 };
 
+// A look at a URL takes long, and no processor.
+constexpr int kThreadsForUrls = 32;
+
+bool is_remote(const Roots& roots, const CatalogSpec& spec) {
+  return std::ranges::any_of(spec.sources,
+                             [&](const SourceSpec& source) { return is_url(roots.expand(source.paths.front())); });
+}
+
 CatalogTable::Summary summary_of(const Table& table) {
   return table.get<CatalogTable::Summary>(table.size() - static_cast<int64_t>(sizeof(CatalogTable::Summary)));
 }
@@ -75,6 +84,7 @@ CatalogTable::Summary summary_of(const Table& table) {
 
 CatalogTable::CatalogTable(Storage& storage, CatalogSpec spec, int threads, Reporter& reporter)
     : spec_(std::move(spec)) {
+  if (is_remote(storage.roots, spec_)) threads = std::max(threads, kThreadsForUrls);
   const Digest key = SpecDigest(storage.roots).of(spec_);
   TableRecipe recipe{"catalog", spec_.sources.front().paths.front(), key, key};
   recipe.build = [&](TableWriter& writer) { write_catalog(storage, spec_, threads, reporter, writer); };
@@ -97,7 +107,9 @@ CatalogTable::CatalogTable(Storage& storage, CatalogSpec spec, int threads, Repo
     spec_.sources[i].is_label = sources_[i].is_label != 0;
     spec_.sources[i].is_reference = sources_[i].is_reference != 0;
   }
-  if (summary_.warning.size > 0) reporter.warn(table_->text(summary_.warning));
+  for (const ByteRange& warning : summary_.warnings) {
+    if (warning.size > 0) reporter.warn(table_->text(warning));
+  }
 }
 
 Coords CatalogTable::coords(int64_t subject, int64_t word, int64_t rank) const {

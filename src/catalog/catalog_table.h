@@ -9,7 +9,7 @@ namespace patchfeed {
 // A catalog as it lies on disk: all that a stream needs to know of subjects that are not open. Thread-safe.
 //
 // The file has the looks that listing made, a record for each subject, the ids, the looks that opening each subject
-// made, a SourceSummary for each source, the warning, and the Summary. A record is a Record, then the shape and the
+// made, a SourceSummary for each source, the warnings, and the Summary. A record is a Record, then the shape and the
 // densities on each spatial axis, the sampled box if the sampler keeps within a source, each companion's shape, and the
 // manifest's numbers, all in 8-byte words.
 class CatalogTable {
@@ -33,6 +33,7 @@ class CatalogTable {
     int64_t is_placed = 0;  // see Catalog
     int64_t is_partial = 0;
     double most_density = 0;
+    int64_t remote_bytes = 0;  // of its arrays behind URLs, uncompressed
   };
   struct Summary {
     int64_t subjects = 0;
@@ -44,7 +45,7 @@ class CatalogTable {
     ByteRange common_looks;  // those among them that opened the paths with no {id}
     ByteRange subject_looks;
     ByteRange sources;
-    ByteRange warning;
+    std::array<ByteRange, 3> warnings;  // the first of a header, and Variety's
     Digest digest;
     int64_t mappable_bytes = 0;
     int64_t unpacked_bytes = 0;

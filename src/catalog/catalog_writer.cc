@@ -4,10 +4,12 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/url.h"
 #include "cache/seen_files.h"
 #include "catalog/catalog_table.h"
 #include "catalog/look_log.h"
 #include "catalog/subject_opener.h"
+#include "catalog/variety.h"
 
 namespace patchfeed {
 namespace {
@@ -15,20 +17,33 @@ namespace {
 // So many subjects are open at a time.
 constexpr int64_t kSubjectsAtOnce = 128;
 
-// Saved state holds this digest, so it is frozen.
+// Saved state holds this digest, so it is frozen. It knows an array by what its file declares: the dtype before any
+// packing, and under `whole` the shape with a channel axis that only the file names.
 void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subject) {
-  digest.add(is_named_by_id(spec.sources) ? subject.id : "").add(shape_text(subject.shape));
+  const auto has_own_channels = [&](const SourceSpec& source, const SourceArray& array) {
+    return spec.every_axis_is_spatial && !source.is_companion && source.axes.empty() && source.channels.empty() &&
+           array.volume().info().channel_axis && subject.shape == array.own_shape();
+  };
+  const SourceArray& reference = reference_of(spec, subject);
+  const bool is_as_stored = has_own_channels(spec.sources[reference_source(spec.sources)], reference);
+  digest.add(is_named_by_id(spec.sources) ? subject.id : "");
+  digest.add(shape_text(is_as_stored ? reference.volume().info().shape : subject.shape));
+  if (subject.sampled != subject.region)
+    digest.add("within").add(shape_text(subject.sampled.start)).add(shape_text(subject.sampled.size));
   if (subject.region.size != subject.shape)
     digest.add(shape_text(subject.region.start)).add(shape_text(subject.region.size));
   if (!subject.numbers.empty()) digest.add(std::as_bytes(std::span(subject.numbers)));
   for (size_t i = 0; i < subject.sources.size(); ++i) {
     digest.add(spec.sources[i].name);
+    if (!spec.sources[i].offset.empty()) digest.add("offset").add(std::as_bytes(std::span(spec.sources[i].offset)));
     if (subject.sources[i].is_absent) digest.add("absent");
     for (const auto& [name, label] : spec.sources[i].classes) digest.add(name).add(label);
     for (const auto& [color, label] : spec.sources[i].colors) digest.add(color).add(label);
     if (spec.sources[i].is_companion) digest.add(shape_text(region_of(spec, subject, i).size));
     for (const SourceArray& array : subject.sources[i].arrays) {
-      digest.add(array.extent().size[0]).add(name_of(array.volume().info().encoding.value_dtype()));
+      const ArrayInfo& info = array.volume().info();
+      digest.add(has_own_channels(spec.sources[i], array) ? 1 : array.extent().size[0]);
+      digest.add(name_of(info.declared_dtype.value_or(info.encoding.value_dtype())));
     }
   }
 }
@@ -36,6 +51,10 @@ void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subje
 void note_traits(const SourceArray& array, CatalogTable::SourceSummary& source) {
   if (array.rules().nodata || !array.rules().remap.empty()) source.has_rules = 1;
   if (array.map()) source.is_placed = 1;
+  if (is_url(array.volume().name())) {
+    const int64_t bytes = array.volume().info().checked_bytes(array.volume().name());
+    source.remote_bytes = std::min(kMaxCount, source.remote_bytes + bytes);
+  }
   if (array.is_partial()) source.is_partial = 1;
   const VoxelMap map = array.to_stored();
   for (int axis = 0; axis < array.spatial_shape().rank(); ++axis) {
@@ -69,7 +88,10 @@ class CatalogWriter {
     summary_.subject_looks.size = writer_.size() - summary_.subject_looks.offset;
     summary_.sources = writer_.append(std::as_bytes(std::span(sources_)));
     if (warnings_ > 1) first_warning_ += fmt::format(" (patchfeed check lists {} more)", warnings_ - 1);
-    summary_.warning = append(first_warning_);
+    summary_.warnings[0] = append(first_warning_);
+    for (size_t next = 1; const std::string& warning : variety_.warnings())
+      summary_.warnings.at(next++) = append(warning);
+    summary_.bytes_per_subject += most_further_bytes_;
     writer_.append(bytes_of_value(summary_));
   }
 
@@ -155,7 +177,9 @@ class CatalogWriter {
     std::string looks;
     for (int64_t number = first; Opened & opened : block) {
       Subject& subject = opened.subject;
+      variety_.add_units(subject);
       opener_->settle(subject, model_, *this);
+      variety_.add(subject);
       CatalogTable::Record& record = opened.record;
       record.id = {next_id_ + std::ssize(ids), std::ssize(subject.id)};
       record.keys = {next_keys_ + std::ssize(keys), std::ssize(subject.keys)};
@@ -192,6 +216,7 @@ class CatalogWriter {
 
   void summarize(int64_t number, const Subject& subject) {
     add_to_digest(summary_.digest, spec_, subject);
+    most_further_bytes_ = std::max(most_further_bytes_, opener_->further_bytes(subject));
     const auto dtype_of = [](const SourceArray& array) { return array.volume().info().encoding.value_dtype(); };
     for (size_t i = 0; i < sources_.size(); ++i) {
       CatalogTable::SourceSummary& source = sources_[i];
@@ -220,6 +245,8 @@ class CatalogWriter {
   TableWriter& writer_;
   std::optional<SubjectOpener> opener_;
   Subject model_;
+  Variety variety_{spec_};
+  int64_t most_further_bytes_ = 0;
   CatalogTable::Summary summary_;
   std::vector<CatalogTable::SourceSummary> sources_;
   int64_t next_id_ = 0;

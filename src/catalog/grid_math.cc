@@ -127,8 +127,49 @@ VoxelMap snapped(VoxelMap map, const Coords& shape) {
 
 int64_t nearest_voxel(double position) { return floor_of(position + 0.5 + kTie); }
 
+VoxelMap::Vector row_origin(const VoxelMap& map, const Box& row) {
+  VoxelMap::Vector first{};
+  for (int axis = 0; axis + 1 < row.rank(); ++axis) first[axis] = static_cast<double>(row.start[axis]);
+  return map(first);
+}
+
+std::pair<int64_t, int64_t> run_within(const VoxelMap& map, const Box& row, const Box& extent) {
+  const int last = row.rank() - 1;
+  const VoxelMap::Vector origin = row_origin(map, row);
+  int64_t from = 0;
+  int64_t to = row.size[last];
+  for (int axis = 0; axis <= last && from < to; ++axis) {
+    const double step = map.matrix[axis][last];
+    const auto crossing = [&](int64_t edge) {
+      return first_where(row.size[last], [&](int64_t i) {
+        return (nearest_voxel(origin[axis] + step * static_cast<double>(row.start[last] + i)) >= edge) == (step >= 0);
+      });
+    };
+    from = std::max(from, crossing(step >= 0 ? extent.start[axis] : extent.end(axis)));
+    to = std::min(to, crossing(step >= 0 ? extent.end(axis) : extent.start[axis]));
+  }
+  return {from, std::max(from, to)};
+}
+
+Box box_along_axes(const VoxelMap& map, const Box& box, const Box& extent) {
+  Box within = box;
+  for (int axis = 0; axis < box.rank(); ++axis) {
+    const auto first_at = [&](int64_t voxel) {
+      return first_where(box.size[axis], [&](int64_t i) {
+        return nearest_voxel(map.offset[axis] + map.matrix[axis][axis] * static_cast<double>(box.start[axis] + i)) >=
+               voxel;
+      });
+    };
+    const int64_t first = first_at(extent.start[axis]);
+    within.start[axis] += first;
+    within.size[axis] = first_at(extent.end(axis)) - first;
+  }
+  return within;
+}
+
 Box box_within(const VoxelMap& map, const Box& box, const Box& extent) {
   const Box none{box.start, Coords::filled(box.rank(), 0)};
+  if (map.is_diagonal()) return box_along_axes(map, box, extent);
   const std::optional<VoxelMap> back = inverse_of(map);
   if (!back || extent.empty()) return none;
   const Box around = intersect(box, box_under(*back, extent));

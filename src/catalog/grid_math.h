@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "base/box.h"
 #include "base/voxel_map.h"
@@ -27,7 +28,14 @@ VoxelMap snapped(VoxelMap map, const Coords& shape);
 
 // The voxel whose middle is nearest. A tie goes up, even where rounding has put it just below.
 int64_t nearest_voxel(double position);
-// The voxels of `box` whose nearest one under the map lies in `extent`. Where those are no box, it is one within them.
+// Where the map puts index 0 of a row along the last axis. A voxel's position that starts from there is the same sum
+// whichever box it is asked for in.
+VoxelMap::Vector row_origin(const VoxelMap& map, const Box& row);
+// The voxels [from, to) of such a row, counted from its start, whose nearest one lies in `extent`.
+std::pair<int64_t, int64_t> run_within(const VoxelMap& map, const Box& row, const Box& extent);
+// The voxels of `box` whose nearest one lies in `extent`, under a map that is a positive diagonal.
+Box box_along_axes(const VoxelMap& map, const Box& box, const Box& extent);
+// The same under a map that is near one. Where those voxels are no box, it is one within them.
 Box box_within(const VoxelMap& map, const Box& box, const Box& extent);
 
 }  // namespace patchfeed

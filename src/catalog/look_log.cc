@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/url.h"
 #include "catalog/problem.h"
 
 namespace patchfeed {
@@ -58,6 +59,7 @@ class Repeater {
 
   // Goes up `levels` folders for one that the file table resolves. Empty where a link or an odd name is below that.
   std::string real_path_of(const std::string& path, int levels) {
+    if (is_url(path)) return "";
     const size_t slash = path.rfind('/');
     if (slash == std::string::npos || slash == 0 || path.find_first_not_of('.', slash + 1) == std::string::npos)
       return "";

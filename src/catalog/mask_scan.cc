@@ -1,8 +1,11 @@
 #include "catalog/mask_scan.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "catalog/grid_math.h"
 #include "catalog/scan.h"
+#include "kernels/converter.h"
 
 namespace patchfeed {
 namespace {
@@ -35,7 +38,8 @@ View points_in(const Lattice& lattice, const View& piece) {
 
 }  // namespace
 
-void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit) {
+void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit,
+               const Box& hole) {
   const ValueMap to_bool(mask.volume().info().encoding, DType::kBool, false, mask.rules());
   int64_t scanned = 0;
   int64_t run_start = -1;
@@ -49,6 +53,8 @@ void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, 
       const View found = points_in(lattice, piece);
       if (!found.box.empty()) (void)to_bool.copy(found, flags.slice(found.box));
     });
+    if (hole.rank() > 0 && !intersect(hole, points).empty())
+      fill(flags.slice(intersect(hole, points)), DType::kBool, 0);
     for (int64_t at = 0; const void* edge = std::memchr(flags.data + at, run_start < 0 ? 1 : 0, count - at);) {
       at = static_cast<const std::byte*>(edge) - flags.data;
       if (run_start >= 0) visit(run_start, scanned + at - run_start);
@@ -57,6 +63,39 @@ void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, 
     scanned += count;
   });
   if (run_start >= 0) visit(run_start, scanned - run_start);
+}
+
+bool is_coarse(const SourceArray& mask) {
+  constexpr double kMostDensity = 1.0 / 16;
+  if (!mask.map() || !mask.map()->is_diagonal()) return false;
+  double density = 1;
+  for (int axis = 0; axis < mask.spatial_shape().rank(); ++axis) density *= mask.map()->matrix[axis][axis];
+  // A slab must hold whole rows, or the runs would depend on the memory at hand.
+  return density <= kMostDensity && mask.stored_shape()[mask.stored_shape().rank() - 1] <= Volume::kPrepareBytes / 2;
+}
+
+void scan_coarse_mask(const SourceArray& mask, const Box& voxels, Budget& budget, Heartbeat heartbeat,
+                      FunctionRef<void(const Box&)> visit) {
+  const VoxelMap map = mask.to_stored();
+  const int last = voxels.rank() - 1;
+  const Box stored = spatial_part(mask.stored_box(in_channel(0, voxels)));
+  for_each_slab(mask, stored, 1, budget, heartbeat, [&](const Box& slab, std::byte* flags) {
+    Reader reader(IoMode::kPread);
+    mask.read_ahead(in_channel(0, slab));
+    read_flags(mask, slab, Voxels::kStored, flags, reader);
+    for_each_tile(slab, slab_shape(slab.size, slab.size[last]), [&](const Box& row) {
+      std::byte* const end = flags + row.size[last];
+      for (std::byte* from = std::find(flags, end, std::byte{1}); from < end;) {
+        std::byte* const to = std::find(from, end, std::byte{0});
+        Box run = row;
+        run.start[last] += from - flags;
+        run.size[last] = to - from;
+        if (const Box covered = box_along_axes(map, voxels, run); !covered.empty()) visit(covered);
+        from = std::find(to, end, std::byte{1});
+      }
+      flags = end;
+    });
+  });
 }
 
 }  // namespace patchfeed

@@ -11,6 +11,15 @@ using RunSink = FunctionRef<void(int64_t, int64_t)>;
 
 // Gives `visit` each maximal run of lattice points on which the one-channel `mask` is
 // not zero, in order. Uses Volume::kPrepareBytes, and more from `budget` where that spares decoding chunks twice.
-void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit);
+// It leaves out the points whose indices lie in `hole`.
+void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit,
+               const Box& hole = {});
+
+// Whether each of its voxels is a box of so many of the stream's that it is better scanned on its own grid.
+bool is_coarse(const SourceArray& mask);
+// For such a mask: visits the part of the stream's `voxels` under each run of its own that is not zero, along its last
+// axis, in its C order.
+void scan_coarse_mask(const SourceArray& mask, const Box& voxels, Budget& budget, Heartbeat heartbeat,
+                      FunctionRef<void(const Box&)> visit);
 
 }  // namespace patchfeed

@@ -5,6 +5,7 @@
 
 #include "base/search.h"
 #include "catalog/grid_math.h"
+#include "catalog/source.h"
 
 namespace patchfeed {
 namespace {
@@ -59,6 +60,7 @@ void pick_along_axes(const View& piece, int64_t element_size, const Box& wanted,
 
 void pick_obliquely(const View& piece, int64_t element_size, const Box& wanted, const VoxelMap& map, PieceSink sink) {
   const int rank = piece.box.rank() - 1;
+  const Box extent = spatial_part(piece.box);
   Box served = wanted;
   served.start[0] = piece.box.start[0];
   served.size[0] = piece.box.size[0];
@@ -67,24 +69,13 @@ void pick_obliquely(const View& piece, int64_t element_size, const Box& wanted, 
   std::array<int64_t, kBlock> offsets;
   alignas(8) std::array<std::byte, kBlock * 8> buffer;
   for_each_tile(served, row_shape, [&](const Box& row) {
-    // A voxel's position is the same sum whichever box it is asked for in.
-    VoxelMap::Vector first{};
-    for (int axis = 1; axis < rank; ++axis) first[axis - 1] = static_cast<double>(row.start[axis]);
-    const VoxelMap::Vector origin = map(first);
+    const Box voxels = spatial_part(row);
+    const auto [from, to] = run_within(map, voxels, extent);
+    const VoxelMap::Vector origin = row_origin(map, voxels);
     const auto in_piece = [&](int axis, int64_t i) {
       const double position = origin[axis] + map.matrix[axis][rank - 1] * static_cast<double>(row.start[rank] + i);
-      return nearest_voxel(position) - piece.box.start[axis + 1];
+      return nearest_voxel(position) - extent.start[axis];
     };
-    int64_t from = 0;
-    int64_t to = row.size[rank];
-    for (int axis = 0; axis < rank && from < to; ++axis) {
-      const bool rises = map.matrix[axis][rank - 1] >= 0;
-      const auto crossing = [&](int64_t edge) {
-        return first_where(row.size[rank], [&](int64_t i) { return (in_piece(axis, i) >= edge) == rises; });
-      };
-      from = std::max(from, crossing(rises ? 0 : piece.box.size[axis + 1]));
-      to = std::min(to, crossing(rises ? piece.box.size[axis + 1] : 0));
-    }
     if (from >= to) return;
     for (int64_t i = from; i < to; ++i) {
       int64_t offset = (row.start[0] - piece.box.start[0]) * piece.strides[0];

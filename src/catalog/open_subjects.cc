@@ -36,7 +36,12 @@ OpenSubjects::OpenSubjects(Storage& storage, std::shared_ptr<const CatalogTable>
   const SeenFiles::Scope chunk_files({seen_, 0});
   open_unchanged(table_->table(), table_->summary().common_looks,
                  [&] { opener_.emplace(storage, table_->spec(), kRefuseErrors, SubjectOpener::Stamps::kNo); });
-  for (Volume* volume : opener_->common_volumes()) volume->prepare([] {});
+  int64_t held = 0;
+  for (Volume* volume : opener_->common_volumes()) {
+    volume->prepare([] {});
+    held += volume->info().held_bytes;
+  }
+  if (held > 0) common_share_ = storage.budget.reserve(held, "the arrays that serve every subject");
 }
 
 std::shared_ptr<const Subject> OpenSubjects::get(int64_t number) {

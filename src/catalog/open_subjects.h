@@ -33,6 +33,7 @@ class OpenSubjects : public std::enable_shared_from_this<OpenSubjects> {
 
   std::shared_ptr<const CatalogTable> table_;
   Budget::Share share_;
+  Budget::Share common_share_;
   size_t most_recent_;
   std::shared_ptr<SeenFiles> seen_;  // outlives closed subjects, so that a chunk that was seen stays so
   std::optional<SubjectOpener> opener_;

@@ -1,10 +1,15 @@
 #include "catalog/scan.h"
+#include <cstring>
 
 namespace patchfeed {
 
 bool read_values(const SourceArray& array, int64_t channel, const Box& box, Voxels voxels, const ValueMap& map,
                  int64_t element_size, std::byte* out, Reader& reader) {
   const MutableView target = in_channel(channel, MutableView{out, box, c_strides(box.size, element_size)});
+  // Nothing is read for voxels that the array does not cover.
+  const bool is_direct = voxels == Voxels::kStored || (!array.map() && array.spatial_shape() == array.stored_shape());
+  if (is_direct ? !array.extent().contains(target.box) : array.is_partial())
+    std::memset(out, 0, box.size.product() * element_size);
   bool exact = true;
   const auto copy = [&](const View& piece) { exact &= map.copy(piece, target.slice(piece.box)); };
   if (voxels == Voxels::kStored) {
@@ -21,6 +26,7 @@ void read_flags(const SourceArray& mask, const Box& box, Voxels voxels, std::byt
 
 void for_each_slab(const SourceArray& array, const Box& box, int64_t bytes_per_voxel, Budget& budget,
                    Heartbeat heartbeat, FunctionRef<void(const Box&, std::byte*)> visit) {
+  if (box.empty()) return;
   // A read would unpack it too, but with no heartbeat.
   if (array.volume().info().access == Access::kUnpacked) (void)array.volume().warm(1, heartbeat);
   int64_t slab_bytes = Volume::kPrepareBytes / 2;

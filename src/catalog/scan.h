@@ -11,7 +11,8 @@ enum class Voxels {
   kStream,  // each the nearest stored one
 };
 
-// Fills the dense `out` with one channel's values in `box`, as `map` gives them. False as for ValueMap::copy.
+// Fills the dense `out` with one channel's values in `box`, as `map` gives them, and zeros where it has none. False as
+// for ValueMap::copy.
 bool read_values(const SourceArray& array, int64_t channel, const Box& box, Voxels voxels, const ValueMap& map,
                  int64_t element_size, std::byte* out, Reader& reader);
 // The same, with 1 for what is not zero, and 0 for the rest and for nodata.

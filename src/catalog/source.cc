@@ -2,63 +2,15 @@
 
 #include <cmath>
 #include <functional>
-#include <numeric>
 
 #include "base/error.h"
+#include "catalog/axes.h"
 #include "catalog/grid_math.h"
 #include "catalog/nearest.h"
 #include "kernels/warp.h"
 
 namespace patchfeed {
 namespace {
-
-struct AxisRoles {
-  int channel = -1;
-  std::vector<int> spatial;
-};
-
-AxisRoles roles_of(const Volume& volume, const SourceSpec& source, const CatalogSpec& catalog) {
-  const Coords& shape = volume.info().shape;
-  AxisRoles roles{volume.info().channel_axis.value_or(-1), std::vector<int>(shape.rank())};
-  std::iota(roles.spatial.begin(), roles.spatial.end(), 0);
-  if (!source.axes.empty()) {
-    if (std::ssize(source.axes) != shape.rank()) {
-      fail(ErrorCode::kData, "{}: shape {} has {} axes, but sources.{}.axes names {}; give one letter for each",
-           volume.name(), shape_text(shape), shape.rank(), source.name, source.axes.size());
-    }
-    const size_t letter = source.axes.find('c');
-    roles.channel = letter == std::string::npos ? -1 : static_cast<int>(letter);
-  }
-  if (source.is_companion || catalog.every_axis_is_spatial) {
-    if (source.axes.empty()) roles.channel = -1;
-    std::erase(roles.spatial, roles.channel);
-    if (roles.spatial.empty() || roles.spatial.size() > kMaxSpatialRank) {
-      fail(ErrorCode::kData, "{}: shape {} must have 1 to 4 axes besides a channel; reshape it, or set sources.{}.axes",
-           volume.name(), shape_text(shape), source.name);
-    }
-    return roles;
-  }
-  const auto spatial_rank = static_cast<size_t>(catalog.spatial_rank);
-  std::erase(roles.spatial, roles.channel);
-  // Formats with a fixed set of axes, such as NIfTI's and OME's, give the unused ones length 1.
-  while (roles.spatial.size() > spatial_rank + (roles.channel < 0 ? 1 : 0)) {
-    const auto surplus_end = roles.spatial.end() - static_cast<ptrdiff_t>(spatial_rank);
-    const auto unused = std::find_if(roles.spatial.begin(), surplus_end, [&](int axis) { return shape[axis] == 1; });
-    if (unused == surplus_end) break;
-    roles.spatial.erase(unused);
-  }
-  if (roles.channel < 0 && roles.spatial.size() == spatial_rank + 1) {
-    roles.channel = roles.spatial.front();
-    roles.spatial.erase(roles.spatial.begin());
-  }
-  if (roles.spatial.size() != spatial_rank) {
-    fail(ErrorCode::kData,
-         "{}: shape {} does not have the {} spatial axes of the fields' size, and at most a channel axis besides; "
-         "change size, or set sources.{}.axes",
-         volume.name(), shape_text(shape), spatial_rank, source.name);
-  }
-  return roles;
-}
 
 // In voxels. A grid that comes so near to whole voxels from the reference's is taken to be there.
 constexpr double kOnGrid = 0.02;
@@ -87,8 +39,6 @@ std::array<int, VoxelMap::kAxes> nearest_axes(const VoxelMap& map, int rank) {
   return best;
 }
 
-Box spatial_part(const Box& box) { return {without_first(box.start), without_first(box.size)}; }
-
 }  // namespace
 
 VoxelMap onto_reference(const Viewpoint& viewpoint, const Coords& own_shape) {
@@ -105,28 +55,41 @@ VoxelMap onto_reference(const Viewpoint& viewpoint, const Coords& own_shape) {
 }
 
 SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& source, const CatalogSpec& catalog,
-                         int64_t first_channel)
-    : volume_(std::move(volume)) {
+                         int64_t first_channel, int64_t repeats)
+    : volume_(std::move(volume)), repeats_(std::max<int64_t>(repeats, 1)) {
   const Coords& shape = volume_->info().shape;
-  if (Box::whole(shape).empty()) {
+  if (Box::whole(shape).empty() && !source.is_companion && !catalog.every_axis_is_spatial) {
     fail(ErrorCode::kData, "{}: shape {} has no voxels; replace or remove it", volume_->name(), shape_text(shape));
   }
-  const AxisRoles roles = roles_of(*volume_, source, catalog);
+  const AxisRoles roles = roles_of(*volume_, source, catalog, repeats > 0);
   volume_axis_[0] = roles.channel;
   extent_ = {{first_channel}, {roles.channel < 0 ? 1 : shape[roles.channel]}};
   for (const int axis : roles.spatial) {
     volume_axis_[extent_.rank()] = axis;
     spatial_axes_.push_back(axis);
     extent_.start.push_back(0);
-    extent_.size.push_back(shape[axis]);
+    extent_.size.push_back(axis < 0 ? repeats_ : shape[axis]);
   }
   shape_ = stored_ = without_first(extent_.size);
   stated_spacing_ = source.spacing;
+  if (!stated_spacing_.empty() && repeats > 0) stated_spacing_.insert(stated_spacing_.begin(), 0);
+  if (!stated_spacing_.empty() && std::ssize(stated_spacing_) != shape_.rank() && !source.is_companion) {
+    fail(ErrorCode::kSpec, "sources.{}.spacing: has {} axes, but {} has {} spatial ones; give an entry for each",
+         source.name, source.spacing.size(), volume_->name(), shape_.rank() - (repeats > 0 ? 1 : 0));
+  }
   nodata_ = source.nodata || !source.heeds_file_nodata ? source.nodata : volume_->info().nodata;
   nodata_is_tag_ = nodata_ && !source.nodata;
+  adopt_mark();
   is_label_ = source.is_label;
   is_stated_image_ = source.states_kind && !source.is_label;
   if (!source.remap.empty()) remap_ = std::make_shared<const std::vector<Relabel>>(source.remap);
+}
+
+// The mark of a widened volume is no value of the file, and covers whatever nodata the spec states.
+void SourceArray::adopt_mark() {
+  if (!volume_->info().encoding.narrow) return;
+  nodata_ = volume_->info().nodata;
+  nodata_is_tag_ = false;
 }
 
 Coords SourceArray::own_shape() const {
@@ -190,22 +153,13 @@ void SourceArray::place_levels(const VoxelMap& to_own) {
   }
 }
 
-void SourceArray::repeat_along_first_axis(int64_t length) {
-  repeats_ = length;
-  spatial_axes_ = prepend(-1, spatial_axes_);
-  stored_ = own_shape();
-  extent_ = {prepend(extent_.start[0], Coords::filled(stored_.rank(), 0)), prepend(extent_.size[0], stored_)};
-  face({}, own_shape());
-  if (!stated_spacing_.empty()) stated_spacing_.insert(stated_spacing_.begin(), 0);
-  for (SourceArray& level : levels_) level.repeat_along_first_axis(length);
-}
-
 void SourceArray::add_level(std::shared_ptr<Volume> volume) {
   SourceArray level = *this;
   level.levels_ = {};
   level.volume_ = std::move(volume);
-  // Its file may mark missing voxels in a way of its own.
-  if (nodata_is_tag_) level.nodata_ = level.volume_->info().nodata ? level.volume_->info().nodata : nodata_;
+  const ArrayInfo& info = level.volume_->info();
+  if (volume_->info().encoding.narrow || (nodata_is_tag_ && info.nodata)) level.nodata_ = info.nodata;
+  level.adopt_mark();
   level.face({}, level.own_shape());
   levels_.push_back(std::move(level));
 }
@@ -234,10 +188,13 @@ SourceArray SourceArray::channels(int64_t first, int64_t count, int64_t renumber
 VoxelMap SourceArray::to_stored() const { return map_ ? *map_ : spanning(shape_, stored_); }
 
 bool SourceArray::is_partial() const {
+  if (Box::whole(shape_).empty()) return false;
   if (!map_) return !spatial_part(extent_).contains(Box::whole(stored_));
   const Span span = span_of(*map_, Box::whole(shape_));
   for (int axis = 0; axis < shape_.rank(); ++axis) {
-    if (nearest_voxel(span.low[axis]) < extent_.start[axis + 1] || nearest_voxel(span.high[axis]) >= extent_.end(axis + 1)) return true;
+    if (nearest_voxel(span.low[axis]) < extent_.start[axis + 1] ||
+        nearest_voxel(span.high[axis]) >= extent_.end(axis + 1))
+      return true;
   }
   return false;
 }
@@ -247,7 +204,7 @@ GridMap SourceArray::grid() const {
   for (int axis = 0; axis < shape_.rank(); ++axis) {
     const auto own = static_cast<int>(std::ranges::find(spatial_axes_, volume_axis_[axis + 1]) - spatial_axes_.begin());
     const auto stored = static_cast<double>(extent_.size[axis + 1]);
-    const double density = stored / static_cast<double>(shape_[axis]);
+    const double density = stored == 0 ? 1 : stored / static_cast<double>(shape_[axis]);
     grid.source_axis[axis] = own;
     grid.source_shape[own] = extent_.size[axis + 1];
     grid.scale[axis] = reversed_[axis + 1] ? -density : density;

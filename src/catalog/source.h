@@ -32,15 +32,14 @@ using ReadVisitor = FunctionRef<void(const Volume&, const Box&)>;
 // - Anywhere else, as map() says.
 class SourceArray {
  public:
-  // Its channels are numbered from `first_channel`. Throws kData if the array's axes do not suit the spec.
+  // Its channels are numbered from `first_channel`. With `repeats`, it has a first spatial axis of that length which
+  // its volume lacks. Throws kData if the array's axes do not suit the spec.
   SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& source, const CatalogSpec& catalog,
-              int64_t first_channel);
+              int64_t first_channel, int64_t repeats = 0);
 
   // Until this is called, it is seen as it is stored. `from_reference` gives its own indices from those of the
   // reference, whose spatial shape in its own order is `reference_shape`.
   void see_from(const Viewpoint& viewpoint, const Coords& reference_shape, const VoxelMap& from_reference);
-  // Gives it a first spatial axis that its volume lacks, along which it repeats. It comes before see_from().
-  void repeat_along_first_axis(int64_t length);
   // Adds the opened volume of the next of ArrayInfo::levels. It comes before see_from().
   void add_level(std::shared_ptr<Volume> volume);
   // The same array, as a stream whose voxels are the stored ones of `other` would see it. Both are of one subject.
@@ -97,16 +96,17 @@ class SourceArray {
   // `map` leads from the voxels of `shape` to its own indices. Returns it as it leads to the axes as they are then
   // seen.
   VoxelMap face(const VoxelMap& map, const Coords& shape);
+  void adopt_mark();
   void place_levels(const VoxelMap& to_own);
 
   std::shared_ptr<Volume> volume_;
+  int64_t repeats_;
   Coords spatial_axes_;
   Box extent_;
   Coords shape_;
   Coords stored_;
   std::optional<VoxelMap> map_;
   std::vector<SourceArray> levels_;
-  int64_t repeats_ = 1;
   std::array<int, kMaxRank> volume_axis_{};  // for each of our axes; -1 for one that the volume lacks
   std::array<bool, kMaxRank> reversed_{};
   int64_t channels_skipped_ = 0;
@@ -138,6 +138,8 @@ inline Coords prepend(int64_t first, const Coords& rest) {
 
 // All but the first.
 inline Coords without_first(const Coords& all) { return Coords(std::span(all.begin() + 1, all.end())); }
+
+inline Box spatial_part(const Box& box) { return {without_first(box.start), without_first(box.size)}; }
 
 inline Box in_channel(int64_t channel, const Box& voxels) {
   return {prepend(channel, voxels.start), prepend(1, voxels.size)};

@@ -38,6 +38,7 @@ struct SourceSpec {
   std::map<std::string, int64_t> classes;  // the label for each {class} or segment; "*" for the other segments
   std::map<int64_t, int64_t> colors;       // the label for each 0xRRGGBB
   static constexpr int64_t kOtherColors = -1;
+  bool has_spacing_file = false;  // beside each of its arrays
 
   [[nodiscard]] bool is_aligned() const { return aligned.value_or(false); }
 };

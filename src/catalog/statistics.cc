@@ -4,16 +4,27 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "catalog/grid_math.h"
 #include "catalog/rank_finder.h"
 #include "catalog/scan.h"
 #include "kernels/float_kernels.h"
 #include "kernels/summary.h"
-#include "kernels/warp.h"
 
 namespace patchfeed {
 namespace {
 
 constexpr std::string_view kFormatVersion = "statistics 2";
+
+// Clears the flags of those stored voxels of `slab` whose middles lie outside the stream's `region`.
+void clear_beyond(const Box& region, const VoxelMap& to_stream, const Box& slab, std::byte* flags) {
+  const int last = slab.rank() - 1;
+  for_each_tile(slab, slab_shape(slab.size, slab.size[last]), [&](const Box& row) {
+    const auto [from, to] = run_within(to_stream, row, region);
+    std::memset(flags, 0, from);
+    std::memset(flags + to, 0, row.size[last] - to);
+    flags += row.size[last];
+  });
+}
 
 // Its arguments are borrowed.
 class Measurement {
@@ -68,10 +79,14 @@ class Measurement {
   // Gives `visit` the values under the mask, in C order, with NaN for nodata.
   void scan(const Subject& subject, int64_t channel, Heartbeat heartbeat,
             FunctionRef<void(std::span<const float>)> visit) {
-    const Source& source = subject.sources[query_.source];
-    const SourceArray& first = source.arrays.front();
-    const Box box = stored_under(catalog_.region(subject, query_.source), first.spatial_shape(), first.stored_shape());
-    const SourceArray& array = source.holding(channel);
+    const SourceArray& array = subject.sources[query_.source].holding(channel);
+    const Box region = catalog_.region(subject, query_.source);
+    const Box box = spatial_part(array.stored_box(in_channel(channel, region)));
+    std::optional<SourceArray> mask;
+    if (query_.mask) mask = subject.sources[*query_.mask].arrays.front().on_grid_of(array);
+    // The box around an oblique array's part of the region has more in it.
+    const std::optional<VoxelMap> to_stream =
+        array.map() && !array.map()->is_diagonal() ? inverse_of(*array.map()) : std::nullopt;
     ValueRules rules = array.rules();
     rules.missing = kOutside;
     const ValueMap map(array.volume().info().encoding, DType::kFloat32, false, rules);
@@ -79,13 +94,14 @@ class Measurement {
       Reader reader(IoMode::kPread);
       const std::span values(reinterpret_cast<float*>(buffer), slab.size.product());
       std::byte* flags = buffer + values.size_bytes();
-      if (query_.mask) {
-        read_flags(subject.sources[*query_.mask].arrays.front(), slab, Voxels::kStored, flags, reader);
-        if (std::memchr(flags, 1, values.size()) == nullptr) return;
-      }
+      if (mask) read_flags(*mask, slab, Voxels::kStream, flags, reader);
+      if (to_stream && !mask) std::memset(flags, 1, values.size());
+      if (to_stream) clear_beyond(region, *to_stream, slab, flags);
+      const bool is_thinned = mask || to_stream;
+      if (is_thinned && std::memchr(flags, 1, values.size()) == nullptr) return;
       array.read_ahead(in_channel(channel, slab));
       read_values(array, channel, slab, Voxels::kStored, map, sizeof(float), buffer, reader);
-      if (!query_.mask) return visit(values);
+      if (!is_thinned) return visit(values);
       size_t kept = 0;
       for (size_t i = 0; i < values.size(); ++i) {
         values[kept] = values[i];
@@ -135,12 +151,13 @@ SubjectTable::Recipe recipe_of(const Catalog& catalog, const StatisticsQuery& qu
 }  // namespace
 
 std::vector<ChannelStatistics> measure(Storage& storage, const Catalog& catalog, const StatisticsQuery& query,
-                                       int threads, FunctionRef<void(int64_t, int64_t)> progress) {
+                                       const std::string& task, int threads, Reporter& reporter) {
   const auto open = [&](int64_t subject) { return catalog.open(subject); };
   Measurement measurement(catalog, catalog.size(), open, query, storage.budget, threads);
-  const auto heartbeat = [&] { progress(measurement.scans_done(), measurement.scans()); };
+  const auto heartbeat = [&] { reporter.progress(task, measurement.scans_done(), measurement.scans()); };
   const Digest key = settings_of(query).add("dataset").add(catalog.version(sources_of(query), threads, heartbeat));
   const auto build = [&](TableWriter& writer) {
+    catalog.announce_pass(task, sources_of(query), reporter);
     const std::vector<ChannelStatistics> all = measurement.of_channels(heartbeat);
     writer.append(std::as_bytes(std::span(all)));
   };

@@ -27,9 +27,9 @@ struct StatisticsQuery {
 inline constexpr int64_t kHistogramBytes = int64_t{5} << 19;
 
 // One for each channel, over all subjects together. Exact, kept in a table, and the same bits for any number of
-// threads. `progress` gets the work done and its total, and may throw to abandon it.
+// threads.
 std::vector<ChannelStatistics> measure(Storage& storage, const Catalog& catalog, const StatisticsQuery& query,
-                                       int threads, FunctionRef<void(int64_t, int64_t)> progress);
+                                       const std::string& task, int threads, Reporter& reporter);
 
 // The same for each subject by itself. Where the mask leaves a channel nothing, all voxels count. Thread-safe.
 class SubjectStatistics {

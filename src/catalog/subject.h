@@ -21,7 +21,7 @@ struct Subject {
   Box sampled;  // the part of the region to which windows keep
   // The lengths of the stream's voxels in `unit`, 0 where unknown. Degrees are scaled so that they compare as lengths.
   VoxelMap::Vector voxel{};
-  double unit = 0;         // of the reference's header, in metres; 0 if it has none
+  double unit = 0;         // in metres: the spec's, or else that of the reference's header; 0 if neither has one
   unsigned time_axes = 0;  // a bit for each of the stream's axes that is time, or otherwise not space
   // From the stream's voxels to the world. The rows are x, y and z, as many as there are axes of space, and then the
   // index on each of the other axes. With no place in the header it goes by the spacing, or else by the indices.

@@ -3,16 +3,21 @@
 #include "base/error.h"
 #include "cache/stamp.h"
 #include "catalog/alignment.h"
+#include "catalog/axes.h"
+#include "catalog/coverage.h"
 #include "catalog/discovery.h"
+#include "catalog/reference.h"
 #include "catalog/source_files.h"
 #include "catalog/viewpoint.h"
+#include "formats/drawing.h"
 #include "formats/formats.h"
+#include "formats/masked_volume.h"
 
 namespace patchfeed {
 namespace {
 
 // An array's volume, files and index handle, besides the copies of its path that they hold.
-constexpr int64_t kBytesPerArray = 2 * kKiB;
+constexpr int64_t kBytesPerArray = sizeof(SourceArray) + sizeof(ArrayInfo) + kKiB;
 constexpr int64_t kPathCopies = 6;
 
 Source with_channels(const Source& all, const SourceSpec& spec) {
@@ -36,10 +41,17 @@ Source with_channels(const Source& all, const SourceSpec& spec) {
   return picked;
 }
 
+std::shared_ptr<Volume> open_plain(Storage& storage, const SourceSpec& source, const ArrayName& name) {
+  std::unique_ptr<Volume> volume =
+      source.raw ? open_raw_volume(storage, name, *source.raw) : open_volume(storage, name);
+  if (source.nodata || source.heeds_file_nodata)
+    volume = mark_missing(std::move(volume), source.nodata, !source.is_label);
+  return volume;
+}
+
 std::shared_ptr<Volume> open_array(Storage& storage, const SourceSpec& source, const ArrayName& name) {
-  return open_source_volume(storage, source, name, [&](const ArrayName& one) -> std::shared_ptr<Volume> {
-    return source.raw ? open_raw_volume(storage, one, *source.raw) : open_volume(storage, one);
-  });
+  return open_source_volume(storage, source, name,
+                            [&](const ArrayName& one) { return open_plain(storage, source, one); });
 }
 
 // A file that only a manifest calls for may never have existed.
@@ -53,6 +65,30 @@ std::shared_ptr<Volume> open_listed(Storage& storage, const SourceSpec& source, 
   fail(ErrorCode::kData,
        "{}: no such file, though {} lists subject {}; add the file, delete that row, or name it in subjects.exclude",
        name.file, manifest, id);
+}
+
+// Up to the first that is not as the pyramid says, since the array itself can do without them.
+std::vector<std::shared_ptr<Volume>> open_levels(Storage& storage, const SourceSpec& source, const Volume& volume,
+                                                 const std::string& subject, ProblemSink sink) {
+  std::vector<std::shared_ptr<Volume>> levels;
+  if (!source.reads_levels) return levels;
+  const auto warn = [&](Problem problem) {
+    problem.severity = Problem::Severity::kWarning;
+    problem.message += " (until then, finer levels are read in its place)";
+    sink(std::move(problem));
+  };
+  for (const Level& level : volume.info().levels) {
+    const auto open = [&] {
+      std::shared_ptr<Volume> opened = open_plain(storage, source, level.name);
+      if (opened->info().shape != level.shape || Box::whole(level.shape).empty()) {
+        fail(ErrorCode::kData, "{}: shape {} does not suit its pyramid; write that again", opened->name(),
+             shape_text(opened->info().shape));
+      }
+      levels.push_back(std::move(opened));
+    };
+    if (!attempt({Problem::Severity::kWarning, "unreadable", level.name.text(), subject}, warn, open)) break;
+  }
+  return levels;
 }
 
 bool file_says_label(Storage& storage, const SourceSpec& source, const std::vector<Selected>& subjects) {
@@ -70,24 +106,75 @@ Problem error_in(const std::string& path, std::string_view kind, const std::stri
   return {Problem::Severity::kError, kind, path, subject, std::move(message)};
 }
 
-// Reports those whose shape is not the commonest, and keeps the others. False if there were any.
-bool keep_commonest_shape(std::vector<Placed>& arrays, const CatalogSpec& spec, const std::string& subject,
-                          ProblemSink sink) {
-  const auto shape_of = [](const Placed& placed) { return placed.array->spatial_shape(); };
-  const auto company = [&](const Placed& placed) { return std::ranges::count(arrays, shape_of(placed), shape_of); };
-  if (arrays.empty() || company(arrays.front()) == std::ssize(arrays)) return true;
-  const Placed model = *std::ranges::max_element(arrays, {}, company);
-  const auto differs = [&](const Placed& placed) { return shape_of(placed) != shape_of(model); };
-  for (const Placed& placed : arrays) {
-    if (!differs(placed)) continue;
-    const std::string& name = placed.array->volume().name();
-    sink(error_in(name, "shape", subject,
-                  fmt::format("{}: shape {} differs from {} ({}); fix the pair or exclude subject {}{}", name,
-                              shape_text(shape_of(placed)), model.array->volume().name(), shape_text(shape_of(model)),
-                              subject, spec.every_axis_is_spatial ? ", or give one source companion: true" : "")));
+Candidate candidate_in(Storage& storage, const CatalogSpec& spec, const SourceSpec& source, const Selected& subject) {
+  Candidate candidate;
+  attempt(
+      {}, [](const Problem&) {},
+      [&] {
+        Source stack;
+        for (const std::string& path : source.paths) {
+          const std::shared_ptr<Volume> volume =
+              open_array(storage, source, locate(storage.roots, path, subject.id, subject.keys).name);
+          if (lacks_grid(*volume)) return;
+          // A still beside a time-lapse states fewer lengths than the stream has axes.
+          if (spec.spatial_rank > 0 && !source.spacing.empty() && std::ssize(source.spacing) != spec.spatial_rank)
+            return;
+          stack.arrays.emplace_back(volume, source, spec, stack.arrays.empty() ? 0 : stack.channels());
+        }
+        if (!source.channels.empty()) stack = with_channels(stack, source);
+        candidate = {stack.arrays[best_array(stack, source, spec)], source, spec};
+      });
+  return candidate;
+}
+
+size_t find_reference(Storage& storage, const CatalogSpec& spec, const std::vector<Selected>& subjects) {
+  const auto choose = [&](const std::vector<Selected>& among) {
+    return choose_reference(spec, std::min(std::ssize(among), kMostTriesForKind), [&](size_t source, int64_t nth) {
+      return candidate_in(storage, spec, spec.sources[source], among[nth]);
+    });
+  };
+  const ReferenceChoice choice = choose(subjects);
+  if (choice.is_plain || spec.selection.part.empty()) return choice.source;
+  // All parts must come to the same one.
+  CatalogSpec whole = spec;
+  whole.selection.part.clear();
+  std::vector<Unpaired> unpaired;
+  return choose(list_subjects(
+                    storage, whole, [] {}, [](const Problem&) {}, &unpaired)
+                    .first(kMostTriesForKind))
+      .source;
+}
+
+// A label that ends early may be a truncated file, and its fill would pass for background.
+void require_coverage(const Subject& subject, const CatalogSpec& spec, size_t number, ProblemSink sink) {
+  const SourceSpec& source = spec.sources[number];
+  if (!source.is_label || !source.lacks_fill || source.is_within || source.is_companion) return;
+  const SourceArray& reference = reference_of(spec, subject);
+  for (const SourceArray& array : subject.sources[number].arrays) {
+    if (!falls_short(array, subject.sampled) || array.volume().info().is_cropped ||
+        array.own_shape() == reference.own_shape())
+      continue;
+    const std::string& name = array.volume().name();
+    sink(
+        error_in(name, "coverage", subject.id,
+                 fmt::format("{}: with shape {}, it covers only {} of {} ({}); if it is not truncated, give its fields "
+                             "a fill for the rest, such as 255 or 0, or set sampler.within: {}",
+                             name, shape_text(array.own_shape()), coverage_text(array, subject.sampled),
+                             reference.volume().name(), shape_text(reference.own_shape()), source.name)));
   }
-  std::erase_if(arrays, differs);
-  return false;
+}
+
+void confine_windows(Subject& subject, const CatalogSpec& spec) {
+  subject.sampled = subject.region;
+  for (size_t i = 0; i < subject.sources.size(); ++i) {
+    if (!spec.sources[i].is_within) continue;
+    for (const SourceArray& array : subject.sources[i].arrays) {
+      subject.sampled = covered_part(array, subject.sampled);
+      if (!subject.sampled.empty()) continue;
+      fail(ErrorCode::kData, "{}: covers no voxel of the region, so sampler.within leaves nothing; exclude subject {}",
+           array.volume().name(), subject.id);
+    }
+  }
 }
 
 }  // namespace
@@ -99,9 +186,11 @@ SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemS
   for (const SourceSpec& source : spec.sources) {
     for (const std::string& path : source.paths) {
       if (has_id(path)) continue;
-      std::shared_ptr<Volume>& volume = common_[&path];
+      Pyramid& pyramid = common_[&path];
       const ArrayName name = locate(storage.roots, path, "", "").name;
-      attempt(error_in(name.text(), "unreadable", ""), sink, [&] { volume = open_array(storage, source, name); });
+      attempt(error_in(name.text(), "unreadable", ""), sink,
+              [&] { pyramid.volume = open_array(storage, source, name); });
+      if (pyramid.volume) pyramid.levels = open_levels(storage, source, *pyramid.volume, "", sink);
     }
   }
   if (files) common_stamp_ = files->stamp();
@@ -109,8 +198,9 @@ SubjectOpener::SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemS
 
 std::vector<Volume*> SubjectOpener::common_volumes() const {
   std::vector<Volume*> volumes;
-  for (const auto& [path, volume] : common_) {
-    if (volume) volumes.push_back(volume.get());
+  for (const auto& [path, pyramid] : common_) {
+    if (pyramid.volume) volumes.push_back(pyramid.volume.get());
+    for (const std::shared_ptr<Volume>& level : pyramid.levels) volumes.push_back(level.get());
   }
   return volumes;
 }
@@ -118,76 +208,128 @@ std::vector<Volume*> SubjectOpener::common_volumes() const {
 std::vector<Volume*> SubjectOpener::volumes_of(const Subject& subject, bool with_common) const {
   const std::vector<Volume*> left_out = with_common ? std::vector<Volume*>() : common_volumes();
   std::vector<Volume*> volumes;
+  const auto add = [&](const SourceArray& array) {
+    Volume* const volume = &array.volume();
+    if (std::ranges::count(volumes, volume) + std::ranges::count(left_out, volume) == 0) volumes.push_back(volume);
+  };
   for (const Source& source : subject.sources) {
     for (const SourceArray& array : source.arrays) {
-      Volume* const volume = &array.volume();
-      if (std::ranges::count(volumes, volume) + std::ranges::count(left_out, volume) == 0) volumes.push_back(volume);
+      add(array);
+      std::ranges::for_each(array.levels(), add);
     }
   }
   return volumes;
 }
 
+int64_t SubjectOpener::further_bytes(const Subject& subject) const {
+  int64_t bytes = 0;
+  for (const Volume* volume : volumes_of(subject, false)) bytes += volume->info().held_bytes;
+  for (const Source& source : subject.sources) {
+    for (const SourceArray& array : source.arrays) {
+      bytes += std::ssize(array.levels()) * (kBytesPerArray + kPathCopies * std::ssize(array.volume().name()));
+    }
+  }
+  return bytes;
+}
+
 bool SubjectOpener::open(Subject& subject, ProblemSink sink, const std::vector<std::string>& missing) const {
   std::optional<StampRecorder> files;
   if (stamps_ == Stamps::kYes) files.emplace();
-  bool complete = true;
-  for (const SourceSpec& source : spec_.sources) complete &= open_source(source, subject, sink, missing);
-  if (complete) stand_in_for_absent(subject, spec_, reference_of(spec_, subject));
+  subject.sources.resize(spec_.sources.size());
+  // The others may need the reference's grid and axes.
+  const size_t first = reference_source(spec_.sources);
+  const bool has_reference = open_source(first, nullptr, subject, sink, missing);
+  if (has_reference) subject.reference_array = best_array(subject.sources[first], spec_.sources[first], spec_);
+  const SourceArray* reference = has_reference ? &reference_of(spec_, subject) : nullptr;
+  bool complete = has_reference;
+  for (size_t i = 0; i < spec_.sources.size(); ++i) {
+    if (i != first) complete &= open_source(i, reference, subject, sink, missing);
+  }
   if (files) subject.stamp = common_stamp_ + files->stamp();
-  return check_grid(subject, sink) && complete;
+  if (!has_reference) return false;
+  if (complete) stand_in_for_absent(subject, spec_, *reference);
+  return place(subject, sink) && complete;
 }
 
-bool SubjectOpener::open_source(const SourceSpec& spec, Subject& subject, ProblemSink sink,
+SubjectOpener::Pyramid SubjectOpener::open_path(const SourceSpec& spec, const std::string& path, const Located& located,
+                                                const std::string& id, ProblemSink sink) const {
+  if (!has_id(path)) return common_.at(&path);
+  Pyramid pyramid;
+  attempt(error_in(located.name.text(), "unreadable", id), sink,
+          [&] { pyramid.volume = open_listed(storage_, spec, located.name, spec_.selection.manifest, id); });
+  if (pyramid.volume && !located.is_absent) pyramid.levels = open_levels(storage_, spec, *pyramid.volume, id, sink);
+  return pyramid;
+}
+
+bool SubjectOpener::draw(const SourceSpec& spec, const SourceArray* reference, std::shared_ptr<Volume>& volume,
+                         const std::string& id, ProblemSink sink) const {
+  if (reference != nullptr) {
+    return attempt(error_in(volume->name(), "alignment", id), sink,
+                   [&] { volume = drawn_on(volume, reference->volume(), reference->spatial_axes()); });
+  }
+  if (!lacks_grid(*volume)) return true;
+  if (&spec == &spec_.sources[reference_source(spec_.sources)]) {
+    sink(error_in(volume->name(), "geometry", id,
+                  volume->name() + ": holds outlines, which have no grid of their own; add their image as a source, "
+                                   "and let that be the reference"));
+  }
+  return false;
+}
+
+bool SubjectOpener::open_source(size_t number, const SourceArray* reference, Subject& subject, ProblemSink sink,
                                 const std::vector<std::string>& missing) const {
-  Source& source = subject.sources.emplace_back();
+  const SourceSpec& spec = spec_.sources[number];
+  Source& source = subject.sources[number];
   for (const std::string& path : spec.paths) {
     const Located located = locate(storage_.roots, path, subject.id, subject.keys);
-    const ArrayName& name = located.name;
     source.is_absent = located.is_absent;
-    std::shared_ptr<Volume> volume;
-    if (!has_id(path)) {
-      volume = common_.at(&path);
-    } else if (std::ranges::count(missing, name.text()) == 0) {
-      attempt(error_in(name.text(), "unreadable", subject.id), sink,
-              [&] { volume = open_listed(storage_, spec, name, spec_.selection.manifest, subject.id); });
-    }
-    if (!volume) continue;
+    if (std::ranges::count(missing, located.name.text()) > 0) continue;
+    Pyramid pyramid = open_path(spec, path, located, subject.id, sink);
+    std::shared_ptr<Volume>& volume = pyramid.volume;
+    if (!volume || (!source.is_absent && !draw(spec, reference, volume, subject.id, sink))) continue;
     if (volume->info().is_label && !spec.is_label && !spec.states_kind) {
       sink(error_in(volume->name(), "kind", subject.id,
                     fmt::format("{}: its header calls it a label, unlike the first file of sources.{}; give that "
                                 "source kind: label, or kind: image",
                                 volume->name(), spec.name)));
     }
-    const int64_t first_channel = source.arrays.empty() ? 0 : source.channels();
-    attempt(error_in(volume->name(), "axes", subject.id), sink,
-            [&] { source.arrays.emplace_back(volume, spec, spec_, first_channel); });
+    attempt(error_in(volume->name(), "axes", subject.id), sink, [&] {
+      const bool is_still = reference != nullptr &&
+                            is_still_of(*volume, spec, *reference, spec_.sources[reference_source(spec_.sources)]);
+      const int64_t first_channel = source.arrays.empty() ? 0 : source.channels();
+      source.arrays.emplace_back(volume, spec, spec_, first_channel, is_still ? reference->own_shape()[0] : 0);
+      for (const std::shared_ptr<Volume>& level : pyramid.levels) source.arrays.back().add_level(level);
+    });
   }
   if (source.arrays.size() != spec.paths.size()) return false;
-  return spec.channels.empty() || attempt(error_in(source.arrays.back().volume().name(), "axes", subject.id), sink,
-                                          [&] { source = with_channels(source, spec); });
+  return spec.channels.empty() ||
+         attempt(error_in(source.arrays.back().volume().name(), "axes", subject.id), sink, [&] {
+           source = {with_channels(source, spec).arrays, source.is_absent};
+         });
 }
 
-bool SubjectOpener::check_grid(const Subject& subject, ProblemSink sink) const {
+bool SubjectOpener::place(Subject& subject, ProblemSink sink) const {
   const auto is_shared = [&](const SourceArray& array) {
-    const auto holds = [&](const auto& entry) { return entry.second.get() == &array.volume(); };
+    const auto holds = [&](const auto& entry) { return entry.second.volume.get() == &array.volume(); };
     return is_named_by_id(spec_.sources) && std::ranges::any_of(common_, holds);
   };
   bool agrees = true;
   std::vector<Placed> on_grid;
+  size_t reference = 0;
   for (size_t i = 0; i < subject.sources.size(); ++i) {
     const SourceSpec& source = spec_.sources[i];
-    if (subject.sources[i].is_absent) continue;
     std::vector<Placed> own;
-    for (const SourceArray& array : subject.sources[i].arrays) own.push_back({&array, &source, is_shared(array)});
+    for (const SourceArray& array : subject.sources[i].arrays)
+      own.push_back({&array, &source, is_shared(array), subject.sources[i].is_absent});
+    if (i == reference_source(spec_.sources)) reference = on_grid.size() + subject.reference_array;
     if (source.is_companion) {
-      agrees &= keep_commonest_shape(own, spec_, subject.id, sink);
+      agrees &= have_one_shape(own, subject.id, sink);
     } else {
-      on_grid.insert(i == reference_source(spec_.sources) ? on_grid.begin() : on_grid.end(), own.begin(), own.end());
+      on_grid.insert(on_grid.end(), own.begin(), own.end());
     }
   }
-  agrees &= keep_commonest_shape(on_grid, spec_, subject.id, sink);
-  check_alignment(on_grid, spec_, subject.id, sink);
-  return agrees;
+  subject.placings = place_arrays(on_grid, reference, spec_, subject.id, sink);
+  return agrees && !subject.placings.empty();
 }
 
 bool SubjectOpener::settle(Subject& subject, const Subject& model, ProblemSink sink) const {
@@ -211,27 +353,29 @@ bool SubjectOpener::settle(Subject& subject, const Subject& model, ProblemSink s
                     source.channels(), usual.arrays.back().volume().name(), usual.channels(), spec_.sources[i].name)));
     is_like = false;
   }
-  return is_like && attempt(error_in(reference_of(spec_, subject).volume().name(), "geometry", subject.id), sink,
-                            [&] { settle_geometry(subject); });
+  const Problem lacks_geometry = error_in(reference_of(spec_, subject).volume().name(), "geometry", subject.id);
+  if (!is_like || !attempt(lacks_geometry, sink, [&] { settle_geometry(subject); })) return false;
+  for (size_t i = 0; i < subject.sources.size(); ++i) require_coverage(subject, spec_, i, sink);
+  return true;
 }
 
 void SubjectOpener::settle_geometry(Subject& subject) const {
   const SourceArray& reference = reference_of(spec_, subject);
-  const Viewpoint viewpoint = viewpoint_of(reference, spec_.sources[reference_source(spec_.sources)], spec_);
+  const Viewpoint viewpoint = settle_viewpoint(subject, spec_);
   const Coords own_shape = reference.own_shape();
-  for (size_t i = 0; i < subject.sources.size(); ++i) {
+  const std::vector<VoxelMap> placings = std::exchange(subject.placings, {});
+  for (size_t i = 0, next = 0; i < subject.sources.size(); ++i) {
     if (spec_.sources[i].is_companion) continue;
-    for (SourceArray& array : subject.sources[i].arrays) array.see_from(viewpoint, own_shape, {});
+    for (SourceArray& array : subject.sources[i].arrays) array.see_from(viewpoint, own_shape, placings[next++]);
   }
-  subject.shape = viewpoint.shape;
   subject.grid = reference.grid();
   subject.region = Box::whole(subject.shape);
   if (spec_.region.rank() > 0) subject.region = intersect(subject.region, spec_.region);
-  subject.sampled = subject.region;
-  if (subject.region.empty()) {
+  if (spec_.region.rank() > 0 && subject.region.empty()) {
     fail(ErrorCode::kData, "{}: shape {} has no voxel in sampler.region; widen the region, or exclude subject {}",
          reference.volume().name(), shape_text(subject.shape), subject.id);
   }
+  confine_windows(subject, spec_);
 }
 
 void settle_sources(Storage& storage, CatalogSpec& spec, const std::vector<Selected>& subjects) {
@@ -241,11 +385,16 @@ void settle_sources(Storage& storage, CatalogSpec& spec, const std::vector<Selec
       fail(ErrorCode::kSpec, "sources.{}.remap: is for labels; add kind: label", source.name);
     }
   }
+  if (std::ranges::none_of(spec.sources, &SourceSpec::is_reference)) {
+    spec.sources[find_reference(storage, spec, subjects)].is_reference = true;
+  }
   const SourceSpec& reference = spec.sources[reference_source(spec.sources)];
   for (const SourceSpec& source : spec.sources) {
-    if (source.spacing.empty() || source.spacing == reference.spacing) continue;
-    fail(ErrorCode::kSpec, "sources.{}.spacing: a subject has the spacing of sources.{}; state it there", source.name,
-         reference.name);
+    if (source.spacing.empty() || !source.offset.empty() || source.spacing == reference.spacing) continue;
+    fail(ErrorCode::kSpec,
+         "sources.{}.spacing: a subject has the spacing of sources.{}; state it there, or add an offset to give this "
+         "source a grid of its own",
+         source.name, reference.name);
   }
 }
 
@@ -283,10 +432,8 @@ void settle_rank(CatalogSpec& spec, const Subject& model) {
          reference.volume().name(), spec.spatial_rank);
   };
   check("transpose", std::ssize(spec.transpose));
-  check("spacing", std::ssize(spec.spacing));
+  if (spec.spacing_axes.empty()) check("spacing", std::ssize(spec.spacing));
   check("sampler.region", spec.region.rank());
-  for (const SourceSpec& source : spec.sources)
-    check("sources." + source.name + ".spacing", std::ssize(source.spacing));
 }
 
 }  // namespace patchfeed

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "catalog/path_pattern.h"
 #include "catalog/problem.h"
 #include "catalog/selection.h"
 #include "catalog/subject.h"
@@ -19,7 +20,7 @@ class SubjectOpener {
   SubjectOpener(Storage& storage, const CatalogSpec& spec, ProblemSink sink, Stamps stamps = Stamps::kYes);
 
   // Gives `subject`, which has its id, those of its arrays that open, but for the `missing` ones, which have been
-  // reported. True if that is all of them, and they have one shape.
+  // reported. True if that is all of them, and each has a place on the reference.
   bool open(Subject& subject, ProblemSink sink, const std::vector<std::string>& missing = {}) const;
   // Gives a subject that opened its geometry. False if it has none, or differs from `model` in axes or channels.
   bool settle(Subject& subject, const Subject& model, ProblemSink sink) const;
@@ -27,17 +28,30 @@ class SubjectOpener {
   [[nodiscard]] std::vector<Volume*> common_volumes() const;
   // Each once. Those that serve every subject are left out unless `with_common`.
   [[nodiscard]] std::vector<Volume*> volumes_of(const Subject& subject, bool with_common) const;
+  // The memory that it takes beyond bytes_per_subject, which goes by the spec alone.
+  [[nodiscard]] int64_t further_bytes(const Subject& subject) const;
 
  private:
-  bool open_source(const SourceSpec& spec, Subject& subject, ProblemSink sink,
+  struct Pyramid {
+    std::shared_ptr<Volume> volume;  // null if it did not open
+    std::vector<std::shared_ptr<Volume>> levels;
+  };
+
+  Pyramid open_path(const SourceSpec& spec, const std::string& path, const Located& located, const std::string& id,
+                    ProblemSink sink) const;
+  // In both, `reference` is null for the reference's own source, and where that did not open. This one puts polygons
+  // and the like on its grid.
+  bool draw(const SourceSpec& spec, const SourceArray* reference, std::shared_ptr<Volume>& volume,
+            const std::string& id, ProblemSink sink) const;
+  bool open_source(size_t number, const SourceArray* reference, Subject& subject, ProblemSink sink,
                    const std::vector<std::string>& missing) const;
-  [[nodiscard]] bool check_grid(const Subject& subject, ProblemSink sink) const;
+  [[nodiscard]] bool place(Subject& subject, ProblemSink sink) const;
   void settle_geometry(Subject& subject) const;
 
   Storage& storage_;
   const CatalogSpec& spec_;
   Stamps stamps_;
-  std::map<const std::string*, std::shared_ptr<Volume>> common_;  // null if it did not open
+  std::map<const std::string*, Pyramid> common_;
   uint64_t common_stamp_ = 0;
 };
 
@@ -45,8 +59,8 @@ class SubjectOpener {
 inline constexpr int64_t kMostTriesForKind = 16;
 
 // Makes a label of each source that states no kind and whose file says so, in the first of the subjects in which it
-// opens. It comes before a SubjectOpener, which refuses a later file that says so alone. Throws kSpec if a source's
-// keys do not suit the outcome.
+// opens, and marks the reference. It comes before a SubjectOpener, which refuses a later file that says so alone.
+// Throws kSpec if a source's keys do not suit the outcome.
 void settle_sources(Storage& storage, CatalogSpec& spec, const std::vector<Selected>& subjects);
 
 // The memory that an open subject takes, if its id is like this one.

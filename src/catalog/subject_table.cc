@@ -158,6 +158,7 @@ SubjectTable::SubjectTable(Storage& storage, const Catalog& catalog, const Recip
   TableRecipe whole{recipe.kind, path, Digest(settings).add(path),
                     Digest(settings).add(catalog.version(recipe.sources, threads, heartbeat))};
   whole.build = [&](TableWriter& writer) {
+    catalog.announce_pass(recipe.task, recipe.sources, reporter);
     SubjectTableWriter(storage, catalog, recipe, whole.family, writer).write(threads, reporter);
   };
   table_ = require_table(storage, whole, heartbeat);

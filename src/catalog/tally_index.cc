@@ -8,6 +8,7 @@
 #include "base/search.h"
 #include "catalog/lattice.h"
 #include "catalog/scan.h"
+#include "kernels/converter.h"
 
 namespace patchfeed {
 namespace {
@@ -56,6 +57,7 @@ class TallyIndex::Tally {
     SubjectTable::Recipe recipe{"tally", weighs() ? "indexing weights" : "indexing labels"};
     recipe.settings.add(kFormatVersion).add(static_cast<int64_t>(spec_.kind));
     recipe.settings.add(std::as_bytes(std::span(spec_.classes))).add(spec_.mask ? 1 : 0);
+    if (spec_.hole) recipe.settings.add(spec_.hole_digest);
     recipe.sources = {spec_.source};
     if (spec_.mask) recipe.sources.push_back(*spec_.mask);
     recipe.tail_bytes = static_cast<int64_t>(columns() * sizeof(double) + sizeof(Digest));
@@ -76,6 +78,10 @@ class TallyIndex::Tally {
     }
     read_values(array, 0, box, Voxels::kStream, {array.volume().info().encoding, dtype, false, rules}, element_size(),
                 out, reader);
+    if (spec_.hole) {
+      const Box hole = intersect(box, spec_.hole(subject.sampled));
+      if (!hole.empty()) fill(MutableView{out, box, c_strides(box.size, element_size())}.slice(hole), dtype, 0);
+    }
     if (!spec_.mask) return;
     read_flags(subject.sources[*spec_.mask].arrays.front(), box, Voxels::kStream, flags, reader);
     for (int64_t i = 0, count = box.size.product(); i < count; ++i) {
@@ -98,8 +104,8 @@ class TallyIndex::Tally {
       pending.clear();
     };
     int64_t done = 0;
-    const int64_t voxels = subject.region.size.product();
-    for_each_slab(array, subject.region, element_size() + 1, budget, heartbeat, [&](const Box& slab, std::byte* at) {
+    const int64_t voxels = subject.sampled.size.product();
+    for_each_slab(array, subject.sampled, element_size() + 1, budget, heartbeat, [&](const Box& slab, std::byte* at) {
       Reader reader(IoMode::kPread);
       array.read_ahead(array.stored_box(in_channel(0, slab)));
       read(subject, slab, at, at + slab.size.product() * element_size(), reader);
@@ -158,7 +164,7 @@ Coords TallyIndex::find(int64_t number, const Subject& subject, size_t column, d
     reader.copy(entries_.table().file(), start + place, bytes_of(&total, 1));
     return total;
   };
-  const Box& region = subject.region;
+  const Box& region = subject.sampled;
   const int64_t block = first_where(blocks_in(region) - 1, [&](int64_t nth) { return total_after(nth) > target; });
   const int64_t first = block * kBlockVoxels;
   const int64_t count = std::min(kBlockVoxels, region.size.product() - first);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -7,7 +8,7 @@
 
 namespace patchfeed {
 
-// What a TallyIndex adds up, over the voxels of each subject's region in C order.
+// What a TallyIndex adds up, over the voxels of each subject's sampled box in C order.
 struct TallySpec {
   enum class Kind {
     kNonZero,  // one column, which counts the voxels that are not zero
@@ -20,6 +21,9 @@ struct TallySpec {
   size_t source;  // with one channel, as is the mask
   std::optional<size_t> mask;
   std::vector<Label> classes;
+  // If set, it gives the voxels that do not count, from a subject's sampled box. The digest is of all else it goes by.
+  std::function<Box(const Box&)> hole;
+  Digest hole_digest;
 };
 
 // Finds the voxel at which a subject's running total passes a given value, so that a draw is exact over all voxels and

@@ -1,14 +1,16 @@
 #pragma once
 
-#include "catalog/source.h"
+#include "catalog/site.h"
+#include "catalog/subject.h"
 
 namespace patchfeed {
 
-// Applies the spec's orientation, spacing and transpose to a subject's reference array, which `source` describes.
-// Throws kData if its header lacks what they need.
-Viewpoint viewpoint_of(const SourceArray& reference, const SourceSpec& source, const CatalogSpec& spec);
+// Applies the spec's orientation, spacing and transpose to a subject's reference array, which is still seen as it is
+// stored. Gives the subject its shape, voxel, unit, time_axes and place. Throws kData if the header lacks what the spec
+// needs, or the spacing is plainly in another unit.
+Viewpoint settle_viewpoint(Subject& subject, const CatalogSpec& spec);
 
-// Where x, y and z point, most nearly, as in RAS. Empty if the affine does not say.
-std::string orientation_of(const Affine& affine);
+// One of t, z, y and x for each of the reference's axes after `orientation` and before `transpose`.
+std::string oriented_letters(const Subject& subject, const CatalogSpec& spec);
 
 }  // namespace patchfeed

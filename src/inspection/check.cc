@@ -4,10 +4,10 @@
 #include <set>
 
 #include "base/error.h"
+#include "catalog/coverage.h"
 #include "catalog/subject_opener.h"
 #include "inspection/evenness.h"
 #include "inspection/value_checks.h"
-#include "kernels/warp.h"
 #include "recipe/job.h"
 
 namespace patchfeed {
@@ -119,7 +119,8 @@ class Checker final : private Reporter {
   void warn(const std::string& message) override {
     // Leaving the faulty subjects out may be what took a class away.
     if (!is_whole_ && message.starts_with("sampler.classes")) return;
-    if (findings_.has_start_of(message)) return;
+    // Evenness says it better, and for all parts at once.
+    if (findings_.has_start_of(message) || (message.starts_with(Variety::kLead) && Evenness::reports(message))) return;
     // A warning that lists the subjects in which a source is empty repeats their own.
     for (const auto& [source, empty] : empty_) {
       std::vector<std::string> ids(empty.begin(), empty.end());
@@ -139,12 +140,8 @@ class Checker final : private Reporter {
     });
   }
 
-  [[nodiscard]] const SourceArray& reference(const Subject& subject) const {
-    return subject.sources[reference_source(job_.catalog.sources)].arrays.front();
-  }
-
   void warn_of(const Subject& subject, std::string_view kind, const std::string& text) const {
-    const std::string& name = reference(subject).volume().name();
+    const std::string& name = reference_of(job_.catalog, subject).volume().name();
     findings_({Severity::kWarning, kind, name, subject.id, name + ": " + text});
   }
 
@@ -181,8 +178,26 @@ class Checker final : private Reporter {
     std::erase_if(sound, [&](Subject* subject) { return !opener.settle(*subject, model, findings_); });
     if (sound.empty()) return;
     check_sizes(sound);
-    for (const Subject* subject : sound)
+    for (const Subject* subject : sound) {
+      check_coverage(*subject);
       survey_.evenness.add(job_.catalog, *subject, findings_.has_failed(subject->id));
+    }
+  }
+
+  void check_coverage(const Subject& subject) const {
+    for (size_t i = 0; i < subject.sources.size(); ++i) {
+      for (const SourceArray& array : subject.sources[i].arrays) {
+        if (job_.catalog.sources[i].is_companion || array.volume().info().is_cropped ||
+            !falls_short(array, subject.region))
+          continue;
+        const std::string& name = array.volume().name();
+        findings_({Severity::kWarning, "coverage", name, subject.id,
+                   fmt::format("{}: covers {} of {}, and the rest counts as outside; if that is a mistake, fix it or "
+                               "exclude subject {}",
+                               name, coverage_text(array, subject.region),
+                               reference_of(job_.catalog, subject).volume().name(), subject.id)});
+      }
+    }
   }
 
   void check_sizes(const Subjects& subjects) const {
@@ -207,12 +222,10 @@ class Checker final : private Reporter {
             subject.region.rank() > 0 && !subject.region.empty() && !job_.catalog.sources[source].is_companion;
         for (const SourceArray& array : subject.sources[source].arrays) {
           const auto [number, is_new] = numbers.try_emplace(&array.volume(), uses.size());
-          const Coords stored = array.stored_shape();
           if (is_new) {
-            uses.push_back({subject.id,
-                            source,
-                            {},
-                            has_region ? stored_under(subject.region, subject.shape, stored) : Box::whole(stored)});
+            const Box voxels =
+                has_region ? array.stored_box(in_channel(array.extent().start[0], subject.region)) : array.extent();
+            uses.push_back({subject.id, source, {}, spatial_part(voxels)});
           }
           VolumeInUse& use = uses[number->second];
           use.is_shared = use.subject != subject.id;
@@ -251,6 +264,8 @@ class Checker final : private Reporter {
   // What only the whole job shows: dtypes that differ, tables, statistics, masks that leave nothing.
   void check_stream(bool headers_only) {
     JobSpec rest = given_;
+    // Leaving subjects out must not change it.
+    if (findings_.has_errors()) rest.catalog.sources[reference_source(job_.catalog.sources)].is_reference = true;
     SelectionSpec& selection = rest.catalog.selection;
     std::vector<std::string> passed = ids_;
     std::erase_if(passed, [&](const std::string& id) { return findings_.has_failed(id); });

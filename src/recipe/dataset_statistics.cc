@@ -38,8 +38,7 @@ std::vector<ChannelStatistics> measure_dataset(Storage& storage, const Catalog& 
     fail(ErrorCode::kData, "fields.{}.normalize.mask: no mask fits a companion; remove it", query.field);
   }
   std::vector<ChannelStatistics> numbers =
-      measure(storage, catalog, {source, mask, query.percentiles}, threads,
-              [&](int64_t done, int64_t total) { reporter.progress("measuring " + query.field, done, total); });
+      measure(storage, catalog, {source, mask, query.percentiles}, "measuring " + query.field, threads, reporter);
   if (std::ranges::count(numbers, 0, &ChannelStatistics::count) > 0) {
     fail(ErrorCode::kData, "fields.{}.normalize: no subject has a voxel to measure; check its mask, and nodata",
          query.field);

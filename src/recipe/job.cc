@@ -117,7 +117,7 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
                                                                                            : IoMode::kMapInPassing);
 }
 
-Box Job::owned(int64_t subject) const { return shard_ ? shard_->owned(subject) : catalog_.region(subject); }
+Box Job::owned(int64_t subject) const { return shard_ ? shard_->owned(subject) : catalog_.sampled(subject); }
 
 BatchLayout Job::largest_layout() const {
   if (!groups_) {

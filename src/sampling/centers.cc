@@ -6,23 +6,23 @@
 namespace patchfeed {
 namespace {
 
-SubjectTable index_masks(const SamplerContext& context, Digest settings, const MaskIndexes::Scan& scan) {
+SubjectTable index_masks(const SamplerContext& context, Digest settings, const MaskIndexes::Write& write) {
   const size_t mask = *context.spec.mask;
   context.catalog.require_one_channel(mask, "sampler.mask");
   const auto build = [&](const Subject& subject, Append append, Heartbeat heartbeat) {
-    MaskIndex::write([&](RunSink visit) { scan(subject.sources[mask].arrays[0], subject.region, heartbeat, visit); },
-                     append);
+    const bool has_boxes = write(subject.sources[mask].arrays[0], subject.sampled, heartbeat, append);
+    append(bytes_of_value(int64_t{has_boxes ? 1 : 0}));
   };
-  settings.add(MaskIndex::kFormatVersion);
-  const SubjectTable::Recipe recipe{"mask", "indexing masks", settings, {mask}, sizeof(MaskIndex::Tail), build};
+  settings.add(MaskIndex::kFormatVersion).add("box index 1");
+  const SubjectTable::Recipe recipe{"mask", "indexing masks", settings, {mask}, sizeof(MaskIndex::Tail) + 8, build};
   return {context.storage, context.catalog, recipe, context.threads, context.reporter};
 }
 
 }  // namespace
 
 MaskIndexes::MaskIndexes(const SamplerContext& context, std::string_view where, const Digest& settings,
-                         const Scan& scan)
-    : entries_(index_masks(context, settings, scan)) {
+                         const Write& write)
+    : entries_(index_masks(context, settings, write)) {
   const Catalog& catalog = context.catalog;
   FirstNames empty;
   for (int64_t subject = 0; subject < catalog.size(); ++subject) {
@@ -47,6 +47,11 @@ MaskIndexes::MaskIndexes(const SamplerContext& context, std::string_view where, 
   }
 }
 
+ByteRange MaskIndexes::entry(int64_t subject) const {
+  const ByteRange whole = entries_.entry(subject);
+  return {whole.offset, whole.size - 8};
+}
+
 int64_t MaskIndexes::nonempty(int64_t nth) const {
   return nth + (std::ranges::upper_bound(nonempty_before_, nth) - nonempty_before_.begin());
 }
@@ -61,24 +66,93 @@ Lattice window_centers(const Box& region, const Coords& window) {
   return lattice;
 }
 
-Centers::Centers(const SamplerContext& context, const Digest& settings, std::function<Lattice(const Box&)> lattice_for)
-    : catalog_(context.catalog), lattice_for_(std::move(lattice_for)) {
-  if (!context.spec.mask) return;
-  const auto scan = [&](const SourceArray& mask, const Box& region, Heartbeat heartbeat, RunSink visit) {
-    // The one centre of a window that straddles its axis may lie just beyond the region.
-    Lattice inside = lattice_for_(region);
-    for (int axis = 0; axis < region.rank(); ++axis) {
-      if (inside.first[axis] >= region.end(axis)) inside.first[axis] = mask.spatial_shape()[axis];
-    }
-    scan_mask(mask, inside, context.storage.budget, heartbeat, visit);
-  };
-  indexes_.emplace(context, "at every possible centre", settings, scan);
+Box centers_touching(const Box& box, const Coords& window) {
+  Box centers = box;
+  for (int axis = 0; axis < box.rank(); ++axis) {
+    centers.start[axis] += window[axis] / 2 - window[axis] + 1;
+    centers.size[axis] += window[axis] - 1;
+  }
+  return centers;
 }
 
-int64_t Centers::count(int64_t subject) const { return masked() ? indexes_->count(subject) : lattice(subject).size(); }
+Digest with_outside(Digest digest, const SamplerSpec& spec) {
+  if (spec.outside.rank() > 0)
+    digest.add("outside")
+        .add(shape_text(spec.outside.start))
+        .add(shape_text(spec.outside.size))
+        .add(shape_text(spec.window));
+  return digest;
+}
+
+int64_t count_around(const Lattice& lattice, const Box& hole) {
+  return lattice.size() - (hole.rank() == 0 ? 0 : lattice.points_in(hole).size.product());
+}
+
+Coords point_around(const Lattice& lattice, const Box& hole, int64_t nth) {
+  if (hole.rank() == 0) return lattice.at(nth);
+  int64_t rank = 0;
+  for_each_box_around(Box::whole(lattice.count), lattice.points_in(hole), [&](const Box& part) {
+    if (nth >= 0 && nth < part.size.product()) rank = lattice.rank_of(Lattice::over(part).at(nth));
+    nth -= part.size.product();
+  });
+  return lattice.at(rank);
+}
+
+Centers::Centers(const SamplerContext& context, const Digest& settings, std::function<Lattice(const Box&)> lattice_for,
+                 std::function<Box(const Box&)> hole_for)
+    : catalog_(context.catalog), lattice_for_(std::move(lattice_for)), hole_for_(std::move(hole_for)) {
+  if (context.spec.mask) {
+    const auto write = [&](const SourceArray& mask, const Box& sampled, Heartbeat heartbeat, Append append) {
+      return write_index(mask, sampled, context.storage.budget, heartbeat, append);
+    };
+    indexes_.emplace(context, "at every possible centre", with_outside(settings, context.spec), write);
+    return;
+  }
+  for (int64_t subject = 0; context.spec.outside.rank() > 0 && subject < subjects(); ++subject) {
+    if (count(subject) > 0) continue;
+    fail(ErrorCode::kData,
+         "sampler.outside: leaves no room for a window of {} in subject {} ({}); shrink the box, lower sampler.size, "
+         "or exclude the subject",
+         shape_text(context.spec.window), catalog_.id(subject), shape_text(catalog_.sampled(subject).size));
+  }
+}
+
+bool Centers::write_index(const SourceArray& mask, const Box& sampled, Budget& budget, Heartbeat heartbeat,
+                          Append append) const {
+  Lattice lattice = lattice_for_(sampled);
+  const Box hole = hole_for_(sampled).rank() == 0 ? Box() : lattice.points_in(hole_for_(sampled));
+  if (is_coarse(mask)) {
+    BoxIndex::write(
+        lattice,
+        [&](BoxIndex::BoxSink visit) {
+          scan_coarse_mask(mask, sampled, budget, heartbeat, [&](const Box& voxels) {
+            if (const Box points = lattice.points_in(voxels); !points.empty()) for_each_box_around(points, hole, visit);
+          });
+        },
+        append);
+    return true;
+  }
+  // The one centre of a window that straddles its axis may lie just beyond the box.
+  for (int axis = 0; axis < sampled.rank(); ++axis) {
+    if (lattice.first[axis] >= sampled.end(axis))
+      lattice.first[axis] = std::max(mask.spatial_shape()[axis], mask.extent().end(axis + 1));
+  }
+  MaskIndex::write([&](RunSink visit) { scan_mask(mask, lattice, budget, heartbeat, visit, hole); }, append);
+  return false;
+}
+
+int64_t Centers::count(int64_t subject) const {
+  if (masked()) return indexes_->count(subject);
+  const Box sampled = catalog_.sampled(subject);
+  return count_around(lattice_for_(sampled), hole_for_(sampled));
+}
 
 Coords Centers::at(int64_t subject, int64_t nth, Reader& reader) const {
-  return lattice(subject).at(masked() ? indexes_->of(subject).select(nth, reader) : nth);
+  const Box sampled = catalog_.sampled(subject);
+  const Lattice lattice = lattice_for_(sampled);
+  if (!masked()) return point_around(lattice, hole_for_(sampled), nth);
+  return lattice.at(indexes_->has_boxes(subject) ? indexes_->boxes_of(subject).select(lattice, nth, reader)
+                                                 : indexes_->of(subject).select(nth, reader));
 }
 
 }  // namespace patchfeed

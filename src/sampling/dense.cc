@@ -45,9 +45,10 @@ class Tour {
 class DenseSampler final : public CenterSampler {
  public:
   explicit DenseSampler(const SamplerContext& context)
-      : CenterSampler(
-            Centers(context, Digest().add("stride").add(shape_text(context.spec.stride)),
-                    [stride = context.spec.stride](const Box& region) { return every_stride(region, stride); })),
+      : CenterSampler(Centers(
+            context, Digest().add("stride").add(shape_text(context.spec.stride)),
+            [stride = context.spec.stride](const Box& region) { return every_stride(region, stride); },
+            [hole = context.spec.outside](const Box&) { return hole; })),
         spec_(context.spec),
         seed_(context.seed),
         share_(context.storage.budget.reserve((spec_.locality ? 3 : 1) * 8 * centers().subjects(),
@@ -69,7 +70,9 @@ class DenseSampler final : public CenterSampler {
 
   [[nodiscard]] Digest settings_digest() const override {
     return with_locality(
-        Digest().add("dense").add(shape_text(spec_.stride)).add(spec_.shuffle ? 1 : 0).add(spec_.mask ? 1 : 0),
+        with_outside(
+            Digest().add("dense").add(shape_text(spec_.stride)).add(spec_.shuffle ? 1 : 0).add(spec_.mask ? 1 : 0),
+            spec_),
         spec_.locality);
   }
 

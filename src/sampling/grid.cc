@@ -38,20 +38,24 @@ void scan_windows(const SourceArray& mask, const Box& region, const Windows& win
                                              "raise --memory, or lower sampler.overlap");
   std::vector<bool> touched(count);
   const int last = region.rank() - 1;
-  const Coords strides = c_strides(windows.counts, 1);
   const Lattice voxels = Lattice::over(region);
-  scan_mask(mask, voxels, budget, heartbeat, [&](int64_t start, int64_t length) {
-    for (const int64_t end = start + length; start < end;) {
-      Box row{voxels.at(start), voxels.stride};
-      row.size[last] = std::min(end - start, region.end(last) - row.start[last]);
-      start += row.size[last];
-      for_each_tile(windows.touching(row), voxels.stride, [&](const Box& window) {
-        int64_t rank = 0;
-        for (int axis = 0; axis <= last; ++axis) rank += window.start[axis] * strides[axis];
-        touched[rank] = true;
-      });
-    }
-  });
+  const Lattice ranked = Lattice::over(Box::whole(windows.counts));
+  const auto touch = [&](const Box& box) {
+    for_each_tile(windows.touching(box), voxels.stride,
+                  [&](const Box& window) { touched[ranked.rank_of(window.start)] = true; });
+  };
+  if (is_coarse(mask)) {
+    scan_coarse_mask(mask, region, budget, heartbeat, touch);
+  } else {
+    scan_mask(mask, voxels, budget, heartbeat, [&](int64_t start, int64_t length) {
+      for (const int64_t end = start + length; start < end;) {
+        Box row{voxels.at(start), voxels.stride};
+        row.size[last] = std::min(end - start, region.end(last) - row.start[last]);
+        start += row.size[last];
+        touch(row);
+      }
+    });
+  }
   for (int64_t start = 0, end = 0; start < count; start = end) {
     while (end < count && touched[end] == touched[start]) ++end;
     if (touched[start]) visit(start, end - start);
@@ -65,15 +69,19 @@ class GridSampler final : public Sampler {
         catalog_(context.catalog),
         share_(context.storage.budget.reserve(8 * catalog_.size(), "the order of the subjects")) {
     if (spec_.mask) {
-      const auto scan = [&](const SourceArray& mask, const Box& region, Heartbeat heartbeat, RunSink visit) {
-        scan_windows(mask, region, Windows(region, spec_), context.storage.budget, heartbeat, visit);
+      const auto write = [&](const SourceArray& mask, const Box& region, Heartbeat heartbeat, Append append) {
+        const Windows windows(region, spec_);
+        MaskIndex::write(
+            [&](RunSink visit) { scan_windows(mask, region, windows, context.storage.budget, heartbeat, visit); },
+            append);
+        return false;
       };
-      indexes_.emplace(context, "in every window", settings(), scan);
+      indexes_.emplace(context, "in every window", settings(), write);
     }
     firsts_.reserve(catalog_.size() + 1);
     for (int64_t subject = 0; subject < catalog_.size(); ++subject) {
       firsts_.push_back(firsts_.back() + (indexes_ ? indexes_->count(subject)
-                                                   : Windows(catalog_.region(subject), spec_).counts.product()));
+                                                   : Windows(catalog_.sampled(subject), spec_).counts.product()));
       if (firsts_.back() > kMaxCount / spec_.views)
         fail(ErrorCode::kSpec, "sampler: an epoch has over 2^60 samples; lower overlap");
     }
@@ -84,7 +92,7 @@ class GridSampler final : public Sampler {
   [[nodiscard]] Sample at(int64_t /*epoch*/, int64_t index, Reader& reader) const override {
     index /= spec_.views;
     const int64_t subject = std::ranges::upper_bound(firsts_, index) - firsts_.begin() - 1;
-    const Windows windows(catalog_.region(subject), spec_);
+    const Windows windows(catalog_.sampled(subject), spec_);
     const int64_t nth = index - firsts_[subject];
     Coords center = unravel(indexes_ ? indexes_->of(subject).select(nth, reader) : nth, windows.counts);
     for (int axis = 0; axis < center.rank(); ++axis) {
@@ -94,7 +102,7 @@ class GridSampler final : public Sampler {
   }
 
   void places_touching(int64_t subject, const Box& block, PlaceSink visit) const override {
-    const Windows windows(catalog_.region(subject), spec_);
+    const Windows windows(catalog_.sampled(subject), spec_);
     const Box touching = windows.touching(block);
     const auto place = [&](int64_t rank) {
       return (firsts_[subject] + (indexes_ ? indexes_->of(subject).count_below(rank) : rank)) * spec_.views;

@@ -38,7 +38,7 @@ class PointParser {
         mask_(context.spec.mask),
         file_(context.storage.files.open(context.storage.roots.expand(context.spec.path))),
         columns_(find_point_columns(context.storage, context.spec)),
-        axes_(axes_of_coordinates(columns_, context.catalog.spec())),
+        axes_(axes_of_coordinates(columns_, context.catalog.spec(), context.catalog.first())),
         allows_strangers_(context.catalog.spec().selection.narrows()) {}
 
   [[nodiscard]] const File& file() const { return *file_; }

@@ -4,7 +4,9 @@
 #include <map>
 
 #include "base/error.h"
+#include "catalog/axes.h"
 #include "catalog/csv.h"
+#include "catalog/viewpoint.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {
@@ -95,7 +97,7 @@ void find_coordinates(const CsvReader& table, size_t rank, PointColumns& columns
 }
 
 // Before `transpose`. An `orientation` defines x as the last axis, whatever a source calls its stored ones.
-std::string axis_names_of(const CatalogSpec& catalog, size_t rank) {
+std::string axis_names_of(const CatalogSpec& catalog, const Subject& model, size_t rank) {
   for (const SourceSpec& source : catalog.sources) {
     std::string names = source.axes;
     std::erase(names, 'c');
@@ -103,7 +105,10 @@ std::string axis_names_of(const CatalogSpec& catalog, size_t rank) {
     names = lowercase(names.substr(names.size() - rank));
     if (names.find_first_of("xy") != std::string::npos) return names;
   }
-  return std::string(usual_axes(rank));
+  const SourceArray& reference = reference_of(catalog, model);
+  const SourceSpec& source = catalog.sources[reference_source(catalog.sources)];
+  const bool is_named = names_its_axes(reference, source) || axes_beside_space(reference, source) != 0;
+  return is_named ? oriented_letters(model, catalog) : std::string(usual_axes(rank));
 }
 
 }  // namespace
@@ -134,10 +139,10 @@ PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
   return columns;
 }
 
-Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog) {
+Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog, const Subject& model) {
   refuse_ambiguous_ijk(columns, catalog);
   const auto rank = static_cast<int>(columns.coordinates.size());
-  const std::string names = axis_names_of(catalog, rank);
+  const std::string names = axis_names_of(catalog, model, rank);
   Coords axes = Coords::filled(rank, -1);
   std::vector<int> remaining;
   for (int axis = 0; axis < rank; ++axis) {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cache/storage.h"
-#include "catalog/source_spec.h"
+#include "catalog/subject.h"
 #include "sampling/sampler_spec.h"
 
 namespace patchfeed {
@@ -22,6 +22,6 @@ struct PointColumns {
 PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec);
 
 // The stream's axis for each coordinate. Those that name none take the remaining axes in order.
-Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog);
+Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog, const Subject& model);
 
 }  // namespace patchfeed

@@ -28,6 +28,7 @@ struct SamplerSpec {
   std::optional<Locality> locality;
   Coords overlap;
   Shard shard = Shard::kRows;
+  Box outside;  // windows keep out of it; of rank 0 for none
 
   // grid
   int64_t views = 1;        // how many times in a row each window is served

@@ -61,20 +61,20 @@ ShardPlan::ShardPlan(const Catalog& catalog, const Sampler& sampler, const Sampl
 // Each subject has one rank, and a share of the others by its voxels.
 void ShardPlan::choose_block(const Coords& window) {
   __int128_t total = 0;
-  for (int64_t subject = 0; subject < catalog_.size(); ++subject) total += catalog_.region(subject).size.product();
+  for (int64_t subject = 0; subject < catalog_.size(); ++subject) total += catalog_.sampled(subject).size.product();
   __int128_t voxels = 0;
   int64_t subject = -1;
   int64_t first_rank = 0;
   int64_t end_rank = 0;
   while (end_rank <= rank_) {
-    voxels += catalog_.region(++subject).size.product();
+    voxels += catalog_.sampled(++subject).size.product();
     first_rank = end_rank;
     end_rank = subject + 1 + static_cast<int64_t>((world_ - catalog_.size()) * voxels / total);
   }
   first_ = end_ = {subject, 0};
   // On an axis that is resampled or reversed, a cut would not fall between the chunks of a stitched output.
   const GridMap grid = catalog_.open(subject)->grid;
-  const Box region = catalog_.region(subject);
+  const Box region = catalog_.sampled(subject);
   Coords step = Coords::filled(window.rank(), 0);
   for (int axis = 0; axis < step.rank(); ++axis) {
     if (grid.scale[axis] == 1 && grid.offset[axis] == 0) step[axis] = window[axis];
@@ -89,7 +89,7 @@ int64_t ShardPlan::slabs_of(const Box& region) const {
 
 __int128_t ShardPlan::all_slabs() const {
   __int128_t total = 0;
-  for (int64_t subject = 0; subject < catalog_.size(); ++subject) total += slabs_of(catalog_.region(subject));
+  for (int64_t subject = 0; subject < catalog_.size(); ++subject) total += slabs_of(catalog_.sampled(subject));
   return total;
 }
 
@@ -97,7 +97,7 @@ __int128_t ShardPlan::all_slabs() const {
 ShardPlan::Slab ShardPlan::start_of(int64_t rank) const {
   __int128_t before = all_slabs() * rank / world_;
   for (int64_t subject = 0; subject < catalog_.size(); ++subject) {
-    const int64_t slabs = slabs_of(catalog_.region(subject));
+    const int64_t slabs = slabs_of(catalog_.sampled(subject));
     if (before < slabs) return {subject, static_cast<int64_t>(before)};
     before -= slabs;
   }
@@ -106,7 +106,7 @@ ShardPlan::Slab ShardPlan::start_of(int64_t rank) const {
 
 Box ShardPlan::owned(int64_t subject) const {
   if (block_ && subject == first_.subject) return *block_;
-  const Box region = catalog_.region(subject);
+  const Box region = catalog_.sampled(subject);
   Box box = region;
   if (depth_ == 0) {
     if (subject % world_ != rank_) box.size[0] = 0;

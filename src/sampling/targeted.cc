@@ -13,12 +13,30 @@
 namespace patchfeed {
 namespace {
 
+// Gives the voxels of a subject's sampled box around which a window, once clamped into that, would touch `outside`.
+std::function<Box(const Box&)> hole_of(const SamplerSpec& spec) {
+  return [touching = centers_touching(spec.outside, spec.window), window = spec.window](const Box& sampled) {
+    if (touching.rank() == 0) return touching;
+    const Lattice centers = window_centers(sampled, window);
+    const Box all{centers.first, centers.count};
+    Box hole = intersect(touching, all);
+    for (int axis = 0; axis < hole.rank() && !hole.empty(); ++axis) {
+      const int64_t end = hole.end(axis) == all.end(axis) ? std::max(sampled.end(axis), all.end(axis)) : hole.end(axis);
+      if (hole.start[axis] == all.start[axis]) hole.start[axis] = sampled.start[axis];
+      hole.size[axis] = end - hole.start[axis];
+    }
+    return hole;
+  };
+}
+
 TallyIndex index_targets(const SamplerContext& context) {
   const SamplerSpec& spec = context.spec;
   context.catalog.require_one_channel(spec.source, "sampler.source");
   TallySpec tally{spec.classes.empty() ? TallySpec::Kind::kNonZero : TallySpec::Kind::kClasses, spec.source, spec.mask};
   if (spec.kind == "weighted") tally.kind = TallySpec::Kind::kWeights;
   for (const auto& [label, weight] : spec.classes) tally.classes.push_back(label);
+  if (spec.outside.rank() > 0)
+    std::tie(tally.hole, tally.hole_digest) = std::pair(hole_of(spec), with_outside({}, spec));
   return {context.storage, context.catalog, std::move(tally), context.threads, context.reporter};
 }
 
@@ -28,7 +46,7 @@ class TargetedSampler final : public Sampler {
       : spec_(context.spec),
         seed_(context.seed),
         catalog_(context.catalog),
-        voxels_(context, Digest().add("voxels"), Lattice::over),
+        voxels_(context, Digest().add("voxels"), Lattice::over, hole_of(spec_)),
         turns_(context, voxels_),
         index_(index_targets(context)),
         index_digest_(voxels_.index_digest()) {
@@ -42,7 +60,7 @@ class TargetedSampler final : public Sampler {
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
     const int64_t subject = voxels_.nonempty(turns_.visit(spec_, seed_, epoch, index).subject);
-    const Lattice centers = window_centers(catalog_.region(subject), spec_.window);
+    const Lattice centers = window_centers(catalog_.sampled(subject), spec_.window);
     const RandomWords words = draw(seed_, DrawStream::kTarget, epoch, index);
     Coords center = centers.first;
     std::shared_ptr<const Subject> opened;
@@ -52,6 +70,10 @@ class TargetedSampler final : public Sampler {
     } else if (spec_.mask) {
       const int64_t nth = below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], voxels_.count(subject));
       center = voxels_.at(subject, nth, reader);
+    } else if (spec_.outside.rank() > 0) {
+      const Box hole = centers_touching(spec_.outside, spec_.window);
+      center = point_around(centers, hole,
+                            below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], count_around(centers, hole)));
     } else {
       const RandomWords starts = draw(seed_, DrawStream::kWindowStart, epoch, index);
       for (int axis = 0; axis < center.rank(); ++axis) center[axis] += below(starts[axis], centers.count[axis]);
@@ -68,7 +90,7 @@ class TargetedSampler final : public Sampler {
     for (const auto& [label, weight] : spec_.classes) {
       digest.add(static_cast<int64_t>(label)).add(std::bit_cast<int64_t>(weight));
     }
-    return with_locality(digest, spec_.locality);
+    return with_locality(with_outside(digest, spec_), spec_.locality);
   }
 
   [[nodiscard]] Digest index_digest() const override { return index_digest_; }

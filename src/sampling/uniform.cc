@@ -9,9 +9,10 @@ namespace {
 class UniformSampler final : public CenterSampler {
  public:
   explicit UniformSampler(const SamplerContext& context)
-      : CenterSampler(
-            Centers(context, Digest().add("window").add(shape_text(context.spec.window)),
-                    [window = context.spec.window](const Box& region) { return window_centers(region, window); })),
+      : CenterSampler(Centers(
+            context, Digest().add("window").add(shape_text(context.spec.window)),
+            [window = context.spec.window](const Box& region) { return window_centers(region, window); },
+            [hole = centers_touching(context.spec.outside, context.spec.window)](const Box&) { return hole; })),
         spec_(context.spec),
         seed_(context.seed),
         turns_(context, centers()) {}
@@ -21,7 +22,7 @@ class UniformSampler final : public CenterSampler {
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
     const Visit visit = turns_.visit(spec_, seed_, epoch, index);
     const int64_t subject = centers().nonempty(visit.subject);
-    if (centers().masked()) {
+    if (centers().masked() || spec_.outside.rank() > 0) {
       const int64_t nth = below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], centers().count(subject));
       return {subject, centers().at(subject, nth, reader)};
     }
@@ -40,7 +41,8 @@ class UniformSampler final : public CenterSampler {
 
   [[nodiscard]] Digest settings_digest() const override {
     return with_locality(
-        Digest().add("uniform").add(shape_text(spec_.window)).add(spec_.samples).add(spec_.mask ? 1 : 0),
+        with_outside(Digest().add("uniform").add(shape_text(spec_.window)).add(spec_.samples).add(spec_.mask ? 1 : 0),
+                     spec_),
         spec_.locality);
   }
 

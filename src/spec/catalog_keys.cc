@@ -64,7 +64,15 @@ SourceSpec source_from(const std::string& name, const v1::Source& source, int ra
   spec.heeds_file_nodata = spec.nodata || source.nodata().empty();
   spec.is_companion = source.companion();
   if (source.has_aligned()) spec.aligned = source.aligned();
-  spec.spacing = spacing_from(source.spacing(), rank, false, key + ".spacing");
+  // A still beside a time-lapse has one axis fewer, which only its file shows.
+  spec.spacing = spacing_from(source.spacing(), source.spacing_size() == rank - 1 ? 0 : rank, false, key + ".spacing");
+  spec.offset.assign(source.offset().begin(), source.offset().end());
+  if (spec.offset.empty()) return spec;
+  for (const double place : spec.offset) between(place, -1e15, 1e15, key + ".offset");
+  if (spec.offset.size() != spec.spacing.size())
+    refuse(key + ".offset", "goes with spacing; give both, with an entry for each spatial axis");
+  if (spec.is_aligned() || spec.is_companion)
+    refuse(key + ".offset", "does not go with aligned: true or companion; remove one");
   return spec;
 }
 
@@ -128,24 +136,75 @@ std::vector<int> transpose_from(const Numbers& axes, int rank) {
   return {axes.begin(), axes.end()};
 }
 
-Box region_from(const v1::Sampler& sampler, int rank) {
-  if (!sampler.region().empty() && sampler.region_size() != rank) {
-    refuse("sampler.region", fmt::format("has {} axes; give [low, high] for each of {}", sampler.region_size(), rank));
+void add_named_spacing(const v1::StreamSpec& spec, CatalogSpec& catalog) {
+  const auto& named = spec.named_spacing();
+  if (!catalog.spacing.empty()) refuse("spacing", "is both a list and named; give one");
+  constexpr std::string_view kLetters = "tzyx";
+  for (const auto& [name, length] : named) {
+    if (name.size() != 1 || kLetters.find(name) == std::string::npos)
+      refuse("spacing." + name, "is no axis; use z, y, x or t");
+    if (length != 0) between(length, 1e-15, 1e15, "spacing." + name);
   }
-  Box region;
-  for (const v1::Range& range : sampler.region()) {
-    const int64_t high = range.has_high() ? std::min(range.high(), kMaxCount) : kMaxCount;
-    if (range.low() < 0 || range.low() >= high) {
-      refuse("sampler.region",
-             fmt::format("axis {} has no voxels, or starts below 0; give 0 <= low < high", region.rank()));
-    }
-    region.start.push_back(range.low());
-    region.size.push_back(high - range.low());
+  // Saved state has the list, so this is that list wherever the axes come in the usual order.
+  const size_t unnamed = std::max<size_t>(catalog.spatial_rank, named.size()) - named.size();
+  std::string letters;
+  for (size_t place = kLetters.size(), added = 0; place-- > 0;) {
+    if (named.contains(std::string(1, kLetters[place])) || added++ < unnamed) letters.insert(0, 1, kLetters[place]);
   }
-  return region;
+  for (const char letter : letters) catalog.spacing.push_back(named.contains({letter}) ? named.at({letter}) : 0);
+  catalog.spacing_axes = letters;
+}
+
+// Users write the list in either order, and the wrong one gives plausible patches.
+void refuse_ambiguous_spacing(const CatalogSpec& catalog) {
+  const std::vector<double>& spacing = catalog.spacing;
+  if (spacing.size() != catalog.transpose.size()) return;
+  std::vector<std::string> entries;
+  bool is_ambiguous = false;
+  for (size_t axis = 0; axis < spacing.size(); ++axis) {
+    is_ambiguous |= spacing[axis] != spacing[catalog.transpose[axis]];
+    entries.push_back(fmt::format("{}: {}", "tzyx"[kMaxSpatialRank - spacing.size() + axis], spacing[axis]));
+  }
+  if (!is_ambiguous) return;
+  refuse("spacing", fmt::format("a list may mean the axes before transpose or after it; name them, which for the order "
+                                "before it is spacing: {{{}}}",
+                                list_text(entries)));
+}
+
+// What the reference, the sampler and the fields ask of each source.
+void add_uses(const v1::StreamSpec& spec, CatalogSpec& catalog) {
+  std::vector<SourceSpec>& sources = catalog.sources;
+  if (!spec.reference().empty()) sources[source_number(sources, spec.reference(), "reference")].is_reference = true;
+  const std::string& within = spec.sampler().within();
+  if (!within.empty()) sources[source_number(sources, within, "sampler.within")].is_within = true;
+  for (const auto& [name, field] : spec.fields()) {
+    const auto source = std::ranges::find(sources, field.source(), &SourceSpec::name);
+    if (source == sources.end()) continue;
+    source->is_served = true;
+    source->lacks_fill |= !field.has_fill() && field.exact_fill().empty();
+    source->reads_levels |=
+        !source->is_companion && (!catalog.spacing.empty() || (!spec.reference().empty() && !source->is_reference) ||
+                                  std::ranges::any_of(field.scale(), [](double scale) { return scale > 1; }));
+  }
 }
 
 }  // namespace
+
+Box box_from(const Ranges& ranges, int rank, const std::string& key) {
+  if (!ranges.empty() && ranges.size() != rank) {
+    refuse(key, fmt::format("has {} axes; give [low, high] for each of {}", ranges.size(), rank));
+  }
+  Box box;
+  for (const v1::Range& range : ranges) {
+    const int64_t high = range.has_high() ? std::min(range.high(), kMaxCount) : kMaxCount;
+    if (range.low() < 0 || range.low() >= high) {
+      refuse(key, fmt::format("axis {} has no voxels, or starts below 0; give 0 <= low < high", box.rank()));
+    }
+    box.start.push_back(range.low());
+    box.size.push_back(high - range.low());
+  }
+  return box;
+}
 
 std::vector<std::string> dealt_parts(const v1::SubjectChoice& choice) {
   if (!choice.split().empty()) return sorted_names(choice.split(), "subjects.split");
@@ -156,17 +215,22 @@ std::vector<std::string> dealt_parts(const v1::SubjectChoice& choice) {
 CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank) {
   // Where the data decides the rank, the catalog checks it.
   const auto or_own = [&](int axes) { return rank > 0 ? rank : std::min(axes, kMaxSpatialRank); };
-  CatalogSpec catalog{.spatial_rank = rank,
-                      .transpose = transpose_from(spec.transpose(), or_own(spec.transpose_size())),
-                      .region = region_from(spec.sampler(), or_own(spec.sampler().region_size())),
-                      .orientation = orientation_from(spec.orientation()),
-                      .spacing = spacing_from(spec.spacing(), rank, true, "spacing"),
-                      .selection = selection_from(spec.subjects()),
-                      .every_axis_is_spatial = rank == 0};
+  CatalogSpec catalog{
+      .spatial_rank = rank,
+      .transpose = transpose_from(spec.transpose(), or_own(spec.transpose_size())),
+      .region = box_from(spec.sampler().region(), or_own(spec.sampler().region_size()), "sampler.region"),
+      .orientation = orientation_from(spec.orientation()),
+      .spacing = spacing_from(spec.spacing(), rank, true, "spacing"),
+      .selection = selection_from(spec.subjects()),
+      .every_axis_is_spatial = rank == 0,
+      .unit = unit_named(spec.unit())};
+  refuse_ambiguous_spacing(catalog);
+  if (!spec.named_spacing().empty()) add_named_spacing(spec, catalog);
   for (const std::string& name : sorted_names(spec.sources(), "sources")) {
     catalog.sources.push_back(source_from(name, spec.sources().at(name), rank));
   }
   add_layout_keys(spec, catalog);
+  add_uses(spec, catalog);
   if (std::ranges::all_of(catalog.sources, &SourceSpec::is_companion)) {
     refuse("sources", "all are companions; remove companion from the main one");
   }

@@ -16,6 +16,7 @@ inline constexpr int64_t kMaxLength = int64_t{1} << 40;
 
 using Numbers = google::protobuf::RepeatedField<int64_t>;
 using Reals = google::protobuf::RepeatedField<double>;
+using Ranges = google::protobuf::RepeatedPtrField<v1::Range>;
 
 [[noreturn]] inline void refuse(const std::string& key, const std::string& fault) {
   fail(ErrorCode::kSpec, "{}: {}", key, fault);
@@ -24,6 +25,8 @@ using Reals = google::protobuf::RepeatedField<double>;
 int64_t in_range(int64_t value, int64_t largest, const std::string& key);
 double between(double value, double low, double high, const std::string& key);
 Coords lengths(const Numbers& numbers, int rank, const std::string& key);
+// Of rank 0 if there are none. An open end is far beyond any shape.
+Box box_from(const Ranges& ranges, int rank, const std::string& key);
 Label label_from(const std::string& text, const std::string& key);
 std::string checked_path(const std::string& path, const std::string& key);
 // Of a source that lies on the subject's grid, unless `any` allows a companion.

@@ -19,6 +19,9 @@ void replace_keys(v1::StreamSpec& spec, const v1::StreamSpec& part, const std::s
   // `shard` has two places, and the part's own wins in either.
   if (!part.sampler().shard().empty()) spec.clear_shard();
   if (!part.shard().empty() && spec.has_sampler()) spec.mutable_sampler()->clear_shard();
+  // So has `spacing`, as a list and by names.
+  if (!part.named_spacing().empty()) spec.clear_spacing();
+  if (!part.spacing().empty() || std::ranges::count(part.defaults(), "spacing") > 0) spec.clear_named_spacing();
   const auto* type = v1::StreamSpec::descriptor();
   for (int i = 0; i < type->field_count(); ++i) {
     if (is_set(part, *type->field(i)) || std::ranges::count(part.defaults(), type->field(i)->name()) > 0) {
@@ -73,6 +76,12 @@ bool share_voxels(const v1::StreamSpec& a, const CatalogSpec& of_a, const v1::St
   if (differ(a.sampler().mask(), b.sampler().mask()) || differ(a.sampler().path(), b.sampler().path())) return false;
   const int rank = of_a.region.rank();
   if (rank > 0 && rank == of_b.region.rank() && intersect(of_a.region, of_b.region).empty()) return false;
+  if (differ(a.sampler().within(), b.sampler().within())) return false;
+  const auto keeps_out_of = [](const v1::Sampler& sampler, const Box& region) {
+    return region.rank() > 0 && sampler.outside_size() == region.rank() &&
+           box_from(sampler.outside(), region.rank(), "sampler.outside").contains(region);
+  };
+  if (keeps_out_of(a.sampler(), of_b.region) || keeps_out_of(b.sampler(), of_a.region)) return false;
   const std::string& path = of_a.sources[reference_source(of_a.sources)].paths.front();
   return std::ranges::any_of(of_b.sources,
                              [&](const SourceSpec& source) { return std::ranges::count(source.paths, path) > 0; });

@@ -14,6 +14,8 @@ void check_keys(const v1::Sampler& sampler) {
   const std::vector<std::string> with_windows{"dense", "uniform", "label", "weighted", "grid", "points"};
   only_for(with_windows, "size", !sampler.size().empty());
   only_for(with_windows, "mask", !sampler.mask().empty());
+  only_for({"dense", "uniform", "label", "weighted", "grid"}, "within", !sampler.within().empty());
+  only_for({"dense", "uniform", "label", "weighted"}, "outside", !sampler.outside().empty());
   only_for({"dense"}, "stride", !sampler.stride().empty());
   only_for({"dense", "points", "whole"}, "shuffle", sampler.has_shuffle());
   only_for({"uniform", "label", "weighted"}, "samples", sampler.has_samples());
@@ -48,7 +50,9 @@ Locality locality_from(const v1::Sampler& sampler, int rank) {
     refuse("sampler.locality", "is a way to shuffle; remove it or shuffle");
   Locality locality{in_range(sampler.locality().window(), kMaxBatch, "sampler.locality.window")};
   if (sampler.locality().block().empty()) return locality;
-  if (!sampler.mask().empty()) refuse("sampler.locality.block", "does not go with mask; remove it, to draw by subject");
+  if (!sampler.mask().empty() || !sampler.outside().empty()) {
+    refuse("sampler.locality.block", "does not go with mask or outside; remove it, to draw by subject");
+  }
   locality.block = lengths(sampler.locality().block(), rank, "sampler.locality.block");
   return locality;
 }
@@ -142,6 +146,7 @@ SamplerSpec sampler_from(const v1::StreamSpec& stream, const JobSpec& job) {
   spec.max_rows = stream.has_batch() ? job.batch : kMaxBatch;
   if (!sampler.mask().empty()) spec.mask = source_number(job.catalog.sources, sampler.mask(), "sampler.mask");
   if (sampler.has_locality()) spec.locality = locality_from(sampler, rank);
+  spec.outside = box_from(sampler.outside(), rank, "sampler.outside");
   apply_shard(stream, spec);
   return spec;
 }

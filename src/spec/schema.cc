@@ -24,6 +24,11 @@ std::string choice_fault(const FieldDescriptor& field, const std::string& value)
 
 bool is_key(const FieldDescriptor& field) { return !field.options().GetExtension(v1::wire_only); }
 
+const FieldDescriptor& map_form_of(const FieldDescriptor& field) {
+  const FieldDescriptor* named = field.containing_type()->FindFieldByName("named_" + std::string(field.name()));
+  return named == nullptr ? field : *named;
+}
+
 bool is_set(const Message& message, const FieldDescriptor& field) {
   const auto* reflection = message.GetReflection();
   return field.is_repeated() ? reflection->FieldSize(message, &field) > 0 : reflection->HasField(message, &field);

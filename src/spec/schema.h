@@ -15,6 +15,8 @@ std::string choice_fault(const google::protobuf::FieldDescriptor& field, const s
 
 // Whether YAML has the field as a key.
 bool is_key(const google::protobuf::FieldDescriptor& field);
+// The field that takes the same key where its value is a map, as named_spacing does for spacing; or else `field`.
+const google::protobuf::FieldDescriptor& map_form_of(const google::protobuf::FieldDescriptor& field);
 // Whether the message has a value for the field, other than an empty list or a default that cannot be told from none.
 bool is_set(const google::protobuf::Message& message, const google::protobuf::FieldDescriptor& field);
 

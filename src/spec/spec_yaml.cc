@@ -11,6 +11,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/unicode.h"
+#include "base/url.h"
 #include "spec/schema.h"
 
 namespace patchfeed {
@@ -61,6 +62,7 @@ class Parser {
     if (!node.IsMap()) fail_at(node, key, "expected keys and values, from " + list_text(names));
     for (const auto& [name, value] : entries_of(node, key)) {
       const FieldDescriptor* field = type->FindFieldByName(name.Scalar());
+      if (value.IsMap() && field != nullptr) field = &map_form_of(*field);
       if (std::ranges::count(names, name.Scalar()) == 0) {
         fail_at(
             name, child_key(key, name.Scalar()),
@@ -236,7 +238,7 @@ std::string_view remedy_for(std::string_view invalid) {
 }
 
 std::string absolute_path(const std::string& path, const std::string& folder) {
-  if (path.empty() || path.starts_with('/') || path.starts_with("root://")) return path;
+  if (path.empty() || path.starts_with('/') || path.starts_with("root://") || is_url(path)) return path;
   if (path.starts_with("~/")) return environment("HOME") + path.substr(1);
   if (printable(folder) != folder || folder.find("{id}") != std::string::npos) {
     fail(ErrorCode::kSpec, "{}: a relative path cannot start in this folder, for its name; rename it", folder);

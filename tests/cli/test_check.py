@@ -35,7 +35,7 @@ FAULTS = {
     "blank": (lambda image, _: save(image, 0 * IMAGE), "empty", "warning", 0),
     "coarse": (lambda *paths: both(*paths, matrix=affine((0.8, 0.8, 5))), "spacing", "warning", 0),
     "empty": (lambda _, label: save(label, 0 * LABEL), "empty", "warning", 1),
-    "flipped": (lambda _, label: save(label, *flipped(LABEL, affine())), "alignment", "error", 1),
+    "flipped": (lambda _, label: save(label, LABEL, affine((-0.8, 0.8, 2))), "alignment", "error", 1),
     "fraction": (lambda _, label: save(label, with_value(LABEL, 0.5, "f4")), "fractional", "error", 1),
     "garbage": (lambda _, label: label.write_text("hello"), "unreadable", "error", 1),
     "huge": (lambda image, _: save(image, with_value(IMAGE, 1e6, "f4")), "range", "warning", 0),
@@ -44,7 +44,7 @@ FAULTS = {
     "no_label": (lambda _, label: label.unlink(), "unpaired", "error", 1),
     "overflow": (lambda _, label: save(label, with_value(LABEL, 300, "i2")), "range", "error", 1),
     "shifted": (lambda _, label: save(label, LABEL, affine(origin=(-15.5, 20.25, 13))), "alignment", "error", 1),
-    "short": (lambda _, label: save(label, LABEL[1:]), "shape", "error", 1),
+    "short": (lambda _, label: save(label, LABEL[1:]), "coverage", "error", 1),
     "small": (lambda *paths: both(*paths, (IMAGE[:10], LABEL[:10])), "small", "warning", 0),
     "truncated": (lambda image, _: cut_short(image), "unreadable", "error", 0),
     "turned": (turned, "orientation", "warning", 0),
@@ -88,7 +88,7 @@ def test_each_planted_fault_is_reported_once(tmp_path):
     assert [one["path"] for one in found] == sorted(one["path"] for one in found)
     assert all(one["message"].startswith(one["path"]) for one in found)
     messages = {one["subject"]: one["message"] for one in found}
-    assert f"{SHAPE[2] - 1}.0 voxels" in messages["flipped"] and "3.0 voxels" in messages["shifted"]
+    assert f"{2 * (SHAPE[2] - 1)}.0 voxels" in messages["flipped"] and "3.0 voxels" in messages["shifted"]
     assert "truncated" in messages["truncated"] and "spacing: [2, 0.8, 0.8]" in messages["coarse"]
     lines = run("check", spec, status=1).stdout.splitlines()
     assert lines == [f"{one['severity']}: {one['message']}" for one in found] + ["20 subjects: 11 errors, 6 warnings"]
@@ -116,8 +116,8 @@ def test_faults_do_not_hide_each_other(tmp_path):
     assert [one[:2] for one in summary(problems(spec, 1))] == [
         ("no_label", "nan"),
         ("no_label", "unpaired"),
+        ("short", "coverage"),
         ("short", "nan"),
-        ("short", "shape"),
     ]
 
 
@@ -125,8 +125,8 @@ def test_the_odd_one_out_is_blamed_even_if_it_comes_first(tmp_path):
     nnunet(tmp_path, ["a", "b", "c", "d", "e"], channels=["T1", "T2", "FLAIR"])
     for channel in range(3):
         save(tmp_path / f"imagesTr/a_{channel:04}.nii.gz", np.stack([IMAGE, IMAGE]) if channel == 2 else IMAGE)
-    save(tmp_path / "imagesTr/b_0000.nii.gz", IMAGE[1:])
-    save(tmp_path / "imagesTr/c_0000.nii.gz", *flipped(IMAGE, affine()))
+    save(tmp_path / "imagesTr/b_0000.nii.gz", IMAGE[1:], np.eye(4))
+    save(tmp_path / "imagesTr/c_0000.nii.gz", IMAGE, affine(origin=(3, 3, 3)))
     spec = nnunet_spec()
     spec["sources"]["ct"]["path"] = [f"imagesTr/{{id}}_{channel:04}.nii.gz" for channel in range(3)]
     found = summary(problems(write_spec(tmp_path, spec), 1))
@@ -145,11 +145,9 @@ def test_the_odd_one_out_is_blamed_even_if_it_comes_first(tmp_path):
         (np.eye(4), {}, "warning"),
         (np.diag([-1.0, -1, 1, 1]), {}, "warning"),
         (affine(origin=(0, 0, 0)), {}, "warning"),
-        (affine(origin=(3, 3, 3)), {"kind": "image"}, "warning"),
-        (affine(origin=(3, 3, 3)), {"path": "labelsTr/good1.nii.gz"}, "warning"),
         (flipped(LABEL, affine())[1], {"aligned": True}, None),
     ],
-    ids=["rounding", "half a voxel", "nibabel's", "ITK's", "no origin", "two images", "an atlas", "aligned"],
+    ids=["rounding", "half a voxel", "nibabel's", "ITK's", "no origin", "aligned"],
 )
 def test_headers_that_prove_nothing_still_open(tmp_path, matrix, keys, severity):
     spec = nnunet_spec()
@@ -165,11 +163,13 @@ def test_headers_that_prove_nothing_still_open(tmp_path, matrix, keys, severity)
         np.testing.assert_array_equal(np.load(tmp_path / f"out/{name}.npy"), tensor)
 
 
-def test_an_atlas_is_shared_even_by_one_subject(tmp_path):
+@pytest.mark.parametrize("keys", [{"kind": "image"}, {"path": "labelsTr/good1.nii.gz"}], ids=["two images", "an atlas"])
+def test_equal_shapes_in_different_places_need_a_word(tmp_path, keys):
     spec = nnunet_spec(subjects={"ids": ["good1"]})
-    spec["sources"]["seg"]["path"] = str(save(tmp_path / "atlas.nii", LABEL, affine(origin=(3, 3, 3))))
+    spec["sources"]["seg"] |= keys
     planted(tmp_path, [])
-    assert [one["kind"] for one in problems(write_spec(tmp_path, spec), 0)] == ["alignment"]
+    save(paths_of(tmp_path, "good1")[1], LABEL, affine(origin=(3, 3, 3)))
+    assert [one["kind"] for one in problems(write_spec(tmp_path, spec), 1)] == ["alignment"]
 
 
 def test_the_spec_can_settle_what_is_reported(tmp_path):

@@ -12,7 +12,7 @@ sys.path.insert(0, str(BUILD / "python"))
 import patchfeed  # noqa: E402
 
 
-@pytest.mark.parametrize("spacing", [None, [0.6, 1.3, 0.85]])
+@pytest.mark.parametrize("spacing", [None, {"z": 0.6, "y": 1.3, "x": 0.85}])
 def test_stitching_the_identity_undoes_orientation_spacing_and_transpose(recipe, spacing):
     # Linear interpolation keeps a ramp, away from the edges.
     ramp = np.tensordot([1, 20, 300], np.indices((19, 24, 21)), 1).astype("f4")

@@ -71,6 +71,8 @@ class SchemaWriter {
       return {{"type", "object"}, {"additionalProperties", value(*described.message_type()->map_value())}};
     if (!described.is_repeated()) return value(described);
     Json list{{"type", "array"}, {"items", value(described)}};
+    if (const pb::FieldDescriptor& named = map_form_of(described); &named != &described)
+      return any_of(list, field(named));
     return described.options().GetExtension(v1::one_or_many) ? any_of(list, value(described)) : list;
   }
 
