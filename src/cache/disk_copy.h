@@ -30,6 +30,7 @@ class DiskCopy : public std::enable_shared_from_this<DiskCopy> {
   Extent require(Heartbeat heartbeat);
   void forget(const File& file);
   [[nodiscard]] bool is_temporary() const;
+  [[nodiscard]] const DiskCache::Recipe& recipe() const { return recipe_; }
 
   // Counts this copy among those that are held for batches to come, while the result lives. Null if they would take
   // over half of the quota, and so push out what is needed sooner.

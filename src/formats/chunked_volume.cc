@@ -52,6 +52,7 @@ class ChunkedVolume::Chunk {
   }
 
   void decode() { decoded(); }
+  bool is_absent() { return !stored(); }
 
   bool warm() {
     if (find_on_disk(ChunkStore::Look::kOnDisk) || !stored()) return true;
@@ -103,6 +104,7 @@ class ChunkedVolume::Chunk {
         // What is cached under a version must come from that version.
         if (chunk->bytes.file) chunk->bytes.file->check_unchanged();
       });
+      if (chunk->bytes.file && in_memory()) volume_.storage_.blocks.spend(chunk->bytes);
       put_on_disk(out);
     };
     return volume_.storage_.blocks.decoded(key(), volume_.chunk_bytes(), decode, source_);
@@ -231,6 +233,17 @@ bool ChunkedVolume::warm(int threads, Heartbeat heartbeat) const {
   });
   check_unchanged();
   return fits;
+}
+
+std::optional<ChunkCount> ChunkedVolume::count_chunks(const Box& box, Heartbeat heartbeat) const {
+  if (!own_files_) return std::nullopt;
+  ChunkCount count;
+  for_each_cell(box, [&](const Coords& cell) {
+    heartbeat();
+    ++count.all;
+    if (Chunk(*this, cell).is_absent() && count.absent++ == 0) count.first_absent = chunk_name(cell);
+  });
+  return count;
 }
 
 int64_t ChunkedVolume::mappable_bytes() const { return info().checked_bytes(name()); }

@@ -21,6 +21,7 @@ class ChunkedVolume : public Volume {
   void read(const Box& box, Reader& reader, PieceSink sink) const final;
   void plan(const Box& box, ReadPlan& plan) const final;
   [[nodiscard]] bool warm(int threads, Heartbeat heartbeat) const final;
+  [[nodiscard]] std::optional<ChunkCount> count_chunks(const Box& box, Heartbeat heartbeat) const final;
   [[nodiscard]] int64_t mappable_bytes() const final;
   [[nodiscard]] int64_t working_bytes() const final;
 

@@ -17,9 +17,9 @@ namespace {
 using Input = std::span<const std::byte>;
 using Output = std::span<std::byte>;
 
-constexpr std::array<std::string_view, 14> kNames{"gzip",       "gzip",   "zstd",  "blosc",   "lzf",
-                                                  "lz4",        "bzip2",  "lzma",  "shuffle", "delta",
-                                                  "fletcher32", "crc32c", "crc32", "adler32"};
+constexpr std::array<std::string_view, 15> kNames{"gzip",  "gzip",       "zstd",   "blosc",   "lzf",
+                                                  "lz4",   "bzip2",      "lzma",   "deflate", "shuffle",
+                                                  "delta", "fletcher32", "crc32c", "crc32",   "adler32"};
 
 std::string_view name_of(CodecKind kind) { return kNames.at(static_cast<size_t>(kind)); }
 bool is_checksum(const Codec& codec) { return codec.kind >= CodecKind::kFletcher32; }

@@ -24,6 +24,7 @@ enum class CodecKind : uint8_t {
   kLz4,  // one block after its length, as numcodecs writes it
   kBzip2,
   kXz,
+  kDeflate,  // with no header, as in a ZIP archive
   kShuffle,
   kDelta,  // of integers
   kFletcher32,

@@ -22,11 +22,13 @@ using Output = std::span<std::byte>;
   throw ChunkFault(fmt::format("its {} data is damaged ({})", codec, detail));
 }
 
-size_t inflate(bool gzip, Input in, Output out) {
+size_t inflate(CodecKind kind, Input in, Output out) {
   thread_local const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> context(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   if (!context) throw std::bad_alloc();
-  const auto run = gzip ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex;
+  const bool gzip = kind == CodecKind::kGzip;
+  const auto wrapped = gzip ? libdeflate_gzip_decompress_ex : libdeflate_zlib_decompress_ex;
+  const auto run = kind == CodecKind::kDeflate ? libdeflate_deflate_decompress_ex : wrapped;
   size_t done = 0;
   do {  // gzip may have several members
     size_t taken = 0;
@@ -112,7 +114,8 @@ size_t decompress(CodecKind kind, Input in, Output out) {
   switch (kind) {
     case CodecKind::kZlib:
     case CodecKind::kGzip:
-      return inflate(kind == CodecKind::kGzip, in, out);
+    case CodecKind::kDeflate:
+      return inflate(kind, in, out);
     case CodecKind::kZstd:
       return unzstd(in, out);
     case CodecKind::kBlosc:

@@ -109,21 +109,16 @@ std::shared_ptr<const File> holding(const std::shared_ptr<const File>& file, con
 // Read from a copy in the disk cache, which is unpacked when a read needs it and may be evicted between reads.
 class UnpackedVolume final : public DenseVolume {
  public:
-  UnpackedVolume(Storage& storage, const std::string& name, const ArrayInfo& info, DenseArray array,
-                 const Digest& version)
-      : DenseVolume(name, info, array, version),
+  UnpackedVolume(Storage& storage, const std::string& name, const ArrayInfo& info, const DenseArray& array,
+                 DiskCache::Recipe recipe)
+      : DenseVolume(name, info, array, recipe.key),
         storage_(storage),
-        remote_mount_(remote_mount(array.parts[0].file->mount(), array.parts[0].file->is_local())) {
-    auto parts = std::make_shared<Parts>(Parts{{}, std::move(array.parts)});
-    if (parts->all.size() > 1) parts->share = storage.budget.reserve(std::ssize(parts->all) * kBytesForAPart, name);
-    const int64_t memory =
-        kBufferBytes + (parts->all[0].packing == Packing::kBzip2 ? kBzip2StateBytes : kInflaterBytes);
-    const auto build = [parts, dtype = info.encoding.dtype](DiskCache::Write write, Heartbeat beat) {
-      int64_t base = 0;
-      for (const DenseData& part : parts->all) unpack(part, dtype, std::exchange(base, base + part.bytes), write, beat);
-    };
-    copy_ =
-        storage.disk_cache.copy({version, "raw", name, mappable_bytes(), build, memory, remote_mount_}, storage.budget);
+        remote_mount_(recipe.remote_mount),
+        copy_(storage.disk_cache.copy(std::move(recipe), storage.budget)) {}
+
+  [[nodiscard]] std::optional<DiskCache::Recipe> recipe_in_c_order() const {
+    if (layout_at(0).strides != c_strides(info().shape, size_of(info().encoding.dtype))) return std::nullopt;
+    return copy_->recipe();
   }
 
   bool prepare(Heartbeat /*heartbeat*/) override { return storage_.disk_cache.copies_fit(); }
@@ -164,11 +159,6 @@ class UnpackedVolume final : public DenseVolume {
   }
 
  private:
-  struct Parts {
-    Budget::Share share;
-    std::vector<DenseData> all;
-  };
-
   // Opens the file, so that a removal shows before anything is read.
   static bool is_readable(DiskCopy& copy, const Extent& extent) {
     try {
@@ -214,6 +204,29 @@ class UnpackedVolume final : public DenseVolume {
   std::shared_ptr<DiskCopy> copy_;
   const std::shared_ptr<const void> alive_ = std::make_shared<char>();
 };
+
+DiskCache::Recipe recipe_for(Budget& budget, const std::string& name, const ArrayInfo& info, const DenseArray& array,
+                             const Digest& version) {
+  struct Parts {
+    Budget::Share share;
+    std::vector<DenseData> all;
+  };
+  auto parts = std::make_shared<Parts>(Parts{{}, array.parts});
+  if (parts->all.size() > 1) parts->share = budget.reserve(std::ssize(parts->all) * kBytesForAPart, name);
+  const DenseData& first = parts->all[0];
+  const int64_t memory = kBufferBytes + (first.packing == Packing::kBzip2 ? kBzip2StateBytes : kInflaterBytes);
+  const auto build = [parts, dtype = info.encoding.dtype](DiskCache::Write write, Heartbeat beat) {
+    int64_t base = 0;
+    for (const DenseData& part : parts->all) unpack(part, dtype, std::exchange(base, base + part.bytes), write, beat);
+  };
+  return {version,
+          "raw",
+          name,
+          info.checked_bytes(name),
+          build,
+          memory,
+          remote_mount(first.file->mount(), first.file->is_local())};
+}
 
 // Cuts the stream to its file, and refuses elements that it cannot hold.
 void fit_to_file(DenseData& part, const std::string& name) {
@@ -262,7 +275,19 @@ std::unique_ptr<Volume> make_dense_volume(Storage& storage, const std::string& n
   Digest version = version_of(array).add(name_of(info.encoding.dtype)).add(info.encoding.swapped ? 1 : 0);
   for (const int64_t length : info.shape) version.add(length);
   if (info.access == Access::kInPlace) return std::make_unique<InPlaceVolume>(name, info, array, version);
-  return std::make_unique<UnpackedVolume>(storage, name, info, std::move(array), version);
+  return std::make_unique<UnpackedVolume>(storage, name, info, array,
+                                          recipe_for(storage.budget, name, info, array, version));
+}
+
+std::optional<DiskCache::Recipe> unpacking_recipe(const Volume& volume) {
+  const auto* unpacked = dynamic_cast<const UnpackedVolume*>(&volume);
+  return unpacked == nullptr ? std::nullopt : unpacked->recipe_in_c_order();
+}
+
+std::unique_ptr<Volume> make_unpacked_volume(Storage& storage, const std::string& name, const ArrayInfo& info,
+                                             DiskCache::Recipe recipe) {
+  const DenseArray array{.strides = c_strides(info.shape, size_of(info.encoding.dtype))};
+  return std::make_unique<UnpackedVolume>(storage, name, info, array, std::move(recipe));
 }
 
 }  // namespace patchfeed

@@ -36,4 +36,11 @@ Coords fortran_strides(const ArrayInfo& info);
 // Throws kData if a file is too short for the array.
 std::unique_ptr<Volume> make_dense_volume(Storage& storage, const std::string& name, ArrayInfo info, DenseArray array);
 
+// How the volume's elements are unpacked: `build` writes them in C order, one run after another. Nothing for a volume
+// that is read another way.
+std::optional<DiskCache::Recipe> unpacking_recipe(const Volume& volume);
+// A volume whose elements, in C order, are what `recipe` builds in the disk cache. Its key is the volume's version.
+std::unique_ptr<Volume> make_unpacked_volume(Storage& storage, const std::string& name, const ArrayInfo& info,
+                                             DiskCache::Recipe recipe);
+
 }  // namespace patchfeed

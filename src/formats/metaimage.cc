@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "formats/gzip.h"
+#include "formats/place.h"
 #include "formats/text_fields.h"
 #include "formats/text_header.h"
 
@@ -68,7 +69,7 @@ void read_geometry(const TextHeader& header, ArrayInfo& info) {
                             (matrix.empty() ? static_cast<double>(row == axis) : matrix[axis * rank + row]));
     }
   }
-  info.affine = affine_from(steps, header.numbers(header.text({"origin", "offset", "position"}), rank), {-1, -1, 1});
+  set_affine(header, steps, header.numbers(header.text({"origin", "offset", "position"}), rank), {-1, -1, 1}, info);
 }
 
 DenseData part_in(const TextHeader& header, const std::shared_ptr<const File>& file, int64_t start, int64_t bytes) {
@@ -96,6 +97,7 @@ std::unique_ptr<Volume> open_metaimage(const Probe& probe) {
     add_axis(info.shape, channels, probe.name.file);
     if (!info.spacing.empty()) info.spacing.push_back(0);
   }
+  name_image_axes(info);
 
   DenseArray array{.header = probe.file};
   if (lowercase(header.text({"elementdatafile"})) == "local") {

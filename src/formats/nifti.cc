@@ -6,6 +6,7 @@
 #include "formats/gzip.h"
 #include "formats/header_fields.h"
 #include "formats/nifti_layout.h"
+#include "formats/place.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {
@@ -79,38 +80,72 @@ DType dtype_of_code(int code, const std::string& name) {
 }
 
 template <typename Version>
-void read_world_codes(const HeaderFields& header, ArrayInfo& info) {
-  info.nifti_units =
-      static_cast<int>(header.get<std::conditional_t<Version::kSize == 348, uint8_t, uint32_t>>(Version::kUnits) & 7U);
-  const auto code = [&](size_t index) { return header.get<typename Version::Code>(Version::kFormCodes, index); };
-  info.nifti_frame = code(1) > 0 ? code(1) : code(0);
-}
-
-// The sform if the header has one, else the qform, as nibabel chooses.
-template <typename Version>
-std::optional<Affine> affine_of(const HeaderFields& header) {
+NiftiForms forms_of(const HeaderFields& header) {
+  using Units = std::conditional_t<Version::kSize == Nifti1::kSize, uint8_t, uint32_t>;
   const auto real = [&](int offset, size_t index) -> double {
     return header.get<typename Version::Real>(offset, index);
   };
-  Affine affine{};
-  if (header.get<typename Version::Code>(Version::kFormCodes, 1) > 0) {
-    for (size_t i = 0; i < 12; ++i) affine[i / 4][i % 4] = real(Version::kSform, i);
-    return affine;
-  }
-  if (header.get<typename Version::Code>(Version::kFormCodes, 0) <= 0) return std::nullopt;
-  const double b = real(Version::kQuaternion, 0);
-  const double c = real(Version::kQuaternion, 1);
-  const double d = real(Version::kQuaternion, 2);
-  const double a = std::sqrt(std::max(0.0, 1 - b * b - c * c - d * d));
-  affine = {{{a * a + b * b - c * c - d * d, 2 * (b * c - a * d), 2 * (b * d + a * c)},
-             {2 * (b * c + a * d), a * a + c * c - b * b - d * d, 2 * (c * d - a * b)},
-             {2 * (b * d - a * c), 2 * (c * d + a * b), a * a + d * d - b * b - c * c}}};
+  NiftiForms forms{header.get<typename Version::Code>(Version::kFormCodes, 0),
+                   header.get<typename Version::Code>(Version::kFormCodes, 1),
+                   static_cast<int>(header.get<Units>(Version::kUnits) & 0xffU)};
+  for (size_t i = 0; i < forms.pixdim.size(); ++i) forms.pixdim[i] = real(Version::kPixdim, i);
+  for (size_t i = 0; i < forms.quaternion.size(); ++i) forms.quaternion[i] = real(Version::kQuaternion, i);
+  for (size_t i = 0; i < 12; ++i) forms.sform[i / 4][i % 4] = real(Version::kSform, i);
+  return forms;
+}
+
+Affine qform_of(const NiftiForms& forms) {
+  const double b = forms.quaternion[0];
+  const double c = forms.quaternion[1];
+  const double d = forms.quaternion[2];
+  // The root would make a turn of 0.02 degrees from the rounding of a half turn. nifti1_io.c has this limit too.
+  const double square = 1 - b * b - c * c - d * d;
+  const double a = square < 1e-7 ? 0 : std::sqrt(square);
+  Affine affine{{{a * a + b * b - c * c - d * d, 2 * (b * c - a * d), 2 * (b * d + a * c)},
+                 {2 * (b * c + a * d), a * a + c * c - b * b - d * d, 2 * (c * d - a * b)},
+                 {2 * (b * d - a * c), 2 * (c * d + a * b), a * a + d * d - b * b - c * c}}};
   for (size_t row = 0; row < 3; ++row) {
-    for (size_t column = 0; column < 3; ++column) affine[row][column] *= std::abs(real(Version::kPixdim, column + 1));
-    if (real(Version::kPixdim, 0) < 0) affine[row][2] *= -1;
-    affine[row][3] = real(Version::kQuaternion, 3 + row);
+    for (size_t column = 0; column < 3; ++column) affine[row][column] *= std::abs(forms.pixdim[column + 1]);
+    if (forms.pixdim[0] < 0) affine[row][2] *= -1;
+    affine[row][3] = forms.quaternion[3 + row];
   }
   return affine;
+}
+
+// The sform if the header has one, else the qform, as nibabel chooses.
+void read_place(const NiftiForms& forms, ArrayInfo& info) {
+  constexpr std::array<double, 8> kUnits{0, 1, 1e-3, 1e-6};
+  const auto fitted = [&](const Affine& form) { return info.shape.rank() < 3 ? flattened(form) : form; };
+  info.nifti = forms;
+  info.frame = Frame::kPatient;
+  info.unit = kUnits.at(static_cast<unsigned>(forms.xyzt_units) & 7U);
+  if (forms.sform_code > 0) info.affine = fitted(forms.sform);
+  if (forms.qform_code > 0) {
+    const Affine qform = fitted(qform_of(forms));
+    if (!info.affine || (!is_usable(*info.affine) && is_usable(qform))) {
+      info.affine = qform;
+    } else if (is_usable(qform)) {
+      info.other_affine = qform;
+    }
+  }
+  if (!info.affine) return;
+  info.is_placeholder = looks_like_placeholder(*info.affine);
+  info.nifti_units = forms.xyzt_units & 7;
+  info.nifti_frame = forms.sform_code > 0 ? forms.sform_code : forms.qform_code;
+}
+
+// The fourth axis is time by the standard, but holds channels as often, as in the Decathlon. ITK calls it seconds
+// either way, so it takes a step of its own too. The fifth holds a vector's components.
+void name_axes(int rank, ArrayInfo& info) {
+  name_image_axes(info);
+  if (rank == 5 && info.shape[0] > 1 && !info.channel_axis) {
+    info.channel_axis = 0;
+    info.axes[0] = axis_named("c");
+  }
+  if (rank < 4 || !info.nifti) return;
+  const unsigned unit = static_cast<unsigned>(info.nifti->xyzt_units) >> 3U & 7U;  // seconds, ms and us are 1 to 3
+  const double step = info.spacing[rank - 4];
+  if (unit >= 1 && unit <= 3 && step != 0 && step != 1) info.axes[rank - 4] = axis_named("t");
 }
 
 template <typename Version>
@@ -135,9 +170,7 @@ std::unique_ptr<Volume> open_version(const Probe& probe) {
   if (is_analyze(probe.head)) {
     info.format = "Analyze";
   } else {
-    info.affine = affine_of<Version>(header);
-    info.frame = Frame::kPatient;
-    if (info.affine) read_world_codes<Version>(header, info);
+    read_place(forms_of<Version>(header), info);
     const int intent = header.get<typename Version::Code>(Version::kIntent);
     info.is_label = intent == kLabelIntent || intent == kNeuroNameIntent;
   }
@@ -150,6 +183,7 @@ std::unique_ptr<Volume> open_version(const Probe& probe) {
   } else {
     info.encoding = {dtype_of_code(code, name), swapped};
   }
+  name_axes(static_cast<int>(rank), info);
   const double slope = header.get<Real>(Version::kSlope, 0);
   const double stored_intercept = header.get<Real>(Version::kSlope, 1);
   const double intercept = std::isfinite(stored_intercept) ? stored_intercept : 0;

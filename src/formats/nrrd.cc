@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "formats/place.h"
 #include "formats/text_fields.h"
 #include "formats/text_header.h"
 
@@ -13,6 +14,12 @@ bool is_among(std::string_view word, std::string_view choices) {
   return std::ranges::find(items, word) != items.end();
 }
 
+// Of the keys that writers add, only those of 3D Slicer's segments and patchfeed's frame matter.
+bool is_own_key(std::string_view key) {
+  return key == "patchfeed_frame" ||
+         (key.starts_with("Segment") && is_among(key.substr(key.find('_') + 1), "ID|Name|Layer|LabelValue"));
+}
+
 void read_fields(TextHeader& header) {
   header.next_line();  // the signature
   for (auto line = header.next_line(); line && !line->empty(); line = header.next_line()) {
@@ -20,8 +27,8 @@ void read_fields(TextHeader& header) {
     if (line->starts_with('#') || trim(*line).empty()) continue;
     if (colon == std::string::npos) header.fail_header("has a line that is no field, or no empty line before the data");
     if (line->compare(colon, 2, ":=") == 0) {
-      // Of a writer's own keys, only 3D Slicer's mark of a segmentation matters.
       if (line->starts_with("Segment0_") || line->starts_with("Segmentation_")) header.set("segmentation", "yes");
+      if (is_own_key(line->substr(0, colon))) header.set(line->substr(0, colon), line->substr(colon + 2));
       continue;
     }
     header.set(line->substr(0, colon), line->substr(colon + 1));
@@ -74,37 +81,87 @@ std::vector<std::vector<double>> directions_of(const TextHeader& header) {
   return directions;
 }
 
-std::optional<std::array<double, 3>> signs_of_space(const TextHeader& header) {
+// ITK takes any other space for its own LPS, and names none where it writes two or four axes.
+std::array<double, 3> signs_of_space(const TextHeader& header) {
   const std::string space = lowercase(header.text({"space"}));
-  if (space.starts_with("right-anterior-superior") || space.starts_with("ras")) return {{1, 1, 1}};
-  if (space.starts_with("left-anterior-superior") || space.starts_with("las")) return {{-1, 1, 1}};
-  if (space.starts_with("left-posterior-superior") || space.starts_with("lps")) return {{-1, -1, 1}};
-  return std::nullopt;
+  if (space.starts_with("right-anterior-superior") || space.starts_with("ras")) return {1, 1, 1};
+  if (space.starts_with("left-anterior-superior") || space.starts_with("las")) return {-1, 1, 1};
+  return {-1, -1, 1};
+}
+
+// Of a field such as `units: "mm" "" "mm"`.
+std::vector<std::string_view> quoted_in(std::string_view text) {
+  const std::vector<std::string_view> parts = split(text, '"');
+  std::vector<std::string_view> items;
+  for (size_t i = 1; i + 1 < parts.size(); i += 2) items.push_back(parts[i]);
+  return parts.size() == 1 ? words(text) : items;
+}
+
+// `directions` are fastest first, as the header's lists are.
+void read_axes(const TextHeader& header, const std::vector<std::vector<double>>& directions, ArrayInfo& info) {
+  const auto rank = static_cast<size_t>(info.shape.rank());
+  const std::string kinds_text = lowercase(header.text({"kinds"}));
+  std::vector<std::string_view> kinds = words(kinds_text);
+  std::vector<std::string_view> labels = quoted_in(header.text({"labels"}));
+  kinds.resize(rank, "none");
+  labels.resize(rank);
+  info.axes.resize(rank);
+  for (size_t i = 0; i < rank; ++i) {
+    const size_t axis = rank - 1 - i;
+    const bool is_placed = directions.empty() || !directions[i].empty();
+    if (kinds[i] == "time" || axis_named(labels[i]).kind == AxisKind::kTime) {
+      info.axes[axis] = axis_named("t");
+    } else if (is_among(kinds[i], "???|none") ? !is_placed : !is_among(kinds[i], "domain|space")) {
+      info.axes[axis] = axis_named("c");
+      if (!info.channel_axis) info.channel_axis = static_cast<int>(axis);
+    }
+  }
+  // A bare array, as pynrrd writes by default, does not say that its axes are space.
+  if (!directions.empty() || !kinds_text.empty()) return name_image_axes(info);
+  set_axes(info, std::exchange(info.axes, {}));
 }
 
 void read_geometry(const TextHeader& header, ArrayInfo& info) {
   const auto rank = static_cast<size_t>(info.shape.rank());
   const std::vector<double> spacings = header.numbers(header.text({"spacings"}), rank);
-  std::vector<std::vector<double>> directions = directions_of(header);
+  const std::vector<std::vector<double>> directions = directions_of(header);
   if (!directions.empty() && directions.size() != rank) header.fail_header("has no space direction for each axis");
-  const std::string kinds_text = lowercase(header.text({"kinds"}));
-  const std::vector<std::string_view> kinds = words(kinds_text);
-  if (!spacings.empty() || !directions.empty()) info.spacing.assign(rank, 0);
-  for (size_t i = 0; i < rank; ++i) {
-    const size_t axis = rank - 1 - i;
-    if (!spacings.empty()) info.spacing[axis] = spacing_from(spacings[i]);
-    if (!directions.empty() && !directions[i].empty()) {
-      const std::vector<double>& step = directions[i];
-      info.spacing[axis] = spacing_from(std::sqrt(std::inner_product(step.begin(), step.end(), step.begin(), 0.0)));
-    }
-    const bool has_kind = i < kinds.size() && !is_among(kinds[i], "???|none");
-    const bool channel =
-        has_kind ? !is_among(kinds[i], "domain|space|time") : !directions.empty() && directions[i].empty();
-    if (channel && !info.channel_axis) info.channel_axis = static_cast<int>(axis);
+  read_axes(header, directions, info);
+  if (directions.empty()) {
+    if (spacings.empty()) return;
+    std::vector<std::string_view> units = quoted_in(header.text({"units"}));
+    units.resize(rank);
+    std::vector<AxisPlace> places;
+    for (size_t i = rank; i-- > 0;) places.push_back({.step = spacing_from(spacings[i]), .unit = unit_named(units[i])});
+    return set_spacing(info, places);
   }
-  std::erase(directions, std::vector<double>());
-  if (const auto signs = signs_of_space(header); signs && !directions.empty()) {
-    info.affine = affine_from(directions, header.numbers(header.text({"spaceorigin"}), directions[0].size()), *signs);
+  for (size_t i = rank; i-- > 0;) {
+    const std::vector<double>& step = directions[i];
+    const double length = std::sqrt(std::inner_product(step.begin(), step.end(), step.begin(), 0.0));
+    info.spacing.push_back(spacing_from(step.empty() && !spacings.empty() ? spacings[i] : length));
+  }
+  const std::vector<std::string_view> units = quoted_in(header.text({"spaceunits"}));
+  if (!units.empty()) info.unit = unit_named(units[0]);
+  std::vector<std::vector<double>> steps;
+  for (const int axis : info.placed_axes()) steps.push_back(directions[rank - 1 - axis]);
+  if (steps.empty() || std::ranges::count(steps, std::vector<double>()) > 0) return;
+  set_affine(header, steps, header.numbers(header.text({"spaceorigin"}), steps[0].size()), signs_of_space(header),
+             info);
+}
+
+// Before Slicer 4.11 each segment had a layer of its own, with the value 1.
+void read_segments(const TextHeader& header, ArrayInfo& info) {
+  info.is_label = info.is_cropped = !header.text({"segmentation"}).empty();
+  for (int64_t number = 0;; ++number) {
+    const auto key = [&](const char* field) { return fmt::format("segment{}_{}", number, field); };
+    const std::string_view name = header.text({key("name").c_str(), key("id").c_str()});
+    if (name.empty()) break;
+    const int64_t layer = header.integer(key("layer").c_str(), info.channel_axis ? number : 0);
+    info.segments.push_back({std::string(name), layer, header.integer(key("labelvalue").c_str(), 1)});
+    if (layer < 0 || layer >= (info.channel_axis ? info.shape[*info.channel_axis] : 1)) {
+      header.fail_header(fmt::format("puts segment {} in a layer that the array lacks", number));
+    }
+    if (!info.channel_axis) info.class_names.emplace(info.segments.back().value, name);
   }
 }
 
@@ -131,7 +188,7 @@ std::unique_ptr<Volume> open_nrrd(const Probe& probe) {
     info.encoding.swapped = endian == "big";
   }
   read_geometry(header, info);
-  info.is_label = !header.text({"segmentation"}).empty();
+  read_segments(header, info);
 
   DenseArray array{.header = probe.file};
   const int64_t byte_skip = header.integer("byteskip", 0);

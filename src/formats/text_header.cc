@@ -1,6 +1,8 @@
 #include "formats/text_header.h"
 
 #include "base/error.h"
+#include "formats/attributes.h"
+#include "formats/place.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {
@@ -132,8 +134,10 @@ void TextHeader::fail_header(std::string_view cause) const {
   fail(ErrorCode::kData, "{}: the {} header {}; correct it, or write the file again", probe_.name.file, format_, cause);
 }
 
-Affine affine_from(const std::vector<std::vector<double>>& steps, const std::vector<double>& origin,
-                   const std::array<double, 3>& signs) {
+void set_affine(const TextHeader& header, const std::vector<std::vector<double>>& steps,
+                const std::vector<double>& origin, std::array<double, 3> signs, ArrayInfo& info) {
+  info.frame = frame_named(header.text({"patchfeed_frame"})).value_or(Frame::kPatient);
+  if (info.frame != Frame::kPatient) signs = {1, 1, 1};
   Affine affine{};
   for (size_t row = 0; row < 3; ++row) {
     for (size_t column = 0; column < 3; ++column) {
@@ -142,7 +146,8 @@ Affine affine_from(const std::vector<std::vector<double>>& steps, const std::vec
     }
     affine[row][3] = row < origin.size() ? signs[row] * origin[row] : 0;
   }
-  return affine;
+  info.affine = steps.size() == 2 ? flattened(affine) : affine;
+  info.is_placeholder = looks_like_placeholder(*info.affine);
 }
 
 }  // namespace patchfeed

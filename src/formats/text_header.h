@@ -49,8 +49,9 @@ class TextHeader {
   std::map<std::string, std::string> fields_;
 };
 
-// From the world step along each spatial axis, fastest first, and the origin. `signs` turn the world into RAS+.
-Affine affine_from(const std::vector<std::vector<double>>& steps, const std::vector<double>& origin,
-                   const std::array<double, 3>& signs);
+// Sets the affine from the world's step along each spatial axis, fastest first, and the origin. The world is a
+// patient's, which `signs` turn into RAS+, unless patchfeed's own writer named another frame.
+void set_affine(const TextHeader& header, const std::vector<std::vector<double>>& steps,
+                const std::vector<double>& origin, std::array<double, 3> signs, ArrayInfo& info);
 
 }  // namespace patchfeed

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/url.h"
+#include "cache/prefetch.h"
 
 namespace patchfeed {
 
@@ -24,6 +25,7 @@ Volume::Volume(std::string name, ArrayInfo info, const Digest& version)
 }
 
 void Volume::read_ahead(const Box& box) const {
+  if (is_url(name())) return prefetch([&](ReadPlan& wanted) { plan(box, wanted); });
   ReadPlan needs;
   plan(box, needs);
   for (const Extent& range : needs.ranges) range.file->will_need(range.offset, range.size);

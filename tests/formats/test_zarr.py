@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import warnings
+import zipfile
 
 import numcodecs
 import numpy as np
@@ -179,3 +181,68 @@ def test_a_sparse_tebibyte_is_read_in_little_memory(tmp_path):
     run = read_boxes([tmp_path], [(0, box) for box in boxes], memory="64MiB")
     assert run.stdout == b"".join(array[box].tobytes() for box in boxes)
     assert int(run.stderr) < 64 << 20
+
+
+def edit(path, **changes):
+    document = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in document.items() if value != "gone"}))
+
+
+@pytest.mark.parametrize(("dtype", "text"), [("u2", "7"), ("f4", "-1.5"), ("f4", "nan"), ("u8", str(2**64 - 1))])
+def test_a_fill_value_in_quotes(tmp_path, dtype, text):
+    zarr.create_array(tmp_path, shape=(4, 5), dtype=dtype, zarr_format=2)
+    edit(tmp_path / ".zarray", fill_value=text)
+    assert_reads(tmp_path, np.full((4, 5), np.dtype(dtype).type(text)))
+
+
+@pytest.mark.parametrize("separator", "./")
+@pytest.mark.parametrize("sparse", [False, True])
+def test_chunks_are_found_with_no_dimension_separator(tmp_path, separator, sparse):
+    data = sample()
+    data[: 8 * sparse] = 0
+    keys = {"name": "v2", "separator": separator}
+    zarr.create_array(tmp_path / "a", data=data, chunks=CHUNKS, zarr_format=2, chunk_key_encoding=keys)
+    edit(tmp_path / "a/.zarray", dimension_separator="gone")
+    assert_reads(tmp_path / "a", data)
+    assert_reads(shutil.make_archive(tmp_path / "b", "zip", tmp_path / "a"), data)
+
+
+@pytest.mark.parametrize("shards", [None, (16, 16, 20)])
+def test_absent_chunks_are_counted(tmp_path, shards):
+    data = sample()
+    data[:8, :16, :20] = data[8:, 32:, 20:] = 0
+    zarr.create_array(tmp_path, data=data, chunks=CHUNKS, shards=shards)
+    assert describe(tmp_path)[0]["absent_chunks"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize(
+    "options", [{"zarr_format": 2}, {"compressors": None}, {"shards": (16, 16, 20)}], ids=["v2", "raw", "sharded"]
+)
+def test_a_zip_store_with_rewritten_and_absent_chunks(tmp_path, options):
+    data = sample()
+    data[8:] = 0
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        array = zarr.create_array(store, name="in/a", shape=data.shape, dtype="i2", chunks=CHUNKS, **options)
+        array[:8] = 1
+        array[:8] = data[:8]
+    conforms(tmp_path / "a.zip", data, path=f"{tmp_path}/a.zip:/in/a", absent_chunks=9)
+    assert_refused(f"{tmp_path}/a.zip:/b", "has no array /b", "/in/a")
+    os.truncate(tmp_path / "a.zip", 5000)
+    assert_refused(tmp_path / "a.zip", "truncated")
+
+
+@pytest.mark.parametrize("compressors", [None, "auto"])
+def test_a_folder_that_was_zipped(tmp_path, compressors):
+    data = sample()
+    group = zarr.create_group(tmp_path / "a.zarr", attributes={"multiscales": [{"datasets": [{"path": "s0"}]}]})
+    group.create_array("s0", data=data, chunks=CHUNKS, compressors=compressors)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for number, path in enumerate(sorted((tmp_path / "a.zarr").rglob("*"))):
+            archive.write(path, path.relative_to(tmp_path), zipfile.ZIP_DEFLATED if number % 3 else zipfile.ZIP_STORED)
+    conforms(tmp_path / "a.zip", data, access="decoded")
+
+
+def test_deflated_shards_are_refused(tmp_path):
+    zarr.create_array(tmp_path / "a", data=sample(), chunks=CHUNKS, shards=(16, 16, 20))
+    assert_refused(shutil.make_archive(tmp_path / "b", "zip", tmp_path / "a"), "b.zip", "zip -0")

@@ -12,6 +12,8 @@ struct ArrayReport {
   ArrayInfo info;
   std::optional<ArrayStatistics> statistics;
   std::optional<Coords> patch;  // on all of its axes
+  std::optional<ChunkCount> chunks;
+  bool lacks_grid = false;  // it is drawn on its image, so its shape says nothing
 
   [[nodiscard]] Json json() const;
   void print() const;

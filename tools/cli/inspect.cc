@@ -2,7 +2,9 @@
 
 #include "array_report.h"
 #include "base/error.h"
+#include "base/url.h"
 #include "catalog/problem.h"
+#include "formats/drawing.h"
 #include "formats/formats.h"
 #include "formats/text_fields.h"
 #include "inspection/array_files.h"
@@ -15,6 +17,15 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kDeepestFolder = 16;
+
+// Each chunk takes a look at the store.
+bool is_quick_to_count(const Volume& volume) {
+  constexpr int64_t kMostChunks = 16384;
+  const ArrayInfo& info = volume.info();
+  Coords grid = info.chunk;
+  for (int axis = 0; axis < grid.rank(); ++axis) grid[axis] = ceil_div(info.shape[axis], info.chunk[axis]);
+  return !is_url(volume.name()) && grid.product() <= kMostChunks;
+}
 
 class Inspection {
  public:
@@ -48,7 +59,7 @@ class Inspection {
   // A folder stands for the arrays under it, and for its TIFF slices if they stack.
   std::vector<std::string> files_at(const std::string& path) {
     std::error_code absent;
-    if (!fs::is_directory(path, absent) || is_zarr_folder(path)) return {path};
+    if (is_url(path) || !fs::is_directory(path, absent) || is_zarr_folder(path)) return {path};
     std::vector<std::string> files = arrays_under(path, kDeepestFolder);
     const auto is_slice = [](const std::string& name) {
       return name.find('/') == std::string::npos && lowercase(array_extension(name)).starts_with(".tif");
@@ -90,12 +101,19 @@ class Inspection {
   }
 
   void add_array(Volume& volume, bool is_among_others) {
-    ArrayReport report{volume.name(), volume.info()};
+    ArrayReport report{.name = volume.name(), .info = volume.info(), .lacks_grid = lacks_grid(volume)};
     const int64_t bytes = report.info.checked_bytes(report.name);
     // A container's small tables hold no patch.
-    if (patch_ && (!is_among_others || (report.info.shape.rank() >= patch_->rank() && bytes > 0)))
+    if (patch_ && !report.lacks_grid && (!is_among_others || (report.info.shape.rank() >= patch_->rank() && bytes > 0)))
       report.patch = patch_in(volume, *patch_);
-    if (flags_.stats) {
+    if (flags_.stats || (!is_listing_ && is_quick_to_count(volume))) {
+      const auto counting = [&] { reporter_.progress("counting chunks", 0, 0); };
+      // A damaged chunk is for a read to report, and does not hide the header.
+      attempt(
+          {}, [](const Problem&) {},
+          [&] { report.chunks = volume.count_chunks(Box::whole(report.info.shape), counting); });
+    }
+    if (flags_.stats && !report.lacks_grid) {
       const auto unpacking = [&] { reporter_.progress("unpacking", 0, 0); };
       volume.prepare(unpacking);
       if (volume.info().access == Access::kUnpacked) (void)volume.warm(1, unpacking);

@@ -1,8 +1,10 @@
 #include "array_file.h"
 
+#include <limits>
+
 #include "base/error.h"
 #include "formats/formats.h"
-#include "kernels/converter.h"
+#include "kernels/value_map.h"
 
 namespace patchfeed::python {
 namespace {
@@ -83,7 +85,9 @@ void ArrayFile::read(const Selection& selection, std::span<std::byte> out, Heart
     prepared_ = true;
   }
   const DType dtype = info().encoding.value_dtype();
-  const Converter converter(info().encoding, dtype, false);
+  ValueRules rules{.missing = std::numeric_limits<long double>::quiet_NaN()};
+  if (info().shows_nodata_as_nan) rules.nodata = info().nodata;
+  const ValueMap converter(info().encoding, dtype, false, rules);
   const MutableView target{out.data(), Box::whole(selection.count), c_strides(selection.count, size_of(dtype))};
   const auto pick = [&](const View& piece) {
     const Box selected = selected_in(piece.box, selection);

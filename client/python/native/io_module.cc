@@ -2,15 +2,23 @@
 // it.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
+#include <cmath>
 
 #include "array_file.h"
 #include "base/error.h"
+#include "base/text.h"
+#include "formats/attributes.h"
 #include "interpreter.h"
+#include "kernels/converter.h"
 #include "signals.h"
 #include "stitch/grid_stitcher.h"
 
@@ -74,6 +82,45 @@ void bind_stitcher(nb::module_& module) {
       });
 }
 
+// The name and the kind of each.
+std::vector<std::pair<std::string, std::string>> axes_of(const ArrayFile& self) {
+  constexpr std::array<const char*, 4> kKinds{"", "space", "time", "channel"};
+  std::vector<std::pair<std::string, std::string>> axes;
+  for (const auto& [name, kind] : self.info().axes)
+    axes.emplace_back(printable(name), kKinds.at(static_cast<size_t>(kind)));
+  return axes;
+}
+
+// What a missing voxel reads as.
+nb::object nodata_of(const ArrayFile& self) {
+  const ArrayInfo& info = self.info();
+  if (!info.nodata) return nb::none();
+  const long double stored = *info.nodata;
+  if (info.shows_nodata_as_nan) return nb::float_(std::nan(""));
+  if (const auto& scale = info.encoding.scale) {
+    return nb::float_(static_cast<float>(static_cast<double>(stored) * scale->slope + scale->intercept));
+  }
+  if (kind_of(info.encoding.dtype) == 'f') return nb::float_(static_cast<double>(stored));
+  // A mark in a wider dtype is none of the values.
+  if (!can_hold(info.encoding.value_dtype(), stored)) return nb::none();
+  return stored < 0 ? nb::int_(static_cast<int64_t>(stored)) : nb::int_(static_cast<uint64_t>(stored));
+}
+
+std::vector<nb::bytes> levels_of(const ArrayFile& self) {
+  std::vector<nb::bytes> names;
+  for (const Level& level : self.info().levels) {
+    const std::string name = level.name.text();
+    names.emplace_back(name.data(), name.size());
+  }
+  return names;
+}
+
+std::map<int64_t, std::string> classes_of(const ArrayFile& self) {
+  std::map<int64_t, std::string> classes = self.info().class_names;
+  for (auto& [value, name] : classes) name = printable(name);
+  return classes;
+}
+
 void bind_array_file(nb::module_& module) {
   nb::class_<ArrayFile>(module, "ArrayFile")
       .def("__init__",
@@ -85,6 +132,15 @@ void bind_array_file(nb::module_& module) {
                    [](const ArrayFile& self) { return Numbers(self.info().shape.begin(), self.info().shape.end()); })
       .def_prop_ro("dtype", [](const ArrayFile& self) { return name_of(self.info().encoding.value_dtype()); })
       .def_prop_ro("spacing", [](const ArrayFile& self) { return self.info().spacing; })
+      .def_prop_ro("axes", axes_of)
+      .def_prop_ro("unit", [](const ArrayFile& self) { return unit_name(self.info().unit); })
+      .def_prop_ro("affine", [](const ArrayFile& self) { return self.info().affine; })
+      .def_prop_ro("placed_axes", [](const ArrayFile& self) { return self.info().placed_axes(); })
+      .def_prop_ro("frame", [](const ArrayFile& self) { return frame_name(self.info().frame); })
+      .def_prop_ro("crs", [](const ArrayFile& self) { return printable(self.info().crs); })
+      .def_prop_ro("nodata", nodata_of)
+      .def_prop_ro("levels", levels_of)
+      .def_prop_ro("class_names", classes_of)
       .def("read_into", read_into, nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert());
 }
 

@@ -1,5 +1,6 @@
 """A whole volume, sliced lazily in this process."""
 
+import functools
 import math
 import operator
 import os
@@ -34,6 +35,25 @@ class LazyArray:
         self.nbytes: int = self.size * self.dtype.itemsize
         # A voxel's length on each axis, 0 where unknown; None if the file gives none.
         self.spacing: tuple[float, ...] | None = tuple(self._file.spacing) or None
+        # Of the spatial axes and the affine, such as "mm".
+        self.unit: str | None = self._file.unit or None
+        # What the file calls each axis, and whether that is "space", "time" or "channel"; None where it does not say.
+        axes = self._file.axes or [("", "")] * self.ndim
+        self.axes: tuple[str | None, ...] = tuple(name or None for name, _ in axes)
+        self.axis_kinds: tuple[str | None, ...] = tuple(kind or None for _, kind in axes)
+        # From the indices on the spatial axes, in the array's order, to the world's x, y and z.
+        self.affine: NDArray[np.float64] | None = _affine(self._file.affine, len(self._file.placed_axes))
+        # The world's coordinates: "patient" (RAS+), "map" (in `crs`) or "plain".
+        self.frame: str | None = None if self.affine is None else self._file.frame
+        self.crs: str | None = self._file.crs or None
+        # What a missing voxel reads as.
+        self.nodata: int | float | None = self._file.nodata
+        self.class_names: dict[int, str] = self._file.class_names
+
+    @functools.cached_property
+    def levels(self) -> tuple["LazyArray", ...]:
+        """The coarser levels of its pyramid, finest first."""
+        return tuple(LazyArray(os.fsdecode(name)) for name in self._file.levels)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -55,6 +75,15 @@ class LazyArray:
             steps = [positions.step if len(positions) > 1 else 1 for positions in ranges]
             self._file.read_into([positions[0] for positions in ranges], steps, out.shape, out.ravel().view(np.uint8))
         return out[finish]
+
+
+def _affine(rows: list[list[float]] | None, count: int) -> NDArray[np.float64] | None:
+    """A square matrix for `count` spatial axes, from three rows whose columns start with the fastest."""
+    if rows is None:
+        return None
+    matrix = np.eye(count + 1)
+    matrix[:count] = np.array(rows)[:count, [*reversed(range(count)), 3]]
+    return matrix
 
 
 def _plan(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[list[range], tuple[Any, ...]]:

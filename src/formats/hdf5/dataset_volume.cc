@@ -19,6 +19,9 @@ Sizes to_sizes(const Coords& coords) {
 Digest version_of(const Dataset& dataset) {
   Digest version = Digest().add(dataset.name.inner);
   for (const auto& [path, file] : dataset.files) version.add(file->version());
+  // Chunks are cached by their number in the grid, and statistics by version.
+  if (dataset.stored_shape != dataset.info.shape) version.add(shape_text(dataset.info.shape));
+  if (dataset.info.declared_dtype) version.add(name_of(dataset.info.encoding.dtype));
   return version;
 }
 
@@ -87,6 +90,7 @@ class DirectVolume final : public DatasetVolume {
         codecs_(std::move(codecs)),
         file_(dataset.chunk_file),
         raw_edge_chunks_(dataset.raw_edge_chunks),
+        stored_shape_(dataset.stored_shape),
         places_key_(Digest(version()).add("places")) {}
 
  private:
@@ -145,7 +149,7 @@ class DirectVolume final : public DatasetVolume {
     if (status < 0 && Session::found_nothing()) return {Place::kUnwritten};
     session.check(status);
     if (!extent || extent->offset == 0 || extent->file != file_) throw ChunkFault("its address is invalid");
-    if (raw_edge_chunks_ && !Box::whole(info().shape).contains(box)) skipped = ~0U;
+    if (raw_edge_chunks_ && !Box::whole(stored_shape_).contains(box)) skipped = ~0U;
     return {extent->offset, static_cast<uint32_t>(extent->size), skipped};
   }
 
@@ -160,6 +164,7 @@ class DirectVolume final : public DatasetVolume {
   std::vector<Codec> codecs_;
   std::shared_ptr<const File> file_;
   bool raw_edge_chunks_;
+  Coords stored_shape_;
   Digest places_key_;
 };
 

@@ -11,7 +11,9 @@ namespace patchfeed::hdf5 {
 // A dataset that is not one run of raw elements.
 struct Dataset {
   ArrayName name;
-  ArrayInfo info;  // with the chunks to read it in
+  ArrayInfo info;                          // with the chunks to read it in
+  Coords stored_shape;                     // which may end in padding
+  std::vector<long double> other_missing;  // for with_missing_values()
   KnownFiles files;
   Element fill{};
   // Set if the library is asked only where chunks lie, and we read and decode them. Else it does all, under its lock.

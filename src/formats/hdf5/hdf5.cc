@@ -1,12 +1,14 @@
-#include <filesystem>
 #include "base/error.h"
+#include "base/url.h"
 #include "formats/dense_volume.h"
 #include "formats/format.h"
+#include "formats/hdf5/conventions.h"
 #include "formats/hdf5/dataset_volume.h"
 #include "formats/hdf5/filters.h"
 #include "formats/hdf5/listing.h"
 #include "formats/hdf5/metadata.h"
 #include "formats/hdf5/other_files.h"
+#include "formats/recoded_volume.h"
 
 namespace patchfeed {
 namespace hdf5 {
@@ -100,7 +102,7 @@ void describe_chunks(Session& session, const Id& dataset, const Id& creation, bo
 // Fills in `result`, and returns the parts of a dataset that is a run of raw elements.
 std::vector<DenseData> describe(const Probe& probe, const HeaderMemory& memory, Dataset& result) {
   const std::string name = probe.name.text();
-  const KnownFiles known{{std::filesystem::absolute(probe.name.file), probe.file}};
+  const KnownFiles known{{absolute_path(probe.name.file), probe.file}};
   Session session(probe.storage, name, &known);
   session.limit_to(memory);
   const Id file = open_root(session, probe);
@@ -121,13 +123,19 @@ std::vector<DenseData> describe(const Probe& probe, const HeaderMemory& memory, 
   ArrayInfo& info = result.info;
   info = {.format = "HDF5", .shape = shape_of(session, dataset, name), .encoding = type->encoding};
   const int64_t bytes = info.checked_bytes(name);
-  read_conventions(file.get(), dataset.get(), probe.name.inner, info);
+  result.stored_shape = info.shape;
+  session.in_passing([&] {
+    result.other_missing = read_conventions({session, file.get(), dataset.get(), probe.name}, info);
+  });
   // Attributes are optional, so a failed read of one would pass for its absence.
   session.check_sources_were_read({});
   result.files = session.files();
   result.open_bytes = session.library_bytes();
 
   if (H5Pget_external_count(creation.get()) > 0) {
+    // Joined parts can have no gaps.
+    if (info.shape != result.stored_shape)
+      info = {.format = "HDF5", .shape = result.stored_shape, .encoding = type->encoding};
     if (!type->converted) return external_parts(session, dataset, bytes);
     fail(ErrorCode::kData, "{}: external storage of an unusual number type is not supported; convert it with h5repack",
          name);
@@ -135,7 +143,7 @@ std::vector<DenseData> describe(const Probe& probe, const HeaderMemory& memory, 
   // Unwritten data behind a user block reports an offset all the same, so ask for its size first.
   if (layout == H5D_CONTIGUOUS && !type->converted && H5Dget_storage_size(dataset.get()) > 0) {
     const auto offset = static_cast<int64_t>(std::min<haddr_t>(H5Dget_offset(dataset.get()), INT64_MAX));
-    return {{file_holding(session, dataset), offset}};
+    return {{.file = file_holding(session, dataset), .offset = offset, .bytes = bytes}};
   }
   result.fill = fill_of(session, dataset, creation);
   Coords span = info.shape;
@@ -162,9 +170,26 @@ std::unique_ptr<Volume> open(const Probe& probe) {
         memory, [&] { fetch_between_sessions([&] { parts = describe(probe, memory, dataset = {probe.name}); }); });
   }
 
-  if (parts.empty()) return make_dataset_volume(probe.storage, std::move(pool), std::move(dataset));
-  return make_dense_volume(probe.storage, probe.name.text(), dataset.info,
-                           {std::move(parts), {}, probe.file, pool->library_share()});
+  const std::vector<long double> missing = dataset.other_missing;
+  if (parts.empty()) {
+    return with_missing_values(make_dataset_volume(probe.storage, std::move(pool), std::move(dataset)), missing);
+  }
+  const Coords strides = c_strides(dataset.stored_shape, size_of(dataset.info.encoding.dtype));
+  return with_missing_values(make_dense_volume(probe.storage, probe.name.text(), dataset.info,
+                                               {std::move(parts), strides, probe.file, pool->library_share()}),
+                             missing);
+}
+
+std::optional<std::string> main_array(const Probe& probe) {
+  std::optional<std::string> inner;
+  with_header_memory(probe.memory, [&] {
+    fetch_between_sessions([&] {
+      Session session(probe.storage, probe.name.file);
+      session.limit_to(probe.memory);
+      inner = only_image(session, open_root(session, probe).get());
+    });
+  });
+  return inner;
 }
 
 std::vector<std::string> list(const Probe& probe) {
@@ -181,6 +206,6 @@ std::vector<std::string> list(const Probe& probe) {
 }  // namespace
 }  // namespace hdf5
 
-const Format kHdf5Format{"HDF5", hdf5::matches, hdf5::open, hdf5::list};
+const Format kHdf5Format{"HDF5", hdf5::matches, hdf5::open, hdf5::list, hdf5::main_array};
 
 }  // namespace patchfeed

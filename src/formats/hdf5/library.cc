@@ -5,6 +5,7 @@
 
 #include "base/box.h"
 #include "base/error.h"
+#include "base/url.h"
 #include "formats/hdf5/filters.h"
 
 namespace patchfeed::hdf5 {
@@ -198,7 +199,7 @@ Id Session::open_object(hid_t location, const std::string& path) {
 
 Id Session::open_file(const std::string& path) {
   static const hid_t access = make_file_access();
-  return own(H5Fopen(std::filesystem::absolute(path).c_str(), H5F_ACC_RDONLY, access));
+  return own(H5Fopen(absolute_path(path).c_str(), H5F_ACC_RDONLY, access));
 }
 
 std::shared_ptr<const File> Session::file_at(const std::string& path) {

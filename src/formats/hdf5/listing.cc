@@ -46,6 +46,7 @@ class Walk {
     }
     for (const std::string& link : links) {
       if (link == "#refs#" || link == "#subsystem#") continue;
+      if (link.starts_with("Histogram") && path.starts_with("/DataSet/ResolutionLevel ")) continue;
       session_.in_passing([&] { visit_link(group, link, fmt::format("{}/{}", path, link)); });
     }
     ancestors_.pop_back();

@@ -8,7 +8,7 @@
 namespace patchfeed::hdf5 {
 
 struct Listing {
-  std::vector<std::string> arrays;  // numeric, and not scalars, NetCDF's coordinate axes or MATLAB's internals
+  std::vector<std::string> arrays;  // numeric; no scalars, NetCDF's axes, or MATLAB's and Imaris's internals
   std::vector<std::string> broken_links;
 };
 

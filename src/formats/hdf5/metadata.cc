@@ -1,12 +1,10 @@
 #include "formats/hdf5/metadata.h"
 
-#include <fmt/core.h>
-
 #include <array>
-#include <cmath>
+#include <bit>
 #include <cstring>
 
-#include "formats/text_fields.h"
+#include "base/text.h"
 
 namespace patchfeed::hdf5 {
 namespace {
@@ -51,29 +49,6 @@ Attribute open_attribute(hid_t object, const char* path, const char* name) {
   return {std::move(id), count > 0 && count <= kMaxAttributeItems ? count : 0};
 }
 
-std::vector<double> number_attribute(hid_t object, const char* name) {
-  const Attribute attribute = open_attribute(object, ".", name);
-  std::vector<double> numbers(attribute.count);
-  if (numbers.empty() || H5Aread(attribute.id.get(), H5T_NATIVE_DOUBLE, numbers.data()) < 0) return {};
-  return numbers;
-}
-
-// Imaris gives the image's extent, and each resolution level its size in voxels, all as text.
-std::vector<double> imaris_spacing(hid_t file, const std::string& inner) {
-  const std::string channel = inner.substr(0, inner.rfind('/'));
-  const auto number = [&](const std::string& path, const std::string& name) {
-    return parse_number<double>(text_attribute(file, path.c_str(), name.c_str())).value_or(0);
-  };
-  std::vector<double> spacing;
-  for (int axis = 2; axis >= 0; --axis) {
-    const double extent = number("/DataSetInfo/Image", fmt::format("ExtMax{}", axis)) -
-                          number("/DataSetInfo/Image", fmt::format("ExtMin{}", axis));
-    const double voxels = number(channel, fmt::format("ImageSize{}", "XYZ"[axis]));
-    spacing.push_back(voxels > 0 ? extent / voxels : 0);
-  }
-  return spacing;
-}
-
 }  // namespace
 
 std::optional<ElementType> element_type_of(hid_t type) {
@@ -109,47 +84,44 @@ Id memory_type_of(Session& session, hid_t dataset) {
   return integer;
 }
 
-std::string text_attribute(hid_t object, const char* path, const char* name, std::string_view separator) {
-  const Attribute attribute = open_attribute(object, path, name);
-  if (attribute.count == 0) return "";
-  const Id type(H5Aget_type(attribute.id.get()));
-  const size_t size = H5Tget_size(type.get());
-  if (H5Tget_class(type.get()) != H5T_STRING || size > 4 * kKiB) return "";
-  std::vector<char> items(attribute.count * size);
-  if (H5Aread(attribute.id.get(), type.get(), items.data()) < 0) return "";
-  const bool pointers = H5Tis_variable_str(type.get()) > 0;
+std::string text_attribute(hid_t object, const char* path, const char* name) {
   std::string text;
-  for (size_t at = 0; at < items.size(); at += size) {
-    if (at > 0) text += separator;
-    if (pointers) {
-      char* item = nullptr;
-      std::memcpy(static_cast<void*>(&item), &items[at], sizeof item);
-      if (item != nullptr) text += item;
-      H5free_memory(item);
-    } else {
-      text.append(&items[at], strnlen(&items[at], size));
-    }
-  }
+  for (const std::string& part : ObjectAttributes(object, path).texts(name)) text += part;
   return text;
 }
 
-void read_conventions(hid_t file, hid_t dataset, const std::string& inner, ArrayInfo& info) {
-  const auto rank = static_cast<size_t>(info.shape.rank());
-  const std::string labels = lowercase(text_attribute(dataset, ".", "DIMENSION_LABELS", "\n"));
-  const std::vector<std::string_view> axes = split(labels, '\n');
-  for (size_t axis = 0; axis < std::min(rank, axes.size()); ++axis) {
-    if (axes[axis] == "c" || axes[axis] == "channel") info.channel_axis = static_cast<int>(axis);
+bool ObjectAttributes::has(const char* name) const {
+  return H5Aexists_by_name(location_, path_.c_str(), name, H5P_DEFAULT) > 0;
+}
+
+std::vector<long double> ObjectAttributes::numbers(const std::string& name) const {
+  const Attribute attribute = open_attribute(location_, path_.c_str(), name.c_str());
+  std::vector<long double> numbers(attribute.count);
+  if (numbers.empty() || H5Aread(attribute.id.get(), H5T_NATIVE_LDOUBLE, numbers.data()) < 0) return {};
+  return numbers;
+}
+
+std::vector<std::string> ObjectAttributes::texts(const std::string& name) const {
+  const Attribute attribute = open_attribute(location_, path_.c_str(), name.c_str());
+  if (attribute.count == 0) return {};
+  const Id type(H5Aget_type(attribute.id.get()));
+  const size_t size = H5Tget_size(type.get());
+  if (H5Tget_class(type.get()) != H5T_STRING || size == 0 || size * attribute.count > 64 * kKiB) return {};
+  std::vector<char> items(attribute.count * size);
+  if (H5Aread(attribute.id.get(), type.get(), items.data()) < 0) return {};
+  const bool pointers = H5Tis_variable_str(type.get()) > 0;
+  std::vector<std::string> texts;
+  for (size_t at = 0; at < items.size(); at += size) {
+    if (pointers) {
+      char* item = nullptr;
+      std::memcpy(static_cast<void*>(&item), &items[at], sizeof item);
+      texts.emplace_back(item == nullptr ? "" : item);
+      H5free_memory(item);
+    } else {
+      texts.emplace_back(&items[at], strnlen(&items[at], size));
+    }
   }
-  const bool imaris = inner.starts_with("/DataSet/ResolutionLevel ") && inner.ends_with("/Data");
-  std::vector<double> steps = imaris ? imaris_spacing(file, inner) : number_attribute(dataset, "element_size_um");
-  if (steps.empty()) return;
-  // They belong to the last spatial axes.
-  info.spacing.assign(rank, 0);
-  for (int axis = info.shape.rank() - 1; axis >= 0 && !steps.empty(); --axis) {
-    if (axis == info.channel_axis) continue;
-    info.spacing[axis] = spacing_from(steps.back());
-    steps.pop_back();
-  }
+  return texts;
 }
 
 }  // namespace patchfeed::hdf5

@@ -1,13 +1,9 @@
 #include "formats/zarr/array_volume.h"
 
 #include <cstring>
-#include <mutex>
 
 #include "base/error.h"
-#include "cache/stamp.h"
 #include "formats/chunked_volume.h"
-#include "formats/zarr/chunk_files.h"
-#include "formats/zarr/metadata.h"
 
 namespace patchfeed::zarr {
 namespace {
@@ -20,18 +16,38 @@ Coords divide(Coords whole, const Coords& part) {
   return whole;
 }
 
+Coords file_grid_of(const Array& array) {
+  Coords files = array.info.shape;
+  for (int axis = 0; axis < files.rank(); ++axis) files[axis] = ceil_div(files[axis], array.file_chunk[axis]);
+  return files;
+}
+
+ChunkNames names_of(const Array& array) {
+  const Coords files = file_grid_of(array);
+  const auto name_of = [files, prefix = array.key_prefix, separator = array.key_separator](int64_t number) {
+    std::string name = prefix ? "c" : "";
+    for (const Coords position = unravel(number, files); const int64_t index : position) {
+      if (!name.empty()) name += separator;
+      name += std::to_string(index);
+    }
+    return name.empty() ? "0" : name;
+  };
+  const int64_t bytes = std::max<int64_t>(0, checked_product(array.info.chunk, size_of(array.info.encoding.dtype)));
+  return {files.product(), name_of, files.rank(), array.shardings.empty() ? max_encoded_size(bytes) : File::kPageBytes};
+}
+
 class ArrayVolume final : public ChunkedVolume {
  public:
-  ArrayVolume(Storage& storage, const std::string& folder, const std::string& name, const Array& array)
-      : ChunkedVolume(storage, name, array.info, Digest(array.document->version()).add(storage.store->resolve(folder)),
-                      {array.fill, array.order, true}),
+  ArrayVolume(Storage& storage, const std::string& name, const Array& array, const Digest& version,
+              std::shared_ptr<ChunkSource> files)
+      : ChunkedVolume(storage, name, array.info, version, {array.fill, array.order, true}),
         document_(array.document),
         file_chunk_(array.file_chunk),
+        file_grid_(file_grid_of(array)),
         shardings_(array.shardings),
         codecs_(array.codecs),
-        key_prefix_(array.key_prefix),
-        key_separator_(array.key_separator),
-        files_(std::make_shared<ChunkFiles>(storage.files, folder, *document_, file_grid().product())) {
+        name_of_(names_of(array).name_of),
+        files_(std::move(files)) {
     Coords shard = file_chunk_;
     for (const Sharding& sharding : shardings_) {
       const int64_t bytes =
@@ -43,65 +59,33 @@ class ArrayVolume final : public ChunkedVolume {
       }
       index_bytes_ = std::max(index_bytes_, bytes);
     }
-    if (StampRecorder::active()) stamp_chunks();
   }
 
-  [[nodiscard]] const Digest& version() const override {
-    const std::lock_guard lock(version_mutex_);
-    if (!whole_version_) {
-      const uint64_t files = files_->sum_of_versions(info().shape.rank());
-      whole_version_ = Digest(Volume::version()).add(static_cast<int64_t>(files));
-    }
-    return *whole_version_;
-  }
+  [[nodiscard]] const Digest& version() const override { return files_->whole_version(Volume::version()); }
 
  private:
-  // Writing chunks leaves the metadata as it was. There may be millions, so beyond a few only a sample is looked at.
-  void stamp_chunks() const {
-    constexpr int64_t kMostFiles = 64;
-    const Coords files = file_grid();
-    const int64_t count = files.product();
-    for (int64_t nth = 0; nth < std::min(count, kMostFiles); ++nth) {
-      // At random, since even steps could keep to one empty edge.
-      const auto index = count <= kMostFiles ? nth : static_cast<int64_t>(Digest().add(nth).low() % count);
-      Coords cell = unravel(index, files);
-      for (int axis = 0; axis < cell.rank(); ++axis) cell[axis] *= file_chunk_[axis] / info().chunk[axis];
-      files_->stamp(key_of(cell));
-    }
-  }
-
-  [[nodiscard]] Coords file_grid() const {
-    Coords files = info().shape;
-    for (int axis = 0; axis < files.rank(); ++axis) files[axis] = ceil_div(files[axis], file_chunk_[axis]);
-    return files;
-  }
-
-  [[nodiscard]] ChunkFiles::Key key_of(const Coords& cell) const {
-    const Coords files = file_grid();
+  [[nodiscard]] int64_t file_of(const Coords& cell) const {
     const Coords position = divide(box_of(cell).start, file_chunk_);
-    ChunkFiles::Key key{0, key_prefix_ ? "c" : ""};
-    for (int axis = 0; axis < position.rank(); ++axis) {
-      key.number = key.number * files[axis] + position[axis];
-      if (!key.name.empty()) key.name += key_separator_;
-      key.name += std::to_string(position[axis]);
-    }
-    if (key.name.empty()) key.name = "0";
-    return key;
+    int64_t number = 0;
+    for (int axis = 0; axis < position.rank(); ++axis) number = number * file_grid_[axis] + position[axis];
+    return number;
   }
 
   [[nodiscard]] std::string chunk_name(const Coords& cell) const override {
-    if (shardings_.empty()) return "chunk " + key_of(cell).name;
-    return fmt::format("{} of shard {}", ChunkedVolume::chunk_name(cell), key_of(cell).name);
+    if (shardings_.empty()) return "chunk " + name_of_(file_of(cell));
+    return fmt::format("{} of shard {}", ChunkedVolume::chunk_name(cell), name_of_(file_of(cell)));
   }
 
   [[nodiscard]] std::optional<uint64_t> file_version(const Coords& cell) const override {
-    return files_->version(key_of(cell));
+    return files_->version(file_of(cell));
   }
 
   [[nodiscard]] std::optional<StoredChunk> locate(const Coords& cell) const override {
-    const std::shared_ptr<const File> file = files_->open(key_of(cell));
+    const std::optional<Member> file = files_->open(file_of(cell));
     if (!file) return std::nullopt;
-    std::optional<Extent> extent = Extent{file, 0, file->size()};
+    // An archive's deflate is the last codec, and it stores what that would not shrink.
+    if (files_->has_deflated()) return StoredChunk{file->bytes, file->is_deflated ? 0 : 1U << (codecs_.size() - 1)};
+    std::optional<Extent> extent = file->bytes;
     const Coords start = box_of(cell).start;
     const Coords* shard = &file_chunk_;
     for (const Sharding& sharding : shardings_) {
@@ -143,7 +127,7 @@ class ArrayVolume final : public ChunkedVolume {
   }
 
   void decode(const Coords& /*cell*/, const StoredChunk& stored, std::span<std::byte> out) const override {
-    decode_chunk(storage().blocks, codecs_, 0, stored.bytes, out);
+    decode_chunk(storage().blocks, codecs_, stored.skipped, stored.bytes, out);
   }
 
   void check_unchanged() const override { document_->check_unchanged(); }
@@ -155,20 +139,31 @@ class ArrayVolume final : public ChunkedVolume {
 
   std::shared_ptr<const File> document_;
   Coords file_chunk_;
+  Coords file_grid_;
   std::vector<Sharding> shardings_;
   std::vector<Codec> codecs_;
-  bool key_prefix_;
-  char key_separator_;
-  std::shared_ptr<ChunkFiles> files_;
+  std::function<std::string(int64_t)> name_of_;
+  std::shared_ptr<ChunkSource> files_;
   int64_t index_bytes_ = 0;  // of the largest
-  mutable std::mutex version_mutex_;
-  mutable std::optional<Digest> whole_version_;
 };
 
 }  // namespace
 
-std::unique_ptr<Volume> open_array(Storage& storage, const std::string& folder, const std::string& name) {
-  return std::make_unique<ArrayVolume>(storage, folder, name, read_array(storage, folder, name));
+std::unique_ptr<Volume> make_array_volume(const Tree& tree, const std::string& folder, const std::string& name,
+                                          Array array) {
+  ArrayInfo& info = array.info;
+  (void)info.checked_bytes(name);
+  std::shared_ptr<ChunkSource> files = tree.chunks(folder, array.document, names_of(array));
+  if (files->has_deflated() && !array.shardings.empty()) {
+    fail(ErrorCode::kData,
+         "{}: its shards are deflated, so no chunk can be read alone; unzip it, or pack it again with zip -0", name);
+  }
+  if (files->has_deflated()) array.codecs.push_back({CodecKind::kDeflate});
+  info.codec = codecs_text(array.codecs);
+  info.access = array.codecs.empty() ? Access::kInPlace : Access::kDecoded;
+  Digest version = Digest(array.document->version()).add(tree.real_path(folder));
+  if (info.declared_dtype) version.add(name_of(info.encoding.dtype));
+  return std::make_unique<ArrayVolume>(tree.storage(), name, array, version, std::move(files));
 }
 
 }  // namespace patchfeed::zarr

@@ -3,12 +3,12 @@
 #include <memory>
 #include <string>
 
-#include "cache/storage.h"
-#include "formats/volume.h"
+#include "formats/zarr/metadata.h"
 
 namespace patchfeed::zarr {
 
-// Reads metadata only: a chunk's file is first looked for when the chunk is wanted.
-std::unique_ptr<Volume> open_array(Storage& storage, const std::string& folder, const std::string& name);
+// A chunk's file is first looked for when the chunk is wanted. The volume outlives the tree.
+std::unique_ptr<Volume> make_array_volume(const Tree& tree, const std::string& folder, const std::string& name,
+                                          Array array);
 
 }  // namespace patchfeed::zarr

@@ -1,16 +1,17 @@
 #include "formats/zarr/document.h"
 
-#include <filesystem>
+#include <algorithm>
+#include <bit>
 
 #include "base/error.h"
+#include "base/url.h"
+#include "formats/gzip.h"
+#include "formats/header_fields.h"
 #include "formats/text_fields.h"
 #include "formats/zarr/complete.h"
-#include "formats/zarr/metadata.h"
 
 namespace patchfeed::zarr {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int64_t kMaxDocumentBytes = 16 * kMiB;
 constexpr int kMaxNesting = 64;
@@ -24,10 +25,27 @@ constexpr int64_t kBytesForAParsedByte = 48;
 // What an object's members are, as far as that decides which are read.
 enum class Scope { kOther, kRoot, kAttributes };
 
+// The attributes that some convention gives a meaning, and those that describe an N5 array. A user's own of such a
+// name may be large, and is then passed over too.
+constexpr int64_t kMaxAttributeBytes = 32 * kKiB;
+constexpr std::string_view kShortAttributes =
+    " image-label bioformats2raw.layout _ARRAY_DIMENSIONS _FillValue _Unsigned missing_value scale_factor add_offset"
+    " flag_values flag_meanings units unit standard_name axis positive grid_mapping grid_mapping_name crs_wkt"
+    " spatial_ref epsg_code GeoTransform standard_parallel longitude_of_central_meridian longitude_of_projection_origin"
+    " latitude_of_projection_origin straight_vertical_longitude_from_pole scale_factor_at_central_meridian"
+    " scale_factor_at_projection_origin false_easting false_northing grid_north_pole_latitude grid_north_pole_longitude"
+    " perspective_point_height axistags axis_names axes transform resolution voxel_size offset element_size_um"
+    " pixelResolution frame crs spacing affine n5 dimensions blockSize dataType compression compressionType"
+    " downsamplingFactors isLabelMultiset ";
+
+bool is_short_attribute(std::string_view key) {
+  return kShortAttributes.find(fmt::format(" {} ", key)) != std::string_view::npos;
+}
+
 bool is_read(Scope scope, std::string_view key) {
   if (scope == Scope::kRoot) return key != "consolidated_metadata";
-  return scope != Scope::kAttributes || key == "ome" || key == "multiscales" || key == "image-label" ||
-         key == kCompleteAttribute;
+  return scope != Scope::kAttributes || key == "ome" || key == "multiscales" || key == kCompleteAttribute ||
+         is_short_attribute(key);
 }
 
 // Cuts a document down to the members that are read, before a parser spends memory on the others. Python writes NaN
@@ -127,10 +145,11 @@ class Pruner {
   }
 
   void member_value(Scope scope, std::string_view key, bool kept, int depth) {
-    // It lists every object's colour and properties, and only its presence matters.
-    if (kept && scope == Scope::kAttributes && key == "image-label") {
-      keep("null");
-      kept = false;
+    if (kept && scope == Scope::kAttributes && is_short_attribute(key)) {
+      const std::string_view start = rest_;
+      value(Scope::kOther, false, depth);
+      if (std::ssize(start) - std::ssize(rest_) > kMaxAttributeBytes) return keep("null");
+      rest_ = start;
     }
     const bool has_attributes =
         (scope == Scope::kRoot && key == "attributes") || (scope == Scope::kAttributes && key == "ome");
@@ -145,67 +164,71 @@ class Pruner {
   std::string kept_;
 };
 
-// Where attributes are kept differs between Zarr's versions, and between OME's.
-Document ome_attributes_in(Storage& storage, const fs::path& folder) {
-  Document v3 = read_document(storage, folder / "zarr.json");
-  const bool is_v3 = v3.file != nullptr;
-  Document document = is_v3 ? std::move(v3) : read_document(storage, folder / ".zattrs");
-  if (is_v3) document.json = Json(std::move(document.json["attributes"]));
-  if (member(document.json, "ome").is_object()) document.json = Json(std::move(document.json["ome"]));
-  return document;
+std::string text_in(const Member& member, const std::string& path, HeaderMemory& memory) {
+  const Extent& bytes = member.bytes;
+  // A bucket may hold a document under Content-Encoding: gzip, whose last four bytes give its size.
+  const bool is_gzipped =
+      !member.is_deflated && bytes.size > 4 && looks_gzipped(bytes.file->read_text(bytes.offset, 2));
+  int64_t size = member.is_deflated ? member.size : bytes.size;
+  if (is_gzipped) size = HeaderFields(bytes.file->read_text(bytes.offset + bytes.size - 4, 4), false).get<uint32_t>(0);
+  if (size > kMaxDocumentBytes) {
+    fail(ErrorCode::kData, "{}: exceeds the limit of {} for Zarr metadata; move large attributes into arrays", path,
+         bytes_text(kMaxDocumentBytes));
+  }
+  memory.add(size);
+  if (!member.is_deflated && !is_gzipped) return bytes.file->read_text(bytes.offset, size);
+  std::string text(size, '\0');
+  const Packing packing = is_gzipped ? Packing::kGzip : Packing::kDeflate;
+  text.resize(make_unpacker(packing, bytes)->read(std::as_writable_bytes(std::span(text))));
+  return text;
 }
 
-void apply_scales(const Json& owner, ArrayInfo& info) {
-  const Json& transforms = member(owner, "coordinateTransformations");
-  for (size_t i = 0; !item(transforms, i).is_null(); ++i) {
-    const Json& scale = member(item(transforms, i), "scale");
-    if (!scale.is_array() || std::ssize(scale) != info.shape.rank()) continue;
-    info.spacing.resize(scale.size(), 1);
-    for (size_t axis = 0; axis < scale.size(); ++axis) {
-      info.spacing[axis] = scale[axis].is_number() ? spacing_from(info.spacing[axis] * scale[axis].get<double>()) : 0;
-    }
-  }
+// xarray writes a float's _FillValue into Zarr v3 as the base64 of a double.
+std::optional<long double> number_in_base64(std::string_view text) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  if (text.size() != 12 || text.find_first_not_of(kDigits) != 11) return std::nullopt;
+  uint64_t bits = 0;
+  for (const char letter : text.substr(0, 10)) bits = bits << 6U | kDigits.find(letter);
+  return std::bit_cast<double>(__builtin_bswap64(bits << 4U | kDigits.find(text[10]) >> 2U));
 }
 
-void apply_image(const Json& image, const Json& level, ArrayInfo& info) {
-  const Json& axes = member(image, "axes");
-  // Before version 0.3 there were always five axes: t, c, z, y, x. In 0.3 they are only names.
-  if (axes.is_null() && info.shape.rank() == 5) info.channel_axis = 1;
-  for (int axis = 0; axis < info.shape.rank(); ++axis) {
-    const Json& entry = item(axes, axis);
-    if (text_of(entry) == "c" || text_of(member(entry, "type")) == "channel") info.channel_axis = axis;
-  }
-  apply_scales(level, info);
-  apply_scales(image, info);
-  if (info.channel_axis && !info.spacing.empty()) info.spacing[*info.channel_axis] = 0;
-}
-
-bool apply_multiscales(const Json& images, const fs::path& path, ArrayInfo& info) {
-  for (size_t i = 0; !item(images, i).is_null(); ++i) {
-    const Json& levels = member(item(images, i), "datasets");
-    for (size_t j = 0; !item(levels, j).is_null(); ++j) {
-      if (fs::path(text_of(member(item(levels, j), "path"))).lexically_normal() != path) continue;
-      apply_image(item(images, i), item(levels, j), info);
-      return true;
-    }
-  }
-  return false;
+bool flatten(const Json& value, std::vector<long double>& numbers) {
+  if (value.is_array()) return std::ranges::all_of(value, [&](const Json& one) { return flatten(one, numbers); });
+  std::optional<long double> number = number_of(value);
+  if (!number) number = number_in_base64(text_of(value));
+  if (number) numbers.push_back(*number);
+  return number.has_value();
 }
 
 }  // namespace
 
-Document read_document(Storage& storage, const std::string& path) {
-  Document document{storage.files.open_if_present(path), {storage.budget, path}};
-  if (!document.file) return document;
-  if (document.file->size() > kMaxDocumentBytes) {
-    fail(ErrorCode::kData, "{}: exceeds the limit of {} for Zarr metadata; move large attributes into arrays", path,
-         bytes_text(kMaxDocumentBytes));
-  }
-  document.memory.add(document.file->size());
-  const std::string text = document.file->read_text(0, kMaxDocumentBytes);
-  const Scope scope = path.ends_with(".zattrs") ? Scope::kAttributes : Scope::kRoot;
+Document read_document(const Tree& tree, const std::string& path) {
+  const std::optional<Member> found = tree.document(path);
+  Document document{found ? found->bytes.file : nullptr, {tree.storage().budget, path}};
+  if (!found) return document;
+  const std::string text = text_in(*found, path, document.memory);
+  const Scope scope =
+      path.ends_with(".zattrs") || path.ends_with("attributes.json") ? Scope::kAttributes : Scope::kRoot;
   document.json = Json::parse(Pruner(text, path, document.memory).prune(scope), nullptr, false);
   if (!document.json.is_object()) fail_no_object(path);
+  return document;
+}
+
+bool mentions(const Tree& tree, const std::string& path, std::string_view key) {
+  if (!is_url(path) && tree.storage().files.look_at(path).status.kind != FileStatus::Kind::kFile) return false;
+  const std::optional<Member> found = tree.document(path);
+  if (!found || found->size > kMaxDocumentBytes) return false;
+  HeaderMemory memory(tree.storage().budget, path);
+  return text_in(*found, path, memory).find(fmt::format("\"{}\"", key)) != std::string::npos;
+}
+
+std::string attributes_path(const std::string& folder, Version version) {
+  return folder + (version == Version::kV3 ? "/zarr.json" : "/.zattrs");
+}
+
+Document read_attributes(const Tree& tree, const std::string& folder, Version version) {
+  Document document = read_document(tree, attributes_path(folder, version));
+  if (document.file && version == Version::kV3) document.json = Json(std::move(document.json["attributes"]));
   return document;
 }
 
@@ -224,38 +247,43 @@ std::string_view text_of(const Json& value) {
   return value.is_string() ? std::string_view(value.get_ref<const std::string&>()) : "";
 }
 
-void apply_ome(Storage& storage, const std::string& folder, ArrayInfo& info) {
-  constexpr int kMaxLevelsUp = 2;
-  const fs::path array = (fs::absolute(folder) / "").lexically_normal().parent_path();
-  fs::path group = array;
-  for (int up = 0; up < kMaxLevelsUp; ++up) {
-    group = group.parent_path();
-    try {
-      const Document document = ome_attributes_in(storage, group);
-      const Json& ome = document.json;
-      if (!apply_multiscales(member(ome, "multiscales"), array.lexically_relative(group), info)) continue;
-      info.is_label = ome.contains("image-label");
-      return;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kAccess) throw;
-      return;  // the array itself may be the root
-    }
-  }
+std::optional<long double> number_of(const Json& value) {
+  if (value.is_number_unsigned()) return value.get<uint64_t>();
+  if (value.is_number_integer()) return value.get<int64_t>();
+  if (value.is_number()) return value.get<double>();
+  if (const auto whole = parse_number<int64_t>(text_of(value))) return *whole;
+  if (const auto whole = parse_number<uint64_t>(text_of(value))) return *whole;
+  return parse_number<double>(text_of(value));
 }
 
-Node node_in(Storage& storage, const std::string& folder) {
-  if (const Document v3 = read_document(storage, folder + "/zarr.json"); v3.file) {
-    return text_of(member(v3.json, "node_type")) == "group" ? Node::kGroup : Node::kArray;
+std::optional<Coords> sizes_of(const Json& value, int64_t least) {
+  if (!value.is_array() || value.size() > kMaxRank) return std::nullopt;
+  Coords sizes;
+  for (const Json& size : value) {
+    if (!size.is_number_integer() || size.get<int64_t>() < least || size.get<int64_t>() > kMaxCount)
+      return std::nullopt;
+    sizes.push_back(size.get<int64_t>());
   }
-  if (storage.files.open_if_present(folder + "/.zarray")) return Node::kArray;
-  return storage.files.open_if_present(folder + "/.zgroup") ? Node::kGroup : Node::kNone;
+  return sizes;
 }
 
-std::optional<std::string> first_level(Storage& storage, const std::string& folder) {
-  const Document ome = ome_attributes_in(storage, folder);
-  const Json& images = member(ome.json, "multiscales");
-  const std::string_view path = text_of(member(item(member(item(images, 0), "datasets"), 0), "path"));
-  return path.empty() || path.find('\0') != std::string_view::npos ? std::nullopt : std::optional<std::string>(path);
+const Json& JsonAttributes::at(const std::string& name) const {
+  const Json* value = &document_.json;
+  for (const std::string_view key : split(name, '/')) value = &member(*value, std::string(key).c_str());
+  return *value;
+}
+
+std::vector<long double> JsonAttributes::numbers(const std::string& name) const {
+  std::vector<long double> all;
+  return flatten(at(name), all) ? all : std::vector<long double>();
+}
+
+std::vector<std::string> JsonAttributes::texts(const std::string& name) const {
+  const Json& value = at(name);
+  if (value.is_string()) return {value.get<std::string>()};
+  std::vector<std::string> all;
+  for (size_t i = 0; value.is_array() && i < value.size(); ++i) all.emplace_back(text_of(value[i]));
+  return all;
 }
 
 }  // namespace patchfeed::zarr

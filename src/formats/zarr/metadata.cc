@@ -1,11 +1,10 @@
 #include "formats/zarr/metadata.h"
 
-#include <limits>
+#include <algorithm>
 
 #include "base/error.h"
 #include "base/number.h"
 #include "formats/zarr/complete.h"
-#include "formats/zarr/document.h"
 
 namespace patchfeed::zarr {
 namespace {
@@ -70,10 +69,10 @@ class Parser {
     parse_separator(member(member(keys, "configuration"), "separator"), array_.key_prefix ? '/' : '.');
     parse_codecs(member(root, "codecs"));
     parse_fill(member(root, "fill_value"));
-    for (int axis = 0; axis < rank(); ++axis) {
-      const std::string_view label = text_of(item(member(root, "dimension_names"), axis));
-      if (label == "c" || label == "channel") info_.channel_axis = axis;
-    }
+    array_.version = Version::kV3;
+    const Json& names = member(root, "dimension_names");
+    for (int axis = 0; names.is_array() && axis < rank(); ++axis)
+      array_.dimensions.emplace_back(text_of(item(names, axis)));
   }
 
  private:
@@ -139,15 +138,10 @@ class Parser {
   void parse_fill(const Json& fill) {
     const Encoding& encoding = info_.encoding;
     const std::string_view text = text_of(fill);
-    constexpr double kInfinity = std::numeric_limits<double>::infinity();
     std::optional<Element> element;
     if (fill.is_null()) element = Element{};
     if (fill.is_boolean()) element = element_of(fill.get<bool>() ? 1 : 0, encoding);
-    if (fill.is_number()) element = element_of(fill.get<double>(), encoding);
-    if (text == "NaN") element = element_of(std::numeric_limits<double>::quiet_NaN(), encoding);
-    if (text == "Infinity" || text == "-Infinity")
-      element = element_of(text[0] == '-' ? -kInfinity : kInfinity, encoding);
-    // A double does not hold every 64-bit integer.
+    if (const auto number = number_of(fill)) element = element_of(*number, encoding);
     if (fill.is_number_integer() && (encoding.dtype == DType::kInt64 || encoding.dtype == DType::kUInt64)) {
       element = element_of_bits(fill.get<uint64_t>(), encoding);
     }
@@ -156,6 +150,7 @@ class Parser {
     }
     if (!element) fail_malformed("fill_value");
     array_.fill = *element;
+    array_.stated_fill = fill;
   }
 
   [[nodiscard]] bool is_big_endian(const Json& configuration) const {
@@ -286,20 +281,37 @@ class Parser {
 
 }  // namespace
 
-Array read_array(Storage& storage, const std::string& folder, const std::string& name) {
+Node node_in(const Tree& tree, const std::string& folder) {
+  if (const Document v3 = read_document(tree, folder + "/zarr.json"); v3.file) {
+    return text_of(member(v3.json, "node_type")) == "group" ? Node::kGroup : Node::kArray;
+  }
+  if (tree.document(folder + "/.zarray")) return Node::kArray;
+  return tree.document(folder + "/.zgroup") ? Node::kGroup : Node::kNone;
+}
+
+Array read_array(const Tree& tree, const std::string& folder, const std::string& name) {
   Array array;
-  Document document = read_document(storage, folder + "/zarr.json");
+  Document document = read_document(tree, folder + "/zarr.json");
   if (document.file) {
     Parser(name, array).parse_v3(document.json);
   } else {
-    document = read_document(storage, folder + "/.zarray");
+    document = read_document(tree, folder + "/.zarray");
     Parser(name, array).parse_v2(document.json);
+    // Before the key was brought in, the store decided.
+    const int rank = array.info.shape.rank();
+    if (member(document.json, "dimension_separator").is_null() && rank > 1 && tree.nests_chunks(folder, rank)) {
+      array.key_separator = '/';
+      array.info.notes.emplace_back("its chunks lie in nested folders, which its metadata does not say");
+    }
   }
   array.document = document.file;
-  array.info.codec = codecs_text(array.codecs);
-  array.info.access = array.codecs.empty() ? Access::kInPlace : Access::kDecoded;
-  apply_ome(storage, folder, array.info);
   return array;
+}
+
+bool holds_numbers(const Tree& tree, const std::string& folder, Version version) {
+  const bool is_v3 = version == Version::kV3;
+  const Document document = read_document(tree, folder + (is_v3 ? "/zarr.json" : "/.zarray"));
+  return encoding_of_typestr(extension_name(member(document.json, is_v3 ? "data_type" : "dtype"))).has_value();
 }
 
 }  // namespace patchfeed::zarr

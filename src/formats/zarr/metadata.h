@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "cache/storage.h"
 #include "formats/codecs.h"
 #include "formats/element.h"
 #include "formats/volume.h"
+#include "formats/zarr/document.h"
 
-// What the JSON documents of Zarr v2, v3 and OME-Zarr say. Everything here throws kData or kAccess.
+// What the JSON documents of a Zarr v2 or v3 array say. Everything here throws kData or kAccess.
 namespace patchfeed::zarr {
 
 // A shard's division into smaller chunks, which may be shards again.
@@ -23,10 +23,13 @@ struct Sharding {
 
 struct Array {
   ArrayInfo info;  // its chunks are the innermost ones
+  Version version = Version::kV2;
   Element fill{};
-  Coords file_chunk;                // what one file covers
-  std::vector<Sharding> shardings;  // outermost first
-  Coords order;                     // the axes within a chunk, slowest first
+  Json stated_fill;
+  std::vector<std::string> dimensions;  // their names, or none
+  Coords file_chunk;                    // what one file covers
+  std::vector<Sharding> shardings;      // outermost first
+  Coords order;                         // the axes within a chunk, slowest first
   std::vector<Codec> codecs;
   bool key_prefix = false;  // keys start with "c"
   char key_separator = '.';
@@ -34,12 +37,12 @@ struct Array {
 };
 
 enum class Node { kNone, kArray, kGroup };
-Node node_in(Storage& storage, const std::string& folder);
+Node node_in(const Tree& tree, const std::string& folder);
 
-// `name` is for messages. Takes axes and scales from the OME metadata of a group above, if there is one.
-Array read_array(Storage& storage, const std::string& folder, const std::string& name);
+// How the array is stored, with no regard to its attributes. `name` is for messages.
+Array read_array(const Tree& tree, const std::string& folder, const std::string& name);
 
-// The path of the full-resolution array, if `folder` is an OME multiscale image.
-std::optional<std::string> first_level(Storage& storage, const std::string& folder);
+// False for a group, and for an array of strings, dates or records.
+bool holds_numbers(const Tree& tree, const std::string& folder, Version version);
 
 }  // namespace patchfeed::zarr
