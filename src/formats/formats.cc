@@ -18,10 +18,10 @@ namespace {
 namespace fs = std::filesystem;
 
 // Those with the weakest signatures come last.
-const std::array kFileFormats{&kDicomFormat, &kGeoJsonFormat,   &kSlideFormat, &kNpyFormat,
-                              &kNpzFormat,   &kNrrdFormat,      &kTiffFormat,  &kNiftiFormat,
-                              &kHdf5Format,  &kMetaImageFormat, &kMrcFormat};
-const std::array kFolderFormats{&kZarrFormat, &kTiffSlicesFormat, &kDicomFolderFormat};
+const std::array kFileFormats{&kDicomFormat, &kGeoJsonFormat, &kSlideFormat,     &kNpyFormat,
+                              &kZarrFormat,  &kNpzFormat,     &kNrrdFormat,      &kTiffFormat,
+                              &kNiftiFormat, &kHdf5Format,    &kMetaImageFormat, &kMrcFormat};
+const std::array kFolderFormats{&kZarrFormat, &kN5Format, &kPrecomputedFormat, &kTiffSlicesFormat, &kDicomFolderFormat};
 
 Probe probe_path(Storage& storage, ArrayName name) {
   const FileTable::Entry entry = storage.files.look_at(name.file);
