@@ -60,6 +60,9 @@ class Pair {
  private:
   static const ArrayInfo& info(const Placed& one) { return one.array->volume().info(); }
   static const std::string& name(const Placed& one) { return one.array->volume().name(); }
+  static bool has_spacing(const Placed& one) {
+    return std::ranges::any_of(one.array->own_spacing(), [](double length) { return length > 0; });
+  }
 
   [[nodiscard]] bool states_offset() const { return !placed_.source->offset.empty() || !model_.source->offset.empty(); }
   [[nodiscard]] bool trusts_headers() const {
@@ -75,6 +78,11 @@ class Pair {
     pair_by_names();
     if (placed_.source->is_aligned() || model_.source->is_aligned()) return require_equal_shapes("");
     const std::vector<VoxelMap> maps = maps_by_headers();
+    if (!placed_.source->offset.empty() && !has_spacing(model_)) {
+      return report(Severity::kError, "geometry",
+                    fmt::format("has an offset, but the reference {} has no spacing; state it in sources.{}.spacing",
+                                name(model_), model_.source->name));
+    }
     if (maps.empty()) {
       return require_equal_shapes(fmt::format(", or place them with the spacing and offset of sources.{}", key()));
     }
@@ -120,8 +128,7 @@ class Pair {
       return site_in_header(*one.array, other ? info(one).other_affine : info(one).affine);
     };
     if (states_offset()) {
-      const auto is_measured = [](const Placed& one) { return !one.array->own_spacing().empty(); };
-      if (!is_measured(model_) || (placed_.source->offset.empty() && !form(placed_, false))) return maps;
+      if (!has_spacing(model_) || (placed_.source->offset.empty() && !form(placed_, false))) return maps;
       const Site from = site_of(*model_.array, *model_.source, spec_);
       add(from, site_of(*placed_.array, *placed_.source, spec_, from));
       return maps;

@@ -40,7 +40,7 @@ Candidate::Candidate(const SourceArray& array, const SourceSpec& source, const C
       spec.sources, [](const SourceSpec& one) { return one.aligned == false || !one.offset.empty(); });
   is_placeholder =
       info.affine && info.is_placeholder && info.frame != Frame::kPlain && source.spacing.empty() && !trusts_headers;
-  has_place = (info.affine && !is_placeholder && !info.is_cropped) || !source.offset.empty();
+  has_place = info.affine && !is_placeholder && !info.is_cropped;
   const VoxelMap::Vector lengths = voxel_lengths(array, source, spec);
   const unsigned beside_space = axes_beside_space(array, source);
   double volume = 1;
@@ -51,6 +51,9 @@ Candidate::Candidate(const SourceArray& array, const SourceSpec& source, const C
     ++axes;
   }
   if (axes > 0) length = std::pow(volume, 1.0 / axes);
+  // Beside a source with an offset, one that has only a spacing starts at 0.
+  has_place |=
+      length > 0 && std::ranges::any_of(spec.sources, [](const SourceSpec& one) { return !one.offset.empty(); });
 }
 
 size_t best_array(const Source& stack, const SourceSpec& source, const CatalogSpec& spec) {

@@ -130,6 +130,9 @@ def test_an_offset_places_an_array_that_has_no_header(recipe):
     }
     expected = np.pad(np.kron(LABEL[0, :2, :3], np.ones((2, 2))), [(2, 2), (4, 0)], constant_values=9)
     np.testing.assert_array_equal(recipe.dump(GRID, fields("x", "y", size=(8, 10), fill=9))["y"][0, 0], expected)
+    np.save(recipe.folder / "x.npy", IMAGE[0])
+    recipe.sources["x"] = {"path": "x.npy"}
+    assert "state it in sources.x.spacing" in recipe.messages(GRID, fields("x", "y", size=(8, 10)))
     del recipe.sources["y"]["spacing"]
     assert "sources.y.offset: goes with spacing" in recipe.messages(GRID, fields("x", "y", size=(8, 10)))
 
