@@ -12,6 +12,7 @@
 #include "formats/drawing.h"
 #include "formats/formats.h"
 #include "formats/masked_volume.h"
+#include "formats/recoded_volume.h"
 
 namespace patchfeed {
 namespace {
@@ -44,6 +45,7 @@ Source with_channels(const Source& all, const SourceSpec& spec) {
 std::shared_ptr<Volume> open_plain(Storage& storage, const SourceSpec& source, const ArrayName& name) {
   std::unique_ptr<Volume> volume =
       source.raw ? open_raw_volume(storage, name, *source.raw) : open_volume(storage, name);
+  if (source.is_label) volume = as_label(std::move(volume));
   if (source.nodata || source.heeds_file_nodata)
     volume = mark_missing(std::move(volume), source.nodata, !source.is_label);
   return volume;
