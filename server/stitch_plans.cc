@@ -1,20 +1,47 @@
 #include "server/stitch_plans.h"
 
+#include "base/error.h"
 #include "base/stitch_plan.h"
-#include "formats/geometry_from.h"
-#include "formats/tiff/geotags.h"
+#include "formats/writing/geometry_from.h"
 #include "recipe/augment.h"
 
 namespace patchfeed {
 namespace {
 
-Geometry geometry_of(const SourceArray& array, const Coords& shape, Storage& storage) {
-  const ArrayInfo& info = array.volume().info();
-  const bool is_tiff = info.format.find("TIFF") != std::string::npos && info.format != "TIFF slices";
-  Geometry geometry = geometry_from(info, array.own_spacing());
-  if (is_tiff)
-    geometry.geotags = tif::read_geotags(storage.files.open(ArrayName::parse(array.volume().name()).file), shape);
+// Beyond this a plan would not fit a message.
+constexpr size_t kMostRuns = 16384;
+
+// A place or spacing that the spec states counts only where the file's own tools would find none that differs.
+Geometry geometry_of(const Subject& subject, const SourceArray& array) {
+  Geometry geometry = geometry_from(array.volume().info(), array.spatial_axes());
+  if (!subject.stated_affine && (geometry.affine || geometry.nifti)) return geometry;
+  if (const std::vector<double> spacing = array.own_spacing(); !spacing.empty() && spacing != geometry.spacing) {
+    geometry.spacing = spacing;
+    geometry.unit = subject.unit;
+  }
+  if (!subject.stated_affine) return geometry;
+  geometry.affine = *subject.stated_affine;
+  geometry.unit = subject.unit;
+  geometry.other_affine.reset();
+  geometry.nifti.reset();
   return geometry;
+}
+
+NodataSource nodata_of(const SourceArray& array) {
+  const std::optional<long double> nodata = array.rules().nodata;
+  if (!nodata) return {};
+  const ArrayInfo& info = array.volume().info();
+  const std::string& name = array.volume().name();
+  return {name, file_mark(ArrayName::parse(name).file), array.spatial_axes(), fmt::format("{:.21g}", *nodata),
+          !info.encoding.scale && !info.encoding.narrow && !info.shows_nodata_as_nan};
+}
+
+void count_windows(const Job& job, const JobSpec& spec, int64_t subject, StitchPlan& plan) {
+  job.sampler().places_touching(subject, plan.owned, [&](int64_t first, int64_t end) {
+    plan.windows += end - first;
+    if (spec.sampler.mask && first < end && plan.places.size() <= kMostRuns) plan.places.emplace_back(first, end);
+  });
+  if (plan.places.size() > kMostRuns) plan.places.clear();
 }
 
 // Companions have no window, so they do not count.
@@ -32,15 +59,16 @@ bool every_field_is_scaled(const JobSpec& spec) {
 
 }  // namespace
 
-std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, int64_t number) {
+std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& /*storage*/, int64_t number) {
   const std::shared_ptr<const Subject> opened = job.catalog().open(number);
   const Subject& subject = *opened;
   StitchPlan plan{.id = subject.id,
                   .shape = subject.shape,
                   .window = spec.sampler.window,
                   .overlap = spec.sampler.overlap,
-                  .region = subject.region,
+                  .region = subject.sampled,
                   .owned = job.owned(number),
+                  .batch = spec.batch,
                   .world = spec.world,
                   .views = spec.sampler.views,
                   .tells_axes = spec.sampler.tells_axes,
@@ -52,13 +80,17 @@ std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, i
                   .grid = subject.grid};
   for (const Source& source : subject.sources) {
     for (const SourceArray& array : source.arrays) {
-      plan.source_marks.push_back(
-          file_mark(plan.source_files.emplace_back(ArrayName::parse(array.volume().name()).file)));
+      const ArrayName name = ArrayName::parse(array.volume().name());
+      plan.source_files.push_back(name.file);
+      plan.source_marks.push_back(file_mark(name.file));
+      plan.source_arrays.push_back(name.file + name.inner);
     }
   }
   if (plan.owned.empty()) return plan_to_json(plan);
-  job.sampler().places_touching(number, plan.owned, [&](int64_t first, int64_t end) { plan.windows += end - first; });
-  plan.geometry = geometry_of(job.catalog().reference(subject), subject.grid.source_shape, storage);
+  count_windows(job, spec, number, plan);
+  const SourceArray& reference = job.catalog().reference(subject);
+  plan.geometry = geometry_of(subject, reference);
+  plan.nodata = nodata_of(reference);
   return plan_to_json(plan);
 }
 

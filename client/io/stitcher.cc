@@ -11,6 +11,8 @@ Stitcher::Stitcher(Stitcher&& other) noexcept = default;
 Stitcher& Stitcher::operator=(Stitcher&& other) noexcept = default;
 Stitcher::~Stitcher() = default;
 
+int64_t Stitcher::first_step() const { return impl_->first_step(); }
+
 void Stitcher::add(const Batch& batch, const Prediction& prediction) {
   const Batch rows = detail::built_ins_on_host(batch);
   const auto numbers = [&](const char* name) { return rows[name].values<const int64_t>(); };

@@ -22,6 +22,9 @@ struct StitchOptions {
   std::string memory = "256MiB";
   // Under `shard: block`, a name that the ranks of this run share with no other run. By default the launcher's.
   std::string run{};
+  // Keeps the outputs that are there, and goes on with a Zarr that an earlier attempt left unfinished. Seek the loader
+  // to Stitcher::first_step().
+  bool resume = false;
 };
 
 // Borrowed host memory in C order: [rows, channels, *window], in which axes of length 1 may be left out.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -27,7 +28,10 @@ class PATCHFEED_API Stitcher {
   Stitcher& operator=(Stitcher&& other) noexcept;
   ~Stitcher();
 
-  // Undoes the windows' flips and quarter turns, skips invalid rows, and writes each subject that is now complete. The
+  // Under StitchOptions::resume, the step of the epoch at which the loop can start: `loader.seek(0, first_step())`.
+  // Earlier batches are passed over if they are added.
+  [[nodiscard]] std::int64_t first_step() const;
+  // Undoes the windows' flips and quarter turns, skips invalid rows, and writes each chunk that is now complete. The
   // batch may be on a GPU. A NaN is an error, and then no row is added.
   void add(const Batch& batch, const Prediction& prediction);
   // Returns the outputs' names. Throws ErrorCode::kUsage if any subject has voxels uncovered.

@@ -6,6 +6,14 @@
 
 #include "base/error.h"
 
+template <typename T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  static void to_json(json& out, const std::optional<T>& value) { out = value ? json(*value) : json(); }
+  static void from_json(const json& in, std::optional<T>& value) {
+    value = in.is_null() ? std::nullopt : std::optional(in.get<T>());
+  }
+};
+
 namespace patchfeed {
 
 // The JSON library finds these by their names and their arguments' namespace.
@@ -14,10 +22,13 @@ static void from_json(const nlohmann::json& json, Coords& coords) { coords = Coo
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Box, start, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GridMap, source_shape, source_axis, scale, offset)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeoTags, numbers, ascii)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, spacing, units, frame, affine, geotags)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, world, views,
-                                   tells_axes, warp, scaled, drops_windows, rows_split, by_block, grid, geometry,
-                                   source_files, source_marks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NamedAxis, name, kind)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NiftiForms, qform_code, sform_code, xyzt_units, pixdim, quaternion, sform)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, axes, spacing, unit, affine, other_affine, frame, crs, nifti, geotags)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodataSource, array, mark, axes, value, is_shown)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, places, batch, world,
+                                   views, tells_axes, warp, scaled, drops_windows, rows_split, by_block, grid, geometry,
+                                   nodata, source_files, source_marks, source_arrays)
 
 std::string file_mark(const std::string& path) {
   struct stat status {};

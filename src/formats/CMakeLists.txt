@@ -1,4 +1,4 @@
-pkg_check_modules(codecs REQUIRED IMPORTED_TARGET blosc libdeflate libisal liblz4 liblzf liblzma libzstd)
+pkg_check_modules(codecs REQUIRED IMPORTED_TARGET blosc libdeflate libisal liblz4 liblzf liblzma libzstd zlib)
 pkg_search_module(hdf5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
 pkg_check_modules(tiff REQUIRED IMPORTED_TARGET expat libjpeg libopenjp2>=2.5 libtiff-4>=4.5)
 find_package(BZip2 REQUIRED)

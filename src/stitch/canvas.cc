@@ -4,7 +4,6 @@
 #include <limits>
 #include <numbers>
 
-#include "base/error.h"
 #include "kernels/converter.h"
 
 namespace patchfeed {
@@ -53,37 +52,11 @@ Canvas::Canvas(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, c
     : plan_(plan),
       spec_(spec),
       real_size_(real_size_for(spec.prediction)),
-      planes_(plan.owned, static_cast<int64_t>(real_size_), memory, path) {
-  int64_t windows = plan.views;
-  for (int axis = 0; axis < plan.window.rank(); ++axis) windows *= plan.axis(axis).count();
-  seen_.resize(windows);
-}
+      planes_(plan.owned, static_cast<int64_t>(real_size_), memory, path) {}
 
-Coords Canvas::claim_window(const Box& window, int64_t view) {
-  Coords number = window.start;
-  Coords center = window.start;
-  int64_t flat = view;
-  bool known = true;
-  for (int i = 0; i < window.rank(); ++i) {
-    const GridAxis axis = plan_.axis(i);
-    const int64_t start = window.start[i];
-    center[i] += axis.window / 2;
-    number[i] = std::clamp<int64_t>(ceil_div(start - axis.first, axis.step()), 0, axis.count() - 1);
-    known = known && axis.start(number[i]) == start && start < plan_.owned.end(i) &&
-            start + axis.window > plan_.owned.start[i];
-    flat = flat * axis.count() + number[i];
-  }
-  if (!known) {
-    fail(ErrorCode::kUsage,
-         "subject {}: this rank has no window centred at {}; add batches of the stitcher's own loader", plan_.id,
-         shape_text(center));
-  }
-  if (seen_[flat]) {
-    fail(ErrorCode::kUsage, "subject {}: the window at {} was added before; add each batch once", plan_.id,
-         shape_text(center));
-  }
-  seen_[flat] = true;
-  return number;
+void Canvas::discard(const Coords& tile_start) {
+  const int64_t planes = spec_.labels ? 2 * spec_.channels : spec_.channels + 1;
+  for (int64_t plane = 0; plane < planes; ++plane) planes_.discard(plane, tile_start);
 }
 
 void Canvas::weigh(const Coords& number, const Box& part) {
@@ -172,14 +145,12 @@ void Canvas::blend_in(const PredictedWindow& window, const Box& part) {
   }
 }
 
-void Canvas::add(const PredictedWindow& window, int64_t view) {
-  const Coords number = claim_window(window.box(), view);
+void Canvas::add(const PredictedWindow& window, const Coords& number) {
   const Box part = intersect(window.box(), plan_.owned);
   weigh(number, part);
   if (real_size_ == sizeof(float)) blend_in<float>(window, part);
   if (real_size_ == sizeof(double)) blend_in<double>(window, part);
   if (is_wide()) blend_in<long double>(window, part);
-  ++added_;
 }
 
 template <typename Value>

@@ -33,9 +33,11 @@ class Canvas {
   // `plan` must outlive it. What exceeds `memory` goes to a file beside `path`.
   Canvas(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const std::string& path);
 
-  // Throws kUsage if no window lies there, or this view of it was added before.
-  void add(const PredictedWindow& window, int64_t view);
-  [[nodiscard]] int64_t added() const { return added_; }
+  // `number` is the window's on each axis.
+  void add(const PredictedWindow& window, const Coords& number);
+  // Tiles are counted from the owned box's start. One that is discarded is freed, and must not be read again.
+  [[nodiscard]] const Coords& tile() const { return planes_.tile(); }
+  void discard(const Coords& tile_start);
 
   [[nodiscard]] const CanvasSpec& spec() const { return spec_; }
   // Whether the predictions are 64-bit integers, which only a long double holds.
@@ -47,8 +49,6 @@ class Canvas {
   void release_memory() { planes_.release_memory(); }
 
  private:
-  // The window's number on each axis.
-  Coords claim_window(const Box& window, int64_t view);
   void weigh(const Coords& number, const Box& part);
   // Visits each voxel of `part` in one plane, with its place in a dense array over `part`.
   template <typename Real, typename Visit>
@@ -65,8 +65,6 @@ class Canvas {
   size_t real_size_;  // of the smallest float that holds every value of a prediction
   // Each channel's running weighted mean, then the sum of weights; or each one's leading label, then each one's lead.
   PagedArray planes_;
-  std::vector<bool> seen_;
-  int64_t added_ = 0;
   std::vector<double> shares_;  // over the window's part: its weights, then their share of the sum
   std::vector<std::byte> converted_;
 };

@@ -3,9 +3,11 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/url.h"
 #include "formats/volume.h"
+#include "formats/zarr/writer/zarr_folder.h"
 #include "kernels/converter.h"
-#include "stitch/array_writer.h"
+#include "stitch/launch.h"
 #include "stitch/stitch_checks.h"
 
 namespace patchfeed {
@@ -26,14 +28,32 @@ std::optional<Blend> blend_named(const std::string& name) {
        subject);
 }
 
-// What the ranks of one run have in common.
-std::string run_of(const StitchPlan& plan, const StitchOptions& options) {
-  Digest digest =
-      Digest().add(options.run.empty() ? launch_id(plan.world) : options.run).add(plan.world).add(plan.views);
+ZarrRun::Terms terms_of(const StitchPlan& plan, const StitchOptions& options) {
+  Digest settings = Digest().add(options.run).add(plan.is_shared() ? plan.world : 1).add(plan.views);
   for (const Coords& sizes : {plan.shape, plan.window, plan.overlap, plan.region.start, plan.region.size}) {
-    digest.add(shape_text(sizes));
+    settings.add(shape_text(sizes));
   }
-  return digest.add(options.blend).add(options.reduce).add(options.dtype).add(options.overwrite ? 1 : 0).hex();
+  for (int axis = 0; axis < plan.shape.rank(); ++axis) {
+    settings.add(fmt::format("{} {} {}", plan.grid.source_axis[axis], plan.grid.scale[axis], plan.grid.offset[axis]));
+  }
+  settings.add(options.blend).add(options.reduce).add(options.dtype);
+  const Digest launch = Digest().add(options.run.empty() ? launch_id(plan.world) : "").add(options.overwrite ? 1 : 0);
+  return {.settings = settings.hex(),
+          .launch = launch.hex(),
+          .part = shape_text(plan.owned.start),
+          .voxels = plan.owned.size.product(),
+          .all_voxels = plan.region.size.product(),
+          .overwrite = options.overwrite,
+          .resume = options.resume};
+}
+
+SweepProgress progress_of(const ZarrRun* run) { return SweepProgress::parse(run != nullptr ? run->progress() : ""); }
+
+// A bucket has no room for a temporary file. /tmp is often in memory, which is what the file is there to spare.
+std::string scratch_path_for(const std::string& name) {
+  if (!is_url(name)) return ArrayName::parse(name).file;
+  const std::string folder = environment("TMPDIR");
+  return (folder.empty() ? "/var/tmp" : folder) + "/patchfeed-stitch";
 }
 
 }  // namespace
@@ -43,9 +63,9 @@ GridStitcher::GridStitcher(const std::vector<std::string>& plans, std::string ou
       blend_(blend_named(options.blend)),
       dtype_(dtype_named(options.dtype)),
       argmax_(options.reduce == "argmax"),
-      overwrite_(options.overwrite),
+      options_(options),
       memory_(parse_bytes(options.memory, "memory")),
-      written_(plans.size()) {
+      states_(plans.size()) {
   if (plans.empty())
     fail(ErrorCode::kUsage, "a Stitcher needs windows that cover the volumes; use sampler: {{kind: grid}}");
   if (!argmax_ && !options.reduce.empty())
@@ -59,28 +79,75 @@ GridStitcher::GridStitcher(const std::vector<std::string>& plans, std::string ou
   if (argmax_ && dtype_ && kind_of(*dtype_) == 'f') {
     fail(ErrorCode::kUsage, "dtype: {} does not suit classes; choose an integer", options.dtype);
   }
+  if (options.resume && options.overwrite) {
+    fail(ErrorCode::kUsage, "resume keeps the outputs that are there, and overwrite replaces them; set only one");
+  }
   for (const std::string& text : plans) check_stream(plans_.emplace_back(plan_from_json(text)));
   check_spares_sources(plans_, out_);
-  for (const StitchPlan& plan : plans_) {
-    if (!plan.owned.empty()) check_output(plan);
+  for (size_t subject = 0; subject < plans_.size(); ++subject) {
+    if (!plans_[subject].owned.empty()) check_output(subject);
   }
-  join_shared_outputs(options);
+  join_runs();
 }
 
-void GridStitcher::check_output(const StitchPlan& plan) const {
-  const OutputSpec output{name_for(plan), plan.grid.source_shape, dtype_.value_or(DType::kUInt8)};
-  check_output_name(output.name, plan.is_shared());
-  if (!plan.is_shared()) check_free(output.file(), overwrite_);
+GridStitcher::Open::Open(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const RenderSpec& output,
+                         Heartbeat heartbeat)
+    : canvas(plan, spec, memory, scratch_path_for(output.name)),
+      renderer(canvas, plan, output, heartbeat),
+      sweep(plan, renderer.written(), renderer.piece(), canvas.tile(), progress_of(output.run)) {}
+
+void GridStitcher::check_output(size_t subject) {
+  const StitchPlan& plan = plans_[subject];
+  const std::string name = name_for(plan);
+  const bool is_zarr = output_format(name).is_folder;
+  if (plan.is_shared() && !is_zarr) {
+    fail(ErrorCode::kUsage, "{}: under shard: block several ranks write one array; name a .zarr, or use shard: subject",
+         name);
+  }
+  const OutputSpec output{.name = name,
+                          .shape = plan.grid.source_shape,
+                          .dtype = dtype_.value_or(stored_dtype(name, DType::kUInt8)),
+                          .geometry = plan.geometry};
+  if (!plan.is_shared() && !options_.resume) check_free(output.file(), options_.overwrite);
   check_writable(output);
+  if (!options_.resume || !is_taken(output.file())) return;
+  const ZarrFolder folder(name);
+  // A run that has replaced nothing yet, or has all but ended, has its ledger in a complete array.
+  if (!is_zarr || (folder.is_complete() && std::ranges::count(folder.names(), kLedgerFolder) == 0)) {
+    states_[subject] = State::kWrittenBefore;
+  }
 }
 
-void GridStitcher::join_shared_outputs(const StitchOptions& options) {
+// Ranks join at once, so that a run that they cannot join costs no inference. Others do when their subject begins.
+void GridStitcher::join_runs() {
+  int64_t samples = 0;
+  int64_t skipped = 0;
   for (size_t subject = 0; subject < plans_.size(); ++subject) {
     const StitchPlan& plan = plans_[subject];
-    if (!plan.is_shared()) continue;
-    const SharedZarr::Slab slab{plan.owned.start[0], plan.owned.size[0], plan.region.size[0]};
-    shared_.try_emplace(subject, name_for(plan), run_of(plan, options), slab, overwrite_);
+    if (plan.owned.empty()) continue;
+    const bool is_written = states_[subject] == State::kWrittenBefore;
+    if (!is_written && (plan.is_shared() || (options_.resume && is_taken(name_for(plan))))) {
+      const SweepProgress progress = progress_of(&run_of(subject));
+      if (progress.next > 0 && progress.samples != plan.windows)
+        fail_other_run(name_for(plan), terms_of(plan, options_));
+    }
+    if (skipped == samples) skipped += claimed(subject);
+    samples += plan.windows;
   }
+  first_step_ = std::max<int64_t>(0, std::min(skipped, samples - 1)) / plans_[0].batch;
+}
+
+ZarrRun& GridStitcher::run_of(size_t subject) {
+  if (!runs_.contains(subject))
+    runs_[subject] = join_zarr_run(name_for(plans_[subject]), terms_of(plans_[subject], options_));
+  return *runs_[subject];
+}
+
+// The samples that need not come any more.
+int64_t GridStitcher::claimed(size_t subject) const {
+  if (states_[subject] != State::kUnwritten) return plans_[subject].windows;
+  if (open_.contains(subject)) return open_.at(subject).sweep.claimed();
+  return runs_.contains(subject) ? progress_of(runs_.at(subject).get()).skipped : 0;
 }
 
 std::string GridStitcher::name_for(const StitchPlan& plan) const { return with_id(out_, plan.id); }
@@ -97,9 +164,8 @@ void GridStitcher::settle(const Prediction& prediction, int64_t rows) {
     fail(ErrorCode::kUsage, "reduce: argmax of one channel is always 0; give a channel for each class");
   // Whole numbers are probably labels, whose mean would be another label.
   const bool whole = kind_of(prediction.dtype) != 'f';
-  DType dtype = stored_dtype(out_, prediction.dtype);
-  if (argmax_) dtype = channels <= 256 ? DType::kUInt8 : DType::kInt32;
-  dtype = dtype_.value_or(dtype);
+  const DType natural = !argmax_ ? prediction.dtype : channels <= 256 ? DType::kUInt8 : DType::kInt32;
+  const DType dtype = dtype_.value_or(stored_dtype(out_, natural));
   if (argmax_ && !can_hold(dtype, static_cast<double>(channels - 1))) {
     fail(ErrorCode::kUsage, "dtype: {} does not suit {} classes; choose an integer that holds them", name_of(dtype),
          channels);
@@ -108,23 +174,31 @@ void GridStitcher::settle(const Prediction& prediction, int64_t rows) {
   settled_ = {{prediction.dtype, channels, blend, whole && blend == Blend::kCrop && !argmax_}, dtype};
 }
 
-Canvas& GridStitcher::canvas_of(size_t subject) {
+GridStitcher::Open& GridStitcher::opened(size_t subject, Heartbeat heartbeat) {
   // One budget for all: only the subject at hand keeps tiles in memory.
-  for (auto& [other, canvas] : open_) {
-    if (other != subject) canvas.release_memory();
+  for (auto& [other, open] : open_) {
+    if (other != subject) open.canvas.release_memory();
   }
+  if (open_.contains(subject)) return open_.at(subject);
   const StitchPlan& plan = plans_[subject];
-  return open_.try_emplace(subject, plan, settled_->canvas, memory_, ArrayName::parse(name_for(plan)).file)
-      .first->second;
+  RenderSpec output{name_for(plan), argmax_, settled_->output, options_.overwrite};
+  if (plan.is_shared() || is_url(output.name) || (options_.resume && output_format(output.name).is_folder)) {
+    if (!plan.is_shared()) check_writable({.name = output.name, .dtype = output.dtype, .geometry = plan.geometry});
+    output.run = &run_of(subject);
+  }
+  return open_.try_emplace(subject, plan, settled_->canvas, memory_, output, heartbeat).first->second;
 }
 
-void GridStitcher::write(size_t subject, Heartbeat heartbeat) {
-  const auto shared = shared_.find(subject);
-  const RenderSpec spec{name_for(plans_[subject]), argmax_, settled_->output, overwrite_,
-                        shared == shared_.end() ? nullptr : &shared->second};
-  render(canvas_of(subject), plans_[subject], spec, heartbeat);
+void GridStitcher::advance(size_t subject, Heartbeat heartbeat) {
+  Open& open = opened(subject, heartbeat);
+  open.has_unsaved_pieces |= open.sweep.advance([&](const Box& piece) { open.renderer.write(piece, heartbeat); },
+                                                [&](const Coords& tile) { open.canvas.discard(tile); });
+  if (open.sweep.claimed() < plans_[subject].windows) return;
+  if (runs_.contains(subject)) run_of(subject).save_progress(open.sweep.progress().to_text());
+  open.renderer.finish();
   open_.erase(subject);
-  written_[subject] = true;
+  runs_.erase(subject);
+  states_[subject] = State::kWritten;
 }
 
 void GridStitcher::check_rows(const Rows& rows) const {
@@ -140,7 +214,8 @@ void GridStitcher::check_rows(const Rows& rows) const {
   }
   for (size_t row = 0; row < count; ++row) {
     const auto subject = static_cast<size_t>(rows.subject[row]);
-    if (rows.valid[row] && (subject >= plans_.size() || plans_[subject].owned.empty() || written_[subject])) {
+    if (rows.valid[row] &&
+        (subject >= plans_.size() || plans_[subject].owned.empty() || states_[subject] == State::kWritten)) {
       fail_finished(rows.subject[row]);
     }
   }
@@ -169,21 +244,38 @@ void GridStitcher::add(const Rows& rows, const Prediction& prediction, Heartbeat
   for (size_t row = 0; row < rows.subject.size(); ++row) {
     if (!rows.valid[row]) continue;
     const auto subject = static_cast<size_t>(rows.subject[row]);
-    if (written_[subject]) fail_finished(rows.subject[row]);
-    const int64_t views = plans_[subject].views;
-    Canvas& canvas = canvas_of(subject);
-    canvas.add(window_of(row), views > 1 ? std::max<int64_t>(rows.index[row], 0) % views : 0);
-    if (canvas.added() == plans_[subject].windows) write(subject, heartbeat);
+    add_window(subject, window_of(row), rows.index.size() == rows.subject.size() ? rows.index[row] : -1, heartbeat);
+  }
+  for (auto& [subject, open] : open_) {
+    if (open.has_unsaved_pieces && runs_.contains(subject))
+      run_of(subject).save_progress(open.sweep.progress().to_text());
+    open.has_unsaved_pieces = false;
   }
 }
 
-// For a subject whose mask left it no windows, or whose writing failed before.
+void GridStitcher::add_window(size_t subject, const PredictedWindow& window, int64_t index, Heartbeat heartbeat) {
+  if (states_[subject] == State::kWritten) fail_finished(static_cast<int64_t>(subject));
+  if (states_[subject] == State::kWrittenBefore) return;
+  Open& open = opened(subject, heartbeat);
+  const std::optional<Coords> number =
+      open.sweep.claim(window.box(), std::max<int64_t>(index, 0) % plans_[subject].views, index);
+  if (!number) return;
+  open.canvas.add(window, *number);
+  advance(subject, heartbeat);
+}
+
+// For a subject whose mask left it no windows, whose windows an earlier attempt had, or whose writing failed before.
 void GridStitcher::write_if_covered(size_t subject, Heartbeat heartbeat) {
-  const int64_t windows = plans_[subject].windows;
-  if (written_[subject] || (open_.contains(subject) ? open_.at(subject).added() : 0) < windows) return;
-  // An empty slab needs no chunks, and another rank knows the channels and dtype.
-  if (windows == 0 && shared_.contains(subject)) written_[subject] = shared_.at(subject).finish();
-  if (!written_[subject] && settled_) write(subject, heartbeat);
+  const StitchPlan& plan = plans_[subject];
+  if (states_[subject] != State::kUnwritten || claimed(subject) < plan.windows) return;
+  // Such a part needs no more chunks, and whoever described the array knew the channels and dtype.
+  const bool needs_no_chunks =
+      runs_.contains(subject) && !open_.contains(subject) && (plan.windows > 0 || !run_of(subject).has_old_chunks());
+  if (needs_no_chunks && run_of(subject).finish()) {
+    states_[subject] = State::kWritten;
+  } else if (settled_) {
+    advance(subject, heartbeat);
+  }
 }
 
 std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
@@ -192,14 +284,14 @@ std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
   std::vector<std::string> names;
   // A rank whose masks are empty sees no prediction; under argmax its output is known all the same.
   if (!settled_ && argmax_ && std::ranges::all_of(plans_, [](const StitchPlan& plan) { return plan.windows == 0; })) {
-    settled_ = {CanvasSpec(), dtype_.value_or(DType::kUInt8)};
+    settled_ = {CanvasSpec(), dtype_.value_or(stored_dtype(out_, DType::kUInt8))};
   }
   for (size_t subject = 0; subject < plans_.size(); ++subject) {
     const StitchPlan& plan = plans_[subject];
     if (plan.owned.empty()) continue;
-    const int64_t added = open_.contains(subject) ? open_.at(subject).added() : 0;
     write_if_covered(subject, heartbeat);
-    if (written_[subject]) {
+    const int64_t added = claimed(subject);
+    if (states_[subject] != State::kUnwritten) {
       names.push_back(name_for(plan));
     } else if (added < plan.windows) {
       uncovered.push_back(fmt::format("{} ({} of {} windows)", plan.id, added, plan.windows));

@@ -1,6 +1,6 @@
 #include "stitch/paged_array.h"
 
-#include "stitch/raw_file.h"
+#include "formats/writing/raw_file.h"
 
 namespace patchfeed {
 
@@ -42,14 +42,24 @@ void PagedArray::visit_tiles(int64_t channel, const Box& box, bool writing,
     aligned.size[axis] = box.end(axis) - aligned.start[axis];
   }
   for_each_tile(aligned, tile_, [&](const Box& cell) {
-    int64_t number = channel;
-    for (int axis = 0; axis < box.rank(); ++axis) {
-      number = number * tile_counts_[axis] + (cell.start[axis] - box_.start[axis]) / tile_[axis];
-    }
-    Tile& tile = load(number);
+    Tile& tile = load(number_of(channel, cell.start));
     tile.dirty = tile.dirty || writing;
     visit(MutableView{tile.bytes.data(), cell, c_strides(tile_, element_size_)}.slice(intersect(cell, box)));
   });
+}
+
+int64_t PagedArray::number_of(int64_t channel, const Coords& start) const {
+  int64_t number = channel;
+  for (int axis = 0; axis < start.rank(); ++axis) {
+    number = number * tile_counts_[axis] + (start[axis] - box_.start[axis]) / tile_[axis];
+  }
+  return number;
+}
+
+void PagedArray::discard(int64_t channel, const Coords& start) {
+  const int64_t number = number_of(channel, start);
+  if (const auto resident = by_number_.extract(number)) resident_.erase(resident.mapped());
+  if (const auto stored = offsets_.extract(number)) free_offsets_.push_back(stored.mapped());
 }
 
 PagedArray::Tile& PagedArray::load(int64_t number) {
@@ -58,18 +68,26 @@ PagedArray::Tile& PagedArray::load(int64_t number) {
     return *found->second;
   }
   std::vector<std::byte> bytes = resident_.size() >= max_resident_ ? evict() : std::vector<std::byte>(tile_bytes_);
-  // Holes, and all beyond the file's end, are zero.
-  const int64_t stored = file_ ? read_fully(file_.get(), number * tile_bytes_, bytes) : 0;
-  if (stored < 0) fail_to_write(path_);
-  std::fill(bytes.begin() + stored, bytes.end(), std::byte{0});
+  if (const auto stored = offsets_.find(number); stored == offsets_.end()) {
+    std::ranges::fill(bytes, std::byte{0});
+  } else if (read_fully(file_.get(), stored->second, bytes) != tile_bytes_) {
+    fail_to_write(path_);
+  }
   by_number_[number] = resident_.insert(resident_.end(), {number, false, std::move(bytes)});
   return resident_.back();
 }
 
 std::vector<std::byte> PagedArray::evict() {
   Tile& oldest = resident_.front();
-  if (oldest.dirty && !file_) file_ = scratch_beside(path_);
-  if (oldest.dirty && !write_fully(file_.get(), oldest.number * tile_bytes_, oldest.bytes)) fail_to_write(path_);
+  if (oldest.dirty) {
+    if (!file_) file_ = scratch_beside(path_);
+    if (!offsets_.contains(oldest.number)) {
+      if (free_offsets_.empty()) free_offsets_.push_back(std::ssize(offsets_) * tile_bytes_);
+      offsets_[oldest.number] = free_offsets_.back();
+      free_offsets_.pop_back();
+    }
+    if (!write_fully(file_.get(), offsets_[oldest.number], oldest.bytes)) fail_to_write(path_);
+  }
   std::vector<std::byte> bytes = std::move(oldest.bytes);
   by_number_.erase(oldest.number);
   resident_.pop_front();

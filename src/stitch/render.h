@@ -1,22 +1,47 @@
 #pragma once
 
+#include <memory>
+
 #include "base/parallel.h"
+#include "formats/writing/array_writer.h"
 #include "stitch/canvas.h"
+#include "stitch/missing_voxels.h"
 
 namespace patchfeed {
-
-class SharedZarr;
 
 struct RenderSpec {
   std::string name;
   bool argmax = false;
   DType dtype = DType::kFloat32;
   bool overwrite = false;
-  SharedZarr* shared = nullptr;  // if other ranks write the rest
+  ZarrRun* run = nullptr;  // if it is written in place
 };
 
-// Writes the canvas on the source's grid, a few megabytes at a time. Throws kData for a label that the dtype
-// cannot hold.
-void render(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spec, Heartbeat heartbeat);
+// Writes pieces of a canvas on the source's grid. The canvas and the plan must outlive it.
+class Renderer {
+ public:
+  // Opens the output.
+  Renderer(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spec, Heartbeat heartbeat);
+
+  // What this rank writes, on the source's axes, and the size of the pieces that it is cut into.
+  [[nodiscard]] Box written() const;
+  [[nodiscard]] Coords piece() const;
+  // Throws kData for a label that the dtype cannot hold.
+  void write(const Box& piece, Heartbeat heartbeat);
+  void finish() { writer_->finish(); }
+
+ private:
+  template <typename Value>
+  class Piece;
+
+  Canvas& canvas_;
+  const StitchPlan& plan_;
+  bool argmax_;
+  bool has_channels_;
+  bool is_zarr_;
+  OutputSpec output_;
+  std::unique_ptr<MissingVoxels> missing_;  // null unless the output marks them
+  std::unique_ptr<ArrayWriter> writer_;
+};
 
 }  // namespace patchfeed

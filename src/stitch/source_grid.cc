@@ -4,6 +4,15 @@
 
 namespace patchfeed {
 
+std::pair<int64_t, int64_t> voxels_behind(const StitchPlan& plan, int axis, int64_t first, int64_t end) {
+  const auto position = [&](int64_t index) {
+    return std::clamp((static_cast<double>(index) - plan.grid.offset[axis]) / plan.grid.scale[axis],
+                      static_cast<double>(plan.owned.start[axis]), static_cast<double>(plan.owned.end(axis) - 1));
+  };
+  const auto [low, high] = std::minmax({position(first), position(end - 1)});
+  return {static_cast<int64_t>(low), static_cast<int64_t>(std::ceil(high)) + 1};
+}
+
 template <typename Value>
 SourceBox<Value>::SourceBox(const StitchPlan& plan, const Box& box, bool nearest)
     : box_(box), strides_(box.size), needed_(box), taps_(box.rank()) {
@@ -29,6 +38,12 @@ SourceBox<Value>::SourceBox(const StitchPlan& plan, const Box& box, bool nearest
     needed_.size[axis] = high - low;
     for (Tap& tap : taps_[axis]) tap.low -= low;
   }
+}
+
+template <typename Value>
+bool SourceBox<Value>::is_outside() const {
+  return std::ranges::any_of(taps_,
+                             [](const std::vector<Tap>& taps) { return std::ranges::none_of(taps, &Tap::inside); });
 }
 
 template <typename Value>

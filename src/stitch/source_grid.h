@@ -6,6 +6,10 @@
 
 namespace patchfeed {
 
+// The voxels [low, high) of the plan's owned box, on one of the stream's axes, from which the source's voxels
+// [first, end) on that axis are sampled. Beyond the owned box they are those at its edge.
+std::pair<int64_t, int64_t> voxels_behind(const StitchPlan& plan, int axis, int64_t first, int64_t end);
+
 // One box of the source's own grid, sampled from a canvas on the stream's: undoes transpose, orientation and spacing.
 // Value is as for Canvas::read.
 template <typename Value>
@@ -14,6 +18,8 @@ class SourceBox {
   // Interpolates linearly, or with `nearest` not at all.
   SourceBox(const StitchPlan& plan, const Box& box, bool nearest);
 
+  // Whether no voxel of it lies in the plan's owned box.
+  [[nodiscard]] bool is_outside() const;
   // Zero outside the plan's owned box. The result is valid until the next call.
   std::vector<Value>& sample(Canvas& canvas, int64_t channel);
   // Sees 8-byte elements that lie as sample()'s do in the source's coordinates.

@@ -1,23 +1,10 @@
 #include "stitch/stitch_checks.h"
 
-#include <filesystem>
-#include <set>
-
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/volume.h"
+#include "stitch/source_paths.h"
 
 namespace patchfeed {
-namespace {
-
-namespace fs = std::filesystem;
-
-fs::path real_path(const std::string& path) {
-  std::error_code ignored;
-  return fs::weakly_canonical(fs::absolute(path), ignored);
-}
-
-}  // namespace
 
 void check_stream(const StitchPlan& plan) {
   if (!plan.warp.empty()) {
@@ -39,7 +26,8 @@ void check_stream(const StitchPlan& plan) {
   if (plan.drops_windows) {
     fail(ErrorCode::kUsage, "last_batch: drop would leave voxels uncovered; remove it, or use pad");
   }
-  if (plan.is_shared() && (plan.grid.scale[0] != 1 || plan.grid.offset[0] != 0)) {
+  for (int axis = 0; axis < plan.shape.rank() && plan.is_shared(); ++axis) {
+    if (plan.is_unchanged(axis) || plan.owned.size[axis] == plan.region.size[axis]) continue;
     fail(ErrorCode::kUsage,
          "subject {}: spacing or orientation changes its first axis, so ranks' slabs are not whole chunks of the "
          "source's grid; use shard: subject",
@@ -48,25 +36,13 @@ void check_stream(const StitchPlan& plan) {
 }
 
 void check_spares_sources(const std::vector<StitchPlan>& plans, const std::string& out) {
-  std::set<fs::path> sources;
-  std::set<std::string> marks;  // for where the daemon sees the data under other paths
+  SourcePaths sources;
   for (const StitchPlan& plan : plans) {
-    for (const std::string& file : plan.source_files) sources.insert(real_path(file));
-    marks.insert(plan.source_marks.begin(), plan.source_marks.end());
+    for (size_t i = 0; i < plan.source_files.size(); ++i)
+      sources.add(plan.source_files[i], plan.source_arrays[i], plan.source_marks[i]);
   }
-  marks.erase("");
   for (const StitchPlan& plan : plans) {
-    if (plan.owned.empty()) continue;
-    const fs::path path = real_path(ArrayName::parse(with_id(out, plan.id)).file);
-    for (fs::path part = path; part.has_relative_path(); part = part.parent_path()) {
-      if (sources.contains(part) || marks.contains(file_mark(part))) {
-        fail(ErrorCode::kUsage, "{}: is source data; choose another name", part.string());
-      }
-    }
-    if (const auto inner = sources.upper_bound(path);
-        inner != sources.end() && inner->string().starts_with((path / "").string())) {
-      fail(ErrorCode::kUsage, "{}: holds the source data {}; choose another name", path.string(), inner->string());
-    }
+    if (!plan.owned.empty()) sources.check_spared_by(with_id(out, plan.id));
   }
 }
 

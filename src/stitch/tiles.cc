@@ -1,7 +1,8 @@
 #include "stitch/tiles.h"
 
+#include <limits>
 #include "base/system.h"
-#include "kernels/converter.h"
+#include "kernels/value_map.h"
 
 namespace patchfeed {
 
@@ -14,9 +15,12 @@ Coords tile_of_chunks(const Coords& shape, const Coords& chunk, int64_t max_elem
   return tile;
 }
 
-void read_tiles(const Volume& volume, DType dtype, const Coords& tile, FunctionRef<void(const MutableView&)> visit) {
+void read_tiles(const Volume& volume, DType dtype, const Coords& tile, FunctionRef<void(const MutableView&)> visit,
+                bool nodata_as_nan) {
   const ArrayInfo& info = volume.info();
-  const Converter converter(info.encoding, dtype, false);
+  const ValueMap converter(info.encoding, dtype, false,
+                           {.nodata = nodata_as_nan ? info.nodata : std::nullopt,
+                            .missing = nodata_as_nan ? std::numeric_limits<long double>::quiet_NaN() : 0});
   const Mapping buffer = Mapping::anonymous(tile.product() * size_of(dtype));
   for_each_tile(Box::whole(info.shape), tile, [&](const Box& box) {
     const MutableView slab{buffer.data(), box, c_strides(box.size, size_of(dtype))};

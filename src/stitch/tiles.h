@@ -10,6 +10,7 @@ namespace patchfeed {
 Coords tile_of_chunks(const Coords& shape, const Coords& chunk, int64_t max_elements);
 
 // Visits the values of a prepared volume as `dtype`, in dense tiles that the visitor may change.
-void read_tiles(const Volume& volume, DType dtype, const Coords& tile, FunctionRef<void(const MutableView&)> visit);
+void read_tiles(const Volume& volume, DType dtype, const Coords& tile, FunctionRef<void(const MutableView&)> visit,
+                bool nodata_as_nan = false);
 
 }  // namespace patchfeed

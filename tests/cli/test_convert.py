@@ -59,7 +59,7 @@ def test_nifti_keeps_its_place_and_applies_its_scale(scan, tmp_path, name):
 def test_colours_stay_in_one_chunk(tmp_path):
     photo = np.random.default_rng(0).integers(0, 256, (600, 20, 3), "u1")
     tifffile.imwrite(tmp_path / "v.tif", photo, photometric="rgb")
-    assert "axis 2 is the channel" in run("convert", tmp_path / "v.tif", tmp_path / "v.zarr").stderr
+    run("convert", tmp_path / "v.tif", tmp_path / "v.zarr")
     assert zarr.open_array(tmp_path / "v.zarr").chunks == (512, 20, 3)
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "v.zarr")[:], photo)
 
@@ -68,7 +68,7 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-@pytest.mark.parametrize("name", ["v.h5", "v.zarr", "v.nii", "v.nii.gz", "v.tif"])
+@pytest.mark.parametrize("name", ["v.h5", "v.zarr", "v.nii", "v.nii.gz", "v.tif", "v.nrrd", "v.mha", "v.mrc"])
 def test_an_output_is_replaced_whole_or_not_at_all(scan, tmp_path, name):
     np.save(tmp_path / "old.npy", np.ones((3, 4), "u1"))
     run("convert", tmp_path / "old.npy", tmp_path / name)

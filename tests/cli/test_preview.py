@@ -2,7 +2,7 @@ import imagecodecs
 import numpy as np
 import pytest
 from programs import Daemon, dump, run, write_spec
-from scans import nnunet, nnunet_spec, pair, run_json, save
+from scans import affine, nnunet, nnunet_spec, pair, run_json, save
 
 MAGENTA = (255, 0, 255)
 
@@ -95,3 +95,50 @@ def test_only_an_earlier_preview_is_replaced(tmp_path):
     assert "--force" in run("preview", spec, "--out", tmp_path / "photo.png", status=1).stderr
     assert (tmp_path / "photo.png").read_bytes() == photo
     assert "4 steps" in run("preview", spec, "--out", tmp_path / "late.png", "--start", 4, status=2).stderr
+
+
+@pytest.mark.parametrize("flips", [False, True])
+def test_proportions_and_sides_are_the_patients(tmp_path, flips):
+    image = pair(0, (8, 32, 16))[0]
+    image[-2:, -8:, -4:] = 900  # superior, anterior and left
+    save(tmp_path / "v.nii", image, affine((-1, 0.5, 4)))
+    spec = {
+        "sources": {"v": {"path": "v.nii"}},
+        "sampler": {"kind": "grid"},
+        "fields": {"x": {"source": "v", "size": list(image.shape)}},
+        "augment": [{"flip": {"all": True}}] * flips,
+    }
+    samples, sheet = preview(write_spec(tmp_path, spec), "--size", 64)
+    assert len(samples) == (8 if flips else 1)
+    for sample in samples:
+        assert [plane["box"][2:] for plane in sample["planes"]] == [[32, 32], [32, 64], [32, 64]]
+        x, y, width, height = sample["planes"][0]["box"]
+        assert sheet[y : y + height, x - 9 : x].max() > 200 and sheet[y - 9 : y, x : x + width].max() > 200
+    batch = dump(write_spec(tmp_path, spec))
+    for sample, patch in zip(samples, batch["x"][:, 0], strict=True):
+        # Each index is 0 where the bright corner is at the axis's start.
+        z, y, x = (
+            int(where.mean() > length / 2) for where, length in zip(np.nonzero(patch == 900), patch.shape, strict=True)
+        )
+        axial, coronal, _ = (plane["sides"] for plane in sample["planes"])
+        assert (axial[x], axial[2 + y], coronal[2 + z]) == ("L", "A", "S")
+        assert (axial[1 - x], axial[3 - y], coronal[3 - z]) == ("R", "P", "I")
+
+
+def test_the_legend_has_the_classes_that_are_drawn(tmp_path):
+    image, label = pair(0, (32, 32))
+    np.save(tmp_path / "v.npy", image)
+    for number, name in ((1, "liver"), (2, "tumour")):
+        np.save(tmp_path / f"{name}.npy", (label == number).astype("u1"))
+    classes = {"path": "{class}.npy", "kind": "label", "classes": {"liver": 1, "tumour": 7}}
+    spec = {
+        "sources": {"v": {"path": "v.npy"}, "seg": classes},
+        "sampler": {"kind": "grid"},
+        "fields": {name: {"source": name, "size": [32, 32]} for name in ("v", "seg")},
+    }
+    facts = run_json("preview", write_spec(tmp_path, spec), "--out", tmp_path / "o.png")
+    assert [(one["label"], one["name"]) for one in facts["classes"]] == [(1, "liver"), (7, "tumour")]
+    [plane] = facts["samples"][0]["planes"]
+    assert plane["sides"] == [""] * 4
+    below = imagecodecs.png_decode((tmp_path / "o.png").read_bytes())[plane["box"][1] + plane["box"][3] :]
+    assert all((below == one["color"]).all(-1).sum() == 81 for one in facts["classes"])

@@ -32,7 +32,7 @@ def start_writing(tmp_path):
         sparse_npy(tmp_path / "v.npy", (4096, 1024, 1024), "u1")
         words = [PATCHFEED, "convert", tmp_path / "v.npy", out, "--force"]
         if how == "stitch":
-            spec = grid_spec("v.npy", [8] * 3, [0] * 3, sampler={"region": [[0, 8]] * 3})
+            spec = grid_spec("v.npy", [64] * 3, [0] * 3)
             words = [sys.executable, "-c", STITCH, write_spec(tmp_path, spec), out]
         process = subprocess.Popen(
             words,
@@ -91,3 +91,15 @@ def test_the_next_writer_clears_what_a_crash_of_the_machine_left(tmp_path, start
     assert staged.exists()
     run("convert", tmp_path / "old.npy", out, "--force")
     assert_untouched(out)
+
+
+@pytest.mark.parametrize("name", ["o.zarr", "o.h5"])
+def test_an_exception_leaves_no_litter(tmp_path, name):
+    out = tmp_path / "out" / name
+    spec = grid_spec(saved(tmp_path, np.ones((128, 64, 64), "u1")), [64] * 3, [0] * 3, batch=1)
+    with patchfeed.Loader(spec) as loader, pytest.raises(KeyError), patchfeed.Stitcher(loader, out) as stitcher:
+        for batch in loader:
+            stitcher.add(batch, batch["x"])
+            raise KeyError
+    assert not list(out.parent.iterdir())
+    assert not any(link.startswith(str(out.parent)) for link in descriptors(os.getpid()))

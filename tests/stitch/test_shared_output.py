@@ -107,14 +107,12 @@ def test_a_rank_that_never_started_is_not_either(spec, out, monkeypatch, told_by
 def test_a_straggler_cannot_write_into_the_next_run(spec, out):
     with patchfeed.Loader(spec, rank=0, world=2) as loader:
         straggler = patchfeed.Stitcher(loader, out)
-        *batches, last = loader
+        batches = list(loader)
     assert_incomplete(out)
     for rank in [0, 1]:
         stitch(spec, out, np.negative, rank, 2, overwrite=True)
-    for batch in batches:
-        straggler.add(batch, batch["x"])
     with pytest.raises(patchfeed.DataError, match="never mixed"):
-        straggler.add(last, last["x"])
+        straggler.add(batches[0], batches[0]["x"])
     assert_holds(out, -VALUES)
 
 

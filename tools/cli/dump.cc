@@ -4,10 +4,10 @@
 #include "base/error.h"
 #include "formats/formats.h"
 #include "formats/npy.h"
+#include "formats/npy/npy_writer.h"
 #include "json_output.h"
 #include "open_stream.h"
 #include "progress_bar.h"
-#include "stitch/npy_writer.h"
 
 namespace patchfeed::cli {
 namespace {

@@ -7,5 +7,7 @@ namespace patchfeed::cli {
 
 // Shows the opening's progress.
 Loader open_stream(const StreamFlags& flags, const std::string& device = "");
+// With this spec in place of the flags' file.
+Loader open_stream(const Spec& spec, const StreamFlags& flags, const std::string& device = "");
 
 }  // namespace patchfeed::cli

@@ -8,6 +8,7 @@ namespace patchfeed::cli {
 namespace {
 
 constexpr Rgb kNotFinite{255, 0, 255};
+constexpr size_t kMostLabels = 256;
 
 Box plane_of(Box box, int axis, int64_t position) {
   box.start[axis] += position;
@@ -60,16 +61,6 @@ std::pair<double, double> grey_range(const std::vector<std::vector<double>>& pla
   return {finite.front(), finite.back()};
 }
 
-// Steps of the golden angle keep neighbouring labels apart. Magenta is left for what is not finite.
-Rgb color_of(double label) {
-  const double turn = std::isfinite(label) ? (label - 1) * 0.381966 : 0;
-  const double hue = 4.6 * (turn - std::floor(turn));
-  const auto level = [&](double peak) {
-    return static_cast<uint8_t>(40 + 215 * std::clamp(2 - std::abs(std::remainder(hue - peak, 6)), 0.0, 1.0));
-  };
-  return {level(0), level(2), level(4)};
-}
-
 Rgb pixel_of(double value, std::pair<double, double> range, double label, bool on_border) {
   if (!std::isfinite(value)) return kNotFinite;
   const double share =
@@ -85,13 +76,14 @@ Rgb pixel_of(double value, std::pair<double, double> range, double label, bool o
 class Projection {
  public:
   // Rows run down, as in imshow, unless the directions are known: then the head, or else the front, is up.
-  Projection(const Box& plane, int axis, double zoom, std::string_view directions)
+  Projection(const Box& plane, int axis, double zoom, const PatchAxes& known)
       : size_(plane.size), strides_(c_strides(plane.size, 1)), down_(axis == 0 ? 1 : 0), across_(axis == 2 ? 1 : 2) {
+    const std::string& directions = known.directions;
     const auto rise = [&](int which) { return (std::string_view(" RLAPSI").find(directions[which]) + 1) / 2; };
     if (rise(across_) > rise(down_)) std::swap(down_, across_);
     upwards_ = directions[down_] == 'S' || directions[down_] == 'A';
     const auto pixels = [&](int which) {
-      return std::max(4, static_cast<int>(std::lround(zoom * static_cast<double>(size_[which]))));
+      return std::max(4, static_cast<int>(std::lround(zoom * known.steps[which] * static_cast<double>(size_[which]))));
     };
     width_ = pixels(across_);
     height_ = pixels(down_);
@@ -99,6 +91,12 @@ class Projection {
 
   [[nodiscard]] int width() const { return width_; }
   [[nodiscard]] int height() const { return height_; }
+  [[nodiscard]] std::array<std::string, 4> sides(const PatchAxes& known) const {
+    const auto side = [&](int which, bool at_end) {
+      return known.ends[which].empty() ? "" : known.ends[which].substr(at_end ? 1 : 0, 1);
+    };
+    return {side(across_, false), side(across_, true), side(down_, upwards_), side(down_, !upwards_)};
+  }
   // A pixel outside shows the nearest.
   [[nodiscard]] int64_t at(int x, int y) const {
     const int64_t row = std::clamp(y, 0, height_ - 1) * size_[down_] / height_;
@@ -117,6 +115,16 @@ class Projection {
 };
 
 }  // namespace
+
+// Steps of the golden angle keep neighbouring labels apart. Magenta is left for what is not finite.
+Rgb color_of(double label) {
+  const double turn = std::isfinite(label) ? (label - 1) * 0.381966 : 0;
+  const double hue = 4.6 * (turn - std::floor(turn));
+  const auto level = [&](double peak) {
+    return static_cast<uint8_t>(40 + 215 * std::clamp(2 - std::abs(std::remainder(hue - peak, 6)), 0.0, 1.0));
+  };
+  return {level(0), level(2), level(4)};
+}
 
 std::vector<Patch> Patch::of_row(const Batch& batch, const FieldSpec& field, int64_t row, bool packed) {
   const Tensor tensor = batch[field.name];
@@ -165,7 +173,7 @@ ValueTally Patch::tally() const {
   return tally;
 }
 
-std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixels, std::string_view directions) {
+std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixels, const PatchAxes& known) {
   const Box& box = (image != nullptr ? image : label)->box();
   const std::vector<int> axes = cut_axes(box.size);
   const Coords positions = cut_positions(box, axes, label);
@@ -176,22 +184,30 @@ std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixel
   std::vector<std::vector<double>> greys(axes.size());
   std::ranges::transform(axes, greys.begin(), [&](int axis) { return cut(image, axis); });
   const std::pair<double, double> range = grey_range(greys);
-  const double zoom = pixels / static_cast<double>(*std::max_element(box.size.begin(), box.size.end()));
+  double longest = 0;
+  for (int axis = 0; axis < 3; ++axis) {
+    // The thickness of a slice is not shown.
+    if (axes.size() > 1 || axis != axes[0])
+      longest = std::max(longest, known.steps[axis] * static_cast<double>(box.size[axis]));
+  }
+  const double zoom = pixels / longest;
 
   std::vector<Plane> planes;
   for (size_t i = 0; i < axes.size(); ++i) {
     const std::vector<double> labels = cut(label, axes[i]);
-    const Projection seen(plane_of(box, axes[i], 0), axes[i], zoom, directions);
+    const Projection seen(plane_of(box, axes[i], 0), axes[i], zoom, known);
+    std::set<double> shown;
     Picture picture(seen.width(), seen.height(), {});
     for (int y = 0; y < picture.height(); ++y) {
       for (int x = 0; x < picture.width(); ++x) {
         const double own = labels[seen.at(x, y)];
         const bool on_border = labels[seen.at(x - 1, y)] != own || labels[seen.at(x + 1, y)] != own ||
                                labels[seen.at(x, y - 1)] != own || labels[seen.at(x, y + 1)] != own;
+        if (own != 0 && std::isfinite(own) && shown.size() < kMostLabels) shown.insert(own);
         picture.set(x, y, pixel_of(greys[i][seen.at(x, y)], range, own, on_border));
       }
     }
-    planes.push_back({axes[i], positions[axes[i]], std::move(picture)});
+    planes.push_back({axes[i], positions[axes[i]], std::move(picture), seen.sides(known), std::move(shown)});
   }
   return planes;
 }

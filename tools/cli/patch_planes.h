@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <set>
 #include "base/view.h"
 #include "inspection/value_tally.h"
 #include "patchfeed/batch.h"
@@ -29,14 +31,25 @@ class Patch {
   DType dtype_;
 };
 
+// What is known of a patch's three axes.
+struct PatchAxes {
+  std::array<double, 3> steps{1, 1, 1};  // a voxel's lengths
+  std::string directions = "   ";        // one of RLAPSI, where the spec fixes them; they decide which way is up
+  std::array<std::string, 3> ends;       // the letters of the sides at an axis's start and end, or nothing
+};
+
 struct Plane {
   int axis = 0;          // the one that it cuts
   int64_t position = 0;  // on that axis, from the patch's start
   Picture picture;
+  std::array<std::string, 4> sides;  // left, right, top and bottom; empty if unknown
+  std::set<double> labels;           // some of those that it shows
 };
 
 // The planes through the middle of `image`, or where those would miss all of `label`, through the most of it. Either
-// may be null. The longest axis takes `pixels`. `directions` has for each axis one of RLAPSI, or ' ' if unknown.
-std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixels, std::string_view directions);
+// may be null. The longest side takes `pixels`.
+std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixels, const PatchAxes& known);
+
+Rgb color_of(double label);
 
 }  // namespace patchfeed::cli

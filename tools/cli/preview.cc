@@ -1,10 +1,12 @@
+#include <map>
+#include <set>
 #include "base/error.h"
-#include "catalog/subject_opener.h"
 #include "formats/text_fields.h"
 #include "json_output.h"
 #include "local.h"
 #include "open_stream.h"
 #include "patch_planes.h"
+#include "preview_files.h"
 #include "terminal.h"
 
 namespace patchfeed::cli {
@@ -14,12 +16,18 @@ constexpr int64_t kUsualSamples = 8;
 constexpr size_t kMostChannels = 4;
 constexpr int kGap = 4;
 constexpr int kMargin = 10;
+constexpr int kMarkWidth = 10;
+constexpr size_t kMostInLegend = 48;
 constexpr int kSheetWidth = 1280;
 constexpr int kLongestCaption = 640;
 constexpr Rgb kPaper{28, 30, 34};
 constexpr Rgb kInk{240, 240, 240};
 constexpr Rgb kFaintInk{160, 165, 175};
+constexpr Rgb kSideInk{255, 205, 90};
 constexpr Rgb kAlarmInk{255, 110, 255};
+
+// A plane's side marks lie around it.
+int border_of(const Plane& plane) { return std::ranges::all_of(plane.sides, &std::string::empty) ? 0 : kMarkWidth; }
 
 // One channel of a field: its planes side by side, over a caption.
 struct Strip {
@@ -32,7 +40,7 @@ struct Strip {
 
   [[nodiscard]] int width() const {
     int sum = -kGap;
-    for (const Plane& plane : planes) sum += plane.picture.width() + kGap;
+    for (const Plane& plane : planes) sum += plane.picture.width() + 2 * border_of(plane) + kGap;
     return std::max(sum, Picture::width_of(caption));
   }
 };
@@ -42,6 +50,7 @@ struct Cell {
   Json facts;
   std::string caption;
   std::vector<Strip> strips;
+  std::set<std::pair<double, std::string>> classes;  // those that are drawn, with their names
 
   [[nodiscard]] int width() const {
     int sum = -2 * kGap;
@@ -51,7 +60,7 @@ struct Cell {
   [[nodiscard]] int plane_height() const {
     int most = 0;
     for (const Strip& strip : strips) {
-      for (const Plane& plane : strip.planes) most = std::max(most, plane.picture.height());
+      for (const Plane& plane : strip.planes) most = std::max(most, plane.picture.height() + 2 * border_of(plane));
     }
     return most;
   }
@@ -67,15 +76,16 @@ std::string directions_of(const CatalogSpec& spec, int rank) {
   return directions;
 }
 
+// Whether preview asks for the field's NAME_affine.
+bool has_affine(const JobSpec& job, const FieldSpec& field) {
+  return !job.catalog.sources[field.source].is_companion &&
+         std::ranges::count(job.fields, field.name + "_affine", &FieldSpec::name) == 0;
+}
+
 class CellMaker {
  public:
-  CellMaker(const JobSpec& job, const PreviewFlags& flags) : job_(job), flags_(flags) {
-    for (const std::string& name : flags.fields) {
-      if (std::ranges::count(job.fields, name, &FieldSpec::name) > 0) continue;
-      std::vector<std::string> names(job.fields.size());
-      std::ranges::transform(job.fields, names.begin(), &FieldSpec::name);
-      fail(ErrorCode::kUsage, "--field: the spec has no field '{}'; name one of {}", name, list_text(names));
-    }
+  CellMaker(const JobSpec& job, const PreviewFlags& flags, const PreviewFiles& files)
+      : job_(job), flags_(flags), files_(files) {
     for (const FieldSpec& field : job.fields) {
       if (flags.fields.empty() || std::ranges::count(flags.fields, field.name) > 0) shown_.push_back(&field);
     }
@@ -84,7 +94,8 @@ class CellMaker {
   [[nodiscard]] Cell make(const Loader& loader, const Batch& batch, int64_t step, int64_t row) const {
     const int rank = static_cast<int>(batch["center"].shape()[1]);
     const Coords center(batch["center"].values<const int64_t>().subspan(row * rank, rank));
-    const std::string& subject = loader.subjects()[batch["subject"].values<const int64_t>()[row]];
+    const int64_t number = batch["subject"].values<const int64_t>()[row];
+    const std::string& subject = loader.subjects()[number];
     std::string place = shape_text(center);
     std::ranges::replace(place, 'x', ',');
     Cell cell{{{"step", step},
@@ -101,11 +112,16 @@ class CellMaker {
         continue;
       }
       std::optional<Patch> label;
-      if (const FieldSpec* over = label_over(*field)) label = Patch::of_row(batch, *over, row, job_.sampler.packed)[0];
+      const FieldSpec* over = label_over(*field);
+      if (over != nullptr) label = Patch::of_row(batch, *over, row, job_.sampler.packed)[0];
       const int axes =
           field->size.rank() > 0 ? field->size.rank() : static_cast<int>(batch[field->name + "_shape"].shape()[1]);
+      PatchAxes known;
+      if (has_affine(job_, *field)) known = files_.axes_of(number, batch[field->name + "_affine"], row);
+      if (!source_of(*field).is_companion) known.directions = directions_of(job_.catalog, axes);
       for (size_t channel = 0; channel < std::min(channels.size(), kMostChannels); ++channel) {
-        cell.strips.push_back(strip_of(*field, channels, channel, label ? &*label : nullptr, axes));
+        cell.strips.push_back(strip_of(*field, channels, channel, label ? &*label : nullptr, axes, known));
+        name_classes(cell, number, over != nullptr ? *over : *field);
       }
     }
     return cell;
@@ -131,15 +147,22 @@ class CellMaker {
     return std::ranges::any_of(shown_, [&](const FieldSpec* image) { return label_over(*image) == &label; });
   }
 
+  // Those of the cell's last strip.
+  void name_classes(Cell& cell, int64_t subject, const FieldSpec& field) const {
+    for (const Plane& plane : cell.strips.back().planes) {
+      for (const double label : plane.labels)
+        cell.classes.emplace(label, files_.class_name(subject, field.source, label));
+    }
+  }
+
   [[nodiscard]] Strip strip_of(const FieldSpec& field, const std::vector<Patch>& channels, size_t channel,
-                               const Patch* label, int axes) const {
+                               const Patch* label, int axes, const PatchAxes& known) const {
     const Patch& patch = channels[channel];
-    const std::string directions = source_of(field).is_companion ? "   " : directions_of(job_.catalog, axes);
     const ValueTally tally = patch.tally();
     Strip strip{field.name,
                 channel,
-                source_of(field).is_label ? draw_planes(nullptr, &patch, flags_.size, directions)
-                                          : draw_planes(&patch, label, flags_.size, directions),
+                source_of(field).is_label ? draw_planes(nullptr, &patch, flags_.size, known)
+                                          : draw_planes(&patch, label, flags_.size, known),
                 channels.size() > 1 ? fmt::format("{}[{}]", field.name, channel) : field.name,
                 tally.nans + tally.infinities == 0,
                 3 - axes};
@@ -150,8 +173,20 @@ class CellMaker {
 
   const JobSpec& job_;
   const PreviewFlags& flags_;
+  const PreviewFiles& files_;
   std::vector<const FieldSpec*> shown_;
 };
+
+void draw_sides(Picture& picture, int x, int y, const Plane& plane) {
+  constexpr int kLetterHeight = 7;
+  const auto& [left, right, top, bottom] = plane.sides;
+  const int width = plane.picture.width();
+  const int height = plane.picture.height();
+  picture.write(x - Picture::width_of(left) - 1, y + (height - kLetterHeight) / 2, left, kSideInk);
+  picture.write(x + width + 2, y + (height - kLetterHeight) / 2, right, kSideInk);
+  picture.write(x + (width - Picture::width_of(top)) / 2, y - kLetterHeight - 2, top, kSideInk);
+  picture.write(x + (width - Picture::width_of(bottom)) / 2, y + height + 2, bottom, kSideInk);
+}
 
 // Adds to the cell's facts where each plane went on the sheet, on which the cell's corner is at (`left`, `top`).
 Picture draw_cell(Cell& cell, int width, int plane_height, int left, int top) {
@@ -163,14 +198,17 @@ Picture draw_cell(Cell& cell, int width, int plane_height, int left, int top) {
     int x = strip_x;
     for (const Plane& plane : strip.planes) {
       const int y = Picture::kLineHeight + (plane_height - plane.picture.height()) / 2;
+      x += border_of(plane);
       picture.paste(x, y, plane.picture);
+      draw_sides(picture, x, y, plane);
       const bool cuts = plane.axis >= strip.missing_axes;
       cell.facts["planes"].push_back({{"field", strip.field},
                                       {"channel", strip.channel},
                                       {"axis", cuts ? Json(plane.axis - strip.missing_axes) : Json()},
                                       {"position", cuts ? Json(plane.position) : Json()},
+                                      {"sides", plane.sides},
                                       {"box", {left + x, top + y, plane.picture.width(), plane.picture.height()}}});
-      x += plane.picture.width() + kGap;
+      x += plane.picture.width() + border_of(plane) + kGap;
     }
     picture.write(strip_x, Picture::kLineHeight + plane_height + kGap, strip.caption,
                   strip.is_finite ? kFaintInk : kAlarmInk);
@@ -179,7 +217,35 @@ Picture draw_cell(Cell& cell, int width, int plane_height, int left, int top) {
   return picture;
 }
 
-Picture draw_sheet(std::vector<Cell>& cells) {
+// A swatch and a name for each class that is drawn, in lines of `width`. It has no height if there are none.
+Picture draw_legend(const std::vector<Cell>& cells, int width, Json& facts) {
+  std::set<std::pair<double, std::string>> classes;
+  for (const Cell& cell : cells) classes.insert(cell.classes.begin(), cell.classes.end());
+  constexpr int kSwatch = 9;
+  std::vector<std::tuple<int, int, Rgb, std::string>> entries;
+  int x = 0;
+  int y = 0;
+  for (const auto& [label, name] : classes) {
+    const bool is_rest = entries.size() == kMostInLegend;
+    const std::string text = is_rest ? "and more" : fmt::format("{}{}{}", label, name.empty() ? "" : " ", name);
+    const int length = kSwatch + kGap + Picture::width_of(text);
+    if (x > 0 && x + length > width) {
+      x = 0;
+      y += Picture::kLineHeight;
+    }
+    entries.emplace_back(std::exchange(x, x + length + 3 * kGap), y, is_rest ? kPaper : color_of(label), text);
+    if (is_rest) break;
+    facts.push_back({{"label", label}, {"name", name.empty() ? Json() : Json(name)}, {"color", color_of(label)}});
+  }
+  Picture legend(width, entries.empty() ? 0 : y + Picture::kLineHeight + kGap, kPaper);
+  for (const auto& [left, top, color, text] : entries) {
+    legend.paste(left, top, Picture(kSwatch, kSwatch, color));
+    legend.write(left + kSwatch + kGap, top + 1, text, kInk);
+  }
+  return legend;
+}
+
+Picture draw_sheet(std::vector<Cell>& cells, Json& classes) {
   int width = 0;
   int plane_height = 0;
   for (const Cell& cell : cells) {
@@ -191,7 +257,9 @@ Picture draw_sheet(std::vector<Cell>& cells) {
   const int step_y = plane_height + 2 * Picture::kLineHeight + kGap + kMargin;
   const int rows = static_cast<int>(ceil_div(count, std::max(1, kSheetWidth / step_x)));
   const int columns = static_cast<int>(ceil_div(count, rows));
-  Picture sheet(columns * step_x, rows * step_y + kMargin, kPaper);
+  const Picture legend = draw_legend(cells, columns * step_x - 2 * kMargin, classes);
+  Picture sheet(columns * step_x, rows * step_y + kMargin + legend.height(), kPaper);
+  sheet.paste(kMargin, rows * step_y + kMargin, legend);
   for (int i = 0; i < count; ++i) {
     const int left = kMargin + i % columns * step_x;
     const int top = kMargin + i / columns * step_y;
@@ -200,17 +268,18 @@ Picture draw_sheet(std::vector<Cell>& cells) {
   return sheet;
 }
 
-// Only their files can say that sources with no kind are labels. Where those are out of reach, they are drawn as
-// images.
-void find_labels(CatalogSpec& catalog, const CacheFlags& flags) {
-  if (std::ranges::all_of(catalog.sources, &SourceSpec::states_kind)) return;
-  Storage storage(storage_options(flags));
-  const auto quiet = [](const Problem&) {};
-  attempt({}, quiet, [&] {
-    settle_sources(storage, catalog,
-                   select_subjects(
-                       storage, catalog, [] {}, quiet));
-  });
+Loader open_with_geometry(const JobSpec& job, const PreviewFlags& flags) {
+  for (const std::string& name : flags.fields) {
+    if (std::ranges::count(job.fields, name, &FieldSpec::name) > 0) continue;
+    std::vector<std::string> names(job.fields.size());
+    std::ranges::transform(job.fields, names.begin(), &FieldSpec::name);
+    fail(ErrorCode::kUsage, "--field: the spec has no field '{}'; name one of {}", name, list_text(names));
+  }
+  std::vector<std::string> placed;
+  for (const FieldSpec& field : job.fields) {
+    if (has_affine(job, field)) placed.push_back(field.name);
+  }
+  return open_stream(detail::with_geometry(Spec::from_file(flags.stream.spec), placed), flags.stream);
 }
 
 }  // namespace
@@ -220,9 +289,9 @@ void preview(const PreviewFlags& flags) {
     fail(ErrorCode::kUsage, "{}: preview writes PNG; end the name in .png", flags.out);
   check_replaceable(flags.out, flags.force || Picture::is_own_png(head_of(flags.out).value_or("")));
   JobSpec job = read_job(flags.stream.spec, flags.stream.part, flags.stream.world);
-  if (flags.stream.address.empty()) find_labels(job.catalog, flags.stream.cache);
-  const CellMaker maker(job, flags);
-  Loader loader = open_stream(flags.stream);
+  Loader loader = open_with_geometry(job, flags);
+  const PreviewFiles files(job.catalog, flags.stream);
+  const CellMaker maker(job, flags, files);
   int64_t step = std::max<int64_t>(flags.start, 0);
   loader.seek(flags.epoch, step);
 
@@ -240,13 +309,18 @@ void preview(const PreviewFlags& flags) {
     if (one_batch || std::ssize(cells) == wanted) break;
     ++step;
   }
-  const Picture sheet = draw_sheet(cells);
+  Json classes = Json::array();
+  const Picture sheet = draw_sheet(cells, classes);
   write_file(flags.out, sheet.png());
   reporter.clear();
   if (!flags.json) return fmt::print("wrote {} to {}\n", counted(std::ssize(cells), "sample"), printable(flags.out));
   Json samples = Json::array();
   for (Cell& cell : cells) samples.push_back(std::move(cell.facts));
-  print_json({{"path", flags.out}, {"width", sheet.width()}, {"height", sheet.height()}, {"samples", samples}});
+  print_json({{"path", flags.out},
+              {"width", sheet.width()},
+              {"height", sheet.height()},
+              {"samples", samples},
+              {"classes", classes}});
 }
 
 }  // namespace patchfeed::cli

@@ -70,11 +70,13 @@ void bind_stitcher(nb::module_& module) {
       .def("__init__",
            [](GridStitcher* self, const std::vector<std::string>& plans, const std::string& out,
               const std::string& blend, const std::string& reduce, const std::string& dtype, bool overwrite,
-              const std::string& memory, const std::string& run) {
-             new (self) GridStitcher(plans, out, {blend, reduce, dtype, overwrite, memory, run});
+              const std::string& memory, const std::string& run, bool resume) {
+             new (self) GridStitcher(plans, out, {blend, reduce, dtype, overwrite, memory, run, resume});
            })
       .def_prop_ro("undoes_turns", &GridStitcher::undoes_turns)
+      .def_prop_ro("first_step", &GridStitcher::first_step)
       .def("add", add)
+      .def("abandon", &GridStitcher::abandon)
       .def("finish", [](GridStitcher& self) {
         std::vector<std::string> names;
         interruptibly([&](Heartbeat heartbeat) { names = self.finish(heartbeat); });

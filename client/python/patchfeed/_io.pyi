@@ -44,10 +44,14 @@ class GridStitcher:
         overwrite: bool,
         memory: str,
         run: str,
+        resume: bool,
         /,
     ) -> None: ...
     @property
     def undoes_turns(self) -> bool: ...
+    @property
+    def first_step(self) -> int: ...
+    def abandon(self) -> None: ...
     def add(
         self,
         subject: NDArray[np.int64],

@@ -36,17 +36,21 @@ class Stitcher:
         overwrite: bool = False,
         memory: str | int = "256MiB",
         run: str | None = None,
+        resume: bool = False,
     ) -> None:
         """Checks the stream and the outputs, so that no inference is spent in vain.
 
         Args:
-            out: Ends in .npy, .h5, .zarr, .nii, .nii.gz or .tif; {id} is the subject's.
+            out: Ends in .npy, .h5, .zarr, .nii, .nii.gz, .tif, .nrrd, .mha or .mrc, or is IMAGE.zarr/labels/NAME.
+                {id} is the subject's. A Zarr may be in a bucket.
             blend: By default gaussian for floats, and crop for whole numbers.
             reduce: "argmax" writes the number of the highest channel.
             dtype: The output's. By default the prediction's; under argmax, uint8 if that holds the classes.
             overwrite: Whether an existing output may be replaced. Source data never is.
             memory: For the blended values. What does not fit goes to a temporary file beside the output.
             run: Under `shard: block`, a name that the ranks of this run share with no other. By default the launcher's.
+            resume: Keeps the outputs that are there, goes on with a Zarr that an earlier attempt left unfinished, and
+                seeks the loader to the first window that is still needed.
         """
         # Imported here, so that a process that only streams loads no format library.
         from patchfeed._io import GridStitcher
@@ -54,20 +58,22 @@ class Stitcher:
         dtype_name = dtype.__name__ if isinstance(dtype, type) else text_of(dtype).removeprefix("torch.")
         plans = loader._stream.stitch_plans()
         options = (text_of(blend), text_of(reduce), dtype_name, bool(overwrite), text_of(memory), text_of(run))
-        self._stitcher = GridStitcher(plans, os.path.expanduser(out), *options)
+        self._stitcher = GridStitcher(plans, os.path.expanduser(out), *options, bool(resume))
+        if self._stitcher.first_step > 0:
+            loader.seek(loader.epoch, self._stitcher.first_step)
         # The work is done without the GIL.
         self._lock = threading.Lock()
 
     def add(self, batch: Mapping[str, Any], prediction: Any) -> None:
-        """Undoes the windows' flips and quarter turns, and writes each subject that is now complete.
+        """Undoes the windows' flips and quarter turns, and writes each chunk that is now complete.
 
         `prediction` is [rows, channels, *window], from NumPy or torch. A NaN raises DataError, and no row is added.
         """
         values = _on_host(prediction)
         subject, center, valid = (_on_host(batch[name]) for name in ("subject", "center", "valid"))
         index, axes = (
-            _on_host(batch[name]) if self._stitcher.undoes_turns and name in batch else np.empty(0, np.int64)
-            for name in ("index", "window_axes")
+            _on_host(batch[name]) if is_used and name in batch else np.empty(0, np.int64)
+            for name, is_used in (("index", True), ("window_axes", self._stitcher.undoes_turns))
         )
         data = values.ravel().view(np.uint8)
         with self._lock:
@@ -84,6 +90,10 @@ class Stitcher:
     def __exit__(self, kind: object, *exception: object) -> None:
         if kind is None:
             self.finish()
+            return
+        # A traceback may keep this object alive, and with it the unfinished files.
+        with self._lock:
+            self._stitcher.abandon()
 
 
 def _on_host(values: Any) -> NDArray[Any]:

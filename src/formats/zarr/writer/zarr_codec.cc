@@ -1,4 +1,4 @@
-#include "stitch/zarr_codec.h"
+#include "formats/zarr/writer/zarr_codec.h"
 
 #include <blosc.h>
 #include <libdeflate.h>
@@ -25,6 +25,12 @@ nlohmann::json ZarrCodec::metadata() const {
   codecs.push_back({{"name", "bytes"}, {"configuration", {{"endian", "little"}}}});
   if (codec_ != "none") codecs.push_back({{"name", codec_}, {"configuration", configuration}});
   return codecs;
+}
+
+nlohmann::json ZarrCodec::v2_metadata() const {
+  if (codec_ == "none") return nullptr;
+  if (codec_ != "blosc") return {{"id", codec_}, {"level", level_}};
+  return {{"id", "blosc"}, {"cname", "lz4"}, {"clevel", level_}, {"shuffle", 1}, {"blocksize", 0}};
 }
 
 std::span<const std::byte> ZarrCodec::encode(std::span<const std::byte> chunk) {

@@ -1,4 +1,4 @@
-#include "stitch/staging.h"
+#include "formats/writing/staging.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -12,7 +12,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
-#include "stitch/raw_file.h"
+#include "formats/writing/raw_file.h"
 
 namespace patchfeed {
 namespace {

@@ -25,8 +25,12 @@ struct RawArray {
   [[nodiscard]] int64_t end() const { return offset + shape.product() * element_size; }
   // Gives the file its full length, in zeros.
   void allocate() const;
-  // `elements` is dense.
+  // For both, `elements` is dense.
   void write(const View& elements) const;
+  void read(const MutableView& elements) const;
 };
+
+// Between views of one size and any strides.
+void copy_elements(const View& source, const MutableView& target, int64_t element_size);
 
 }  // namespace patchfeed

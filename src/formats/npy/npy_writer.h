@@ -3,9 +3,9 @@
 #include <string>
 
 #include "base/box.h"
+#include "formats/writing/raw_file.h"
+#include "formats/writing/staging.h"
 #include "patchfeed/dtype.h"
-#include "stitch/raw_file.h"
-#include "stitch/staging.h"
 
 namespace patchfeed {
 

@@ -1,7 +1,7 @@
-#include "stitch/npy_writer.h"
+#include "formats/npy/npy_writer.h"
 
 #include "formats/npy.h"
-#include "stitch/array_writer.h"
+#include "formats/writing/array_writer.h"
 
 namespace patchfeed {
 
@@ -21,6 +21,8 @@ RawArray NpyWriter::array(const Coords& shape) const {
   return {file_.descriptor(), header_size_, shape, size_of(dtype_), path_};
 }
 
+namespace {
+
 std::unique_ptr<ArrayWriter> open_npy_writer(const OutputSpec& spec) {
   class Writer final : public ArrayWriter {
    public:
@@ -34,5 +36,9 @@ std::unique_ptr<ArrayWriter> open_npy_writer(const OutputSpec& spec) {
   };
   return std::make_unique<Writer>(spec);
 }
+
+}  // namespace
+
+const OutputFormat kNpyOutput{.extensions = ".npy", .codecs = "none", .open = open_npy_writer};
 
 }  // namespace patchfeed

@@ -2,11 +2,12 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "formats/attributes.h"
 #include "formats/formats.h"
 #include "formats/hdf5/library.h"
-#include "stitch/array_writer.h"
-#include "stitch/raw_file.h"
-#include "stitch/staging.h"
+#include "formats/writing/array_writer.h"
+#include "formats/writing/raw_file.h"
+#include "formats/writing/staging.h"
 
 namespace patchfeed {
 namespace {
@@ -40,10 +41,9 @@ class Hdf5Writer final : public ArrayWriter {
     }
     Id dataset = own(H5Dcreate2(file.get(), inner_of(spec).c_str(), type.get(), space(spec.shape).get(), links.get(),
                                 layout.get(), H5P_DEFAULT));
-    const Geometry& geometry = spec.geometry;
-    describe(dataset, geometry.units == Geometry::kMicrometres ? "element_size_um" : "spacing", {spec.spatial_rank()},
-             geometry.spacing);
-    describe(dataset, "affine", {3, 4}, geometry.affine);
+    describe_place(dataset);
+    describe_axes(dataset);
+    if (spec.nodata) describe(dataset, "_FillValue", type.get(), {1}, H5T_NATIVE_LDOUBLE, &*spec.nodata);
     // Last, since members that a failure left would be closed outside the session.
     file_ = std::move(file);
     type_ = std::move(type);
@@ -109,11 +109,39 @@ class Hdf5Writer final : public ArrayWriter {
     return type;
   }
 
-  void describe(const Id& dataset, const char* name, const Coords& shape, const std::vector<double>& values) const {
-    if (values.empty()) return;
-    const Id attribute =
-        own(H5Acreate2(dataset.get(), name, H5T_IEEE_F64LE, space(shape).get(), H5P_DEFAULT, H5P_DEFAULT));
-    check(H5Awrite(attribute.get(), H5T_NATIVE_DOUBLE, values.data()));
+  // A `shape` of rank 0 makes a scalar.
+  void describe(const Id& dataset, const char* name, hid_t type, const Coords& shape, hid_t given_type,
+                const void* values) const {
+    const Id attribute = own(H5Acreate2(dataset.get(), name, type, space(shape).get(), H5P_DEFAULT, H5P_DEFAULT));
+    check(H5Awrite(attribute.get(), given_type, values));
+  }
+
+  void describe(const Id& dataset, const char* name, const Coords& shape, const std::vector<const char*>& texts) const {
+    const Id type = own(H5Tcopy(H5T_C_S1));
+    check(H5Tset_size(type.get(), H5T_VARIABLE));
+    check(H5Tset_cset(type.get(), H5T_CSET_UTF8));
+    describe(dataset, name, type.get(), shape, type.get(), static_cast<const void*>(texts.data()));
+  }
+
+  void describe_place(const Id& dataset) const {
+    const Geometry& geometry = spec_.geometry;
+    if (!geometry.is_placed()) return;
+    const std::vector<double> spacing = geometry.spacing_without_channels();
+    const std::string unit = unit_name(geometry.unit);
+    describe(dataset, unit == "um" ? "element_size_um" : "spacing", H5T_IEEE_F64LE, {std::ssize(spacing)},
+             H5T_NATIVE_DOUBLE, spacing.data());
+    if (geometry.affine) describe(dataset, "affine", H5T_IEEE_F64LE, {3, 4}, H5T_NATIVE_DOUBLE, &*geometry.affine);
+    describe(dataset, "frame", {}, {std::string(frame_name(geometry.frame)).c_str()});
+    if (!unit.empty()) describe(dataset, "unit", {}, {unit.c_str()});
+    if (!geometry.crs.empty()) describe(dataset, "crs", {}, {geometry.crs.c_str()});
+  }
+
+  // As h5py's dims[i].label.
+  void describe_axes(const Id& dataset) const {
+    std::vector<const char*> names;
+    for (const NamedAxis& axis : spec_.geometry.axes) names.push_back(axis.name.c_str());
+    if (std::ranges::any_of(names, [](const char* name) { return *name != '\0'; }))
+      describe(dataset, "DIMENSION_LABELS", {std::ssize(names)}, names);
   }
 
   OutputSpec spec_;
@@ -123,8 +151,6 @@ class Hdf5Writer final : public ArrayWriter {
   Id type_;
   Id dataset_;
 };
-
-}  // namespace
 
 void check_hdf5_output(const OutputSpec& spec) {
   if (std::error_code absent; !std::filesystem::exists(spec.file(), absent)) return;
@@ -136,5 +162,16 @@ void check_hdf5_output(const OutputSpec& spec) {
 }
 
 std::unique_ptr<ArrayWriter> open_hdf5_writer(const OutputSpec& spec) { return std::make_unique<Hdf5Writer>(spec); }
+
+}  // namespace
+
+const OutputFormat kHdf5Output{.extensions = ".h5 .hdf5",
+                               .codecs = "gzip none",
+                               .open = open_hdf5_writer,
+                               .check = check_hdf5_output,
+                               .holds_place = [](const Geometry&) { return true; },
+                               .holds_nodata = true,
+                               .has_chunks = true,
+                               .has_inner_path = true};
 
 }  // namespace patchfeed

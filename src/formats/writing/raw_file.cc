@@ -1,7 +1,8 @@
-#include "stitch/raw_file.h"
+#include "formats/writing/raw_file.h"
 
 #include <unistd.h>
 
+#include <cstring>
 #include <filesystem>
 #include <numeric>
 
@@ -53,6 +54,30 @@ void RawArray::write(const View& elements) const {
     const int64_t at = std::inner_product(part.start.begin(), part.start.end(), strides.begin(), offset);
     const std::span bytes(elements.at(part.start), part.size.product() * element_size);
     if (!write_fully(descriptor, at, bytes)) fail_to_write(path);
+  });
+}
+
+void RawArray::read(const MutableView& elements) const {
+  const Coords strides = c_strides(shape, element_size);
+  for_each_tile(elements.box, contiguous_part(elements.box.size, shape), [&](const Box& part) {
+    const int64_t at = std::inner_product(part.start.begin(), part.start.end(), strides.begin(), offset);
+    const std::span bytes(elements.at(part.start), part.size.product() * element_size);
+    if (read_fully(descriptor, at, bytes) != std::ssize(bytes)) fail_to_write(path);
+  });
+}
+
+void copy_elements(const View& source, const MutableView& target, int64_t element_size) {
+  const int last = source.box.rank() - 1;
+  Coords row = Coords::filled(last + 1, 1);
+  row[last] = source.box.size[last];
+  const bool is_dense = source.strides[last] == element_size && target.strides[last] == element_size;
+  const int64_t pieces = is_dense ? 1 : row[last];
+  const int64_t bytes = is_dense ? row[last] * element_size : element_size;
+  for_each_tile(source.box, row, [&](const Box& line) {
+    const std::byte* from = source.at(line.start);
+    std::byte* to = target.at(line.start);
+    for (int64_t i = 0; i < pieces; ++i)
+      std::memcpy(to + i * target.strides[last], from + i * source.strides[last], bytes);
   });
 }
 

@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "stitch/array_writer.h"
+#include "formats/writing/array_writer.h"
 
 namespace patchfeed {
 
-// The compressor of a Zarr v3 array that is being written. One thread at a time.
+// The compressor of a Zarr array that is being written. One thread at a time.
 class ZarrCodec {
  public:
   // The spec has passed check_codec().
@@ -14,6 +14,8 @@ class ZarrCodec {
 
   // The "codecs" of zarr.json.
   [[nodiscard]] nlohmann::json metadata() const;
+  // The "compressor" of .zarray.
+  [[nodiscard]] nlohmann::json v2_metadata() const;
   // Valid until the next call. Throws kResources.
   std::span<const std::byte> encode(std::span<const std::byte> chunk);
 

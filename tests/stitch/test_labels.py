@@ -1,0 +1,74 @@
+"""Outputs in an OME-Zarr image's labels/."""
+
+import numpy as np
+import patchfeed
+import pytest
+import zarr
+from places import ome_nodes, ome_place, write_ome
+from programs import run
+from stitching import grid_spec, saved, stitch, values_of
+
+VALUES = values_of("f4", (2, 20, 21, 50))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_labels_join_the_image_and_change_nothing_of_it(tmp_path, version):
+    image = write_ome(tmp_path / "a.zarr", VALUES, "czyx", version, levels=2)
+    before = contents(image)
+    spec = grid_spec(tmp_path / "{id}.zarr", sampler={"shard": "block"})
+    stitch(spec, tmp_path / "{id}.zarr" / "labels" / "cells", reduce="argmax")
+    for rank in (1, 0):
+        stitch(spec, image / "labels" / "ranks", reduce="argmax", rank=rank, world=2)
+    stitch(spec, image / "labels" / "cells", reduce="argmax", overwrite=True)
+    run("convert", image / "labels" / "cells", image / "labels" / "copy")
+    assert {path: data for path, data in contents(image).items() if "labels" not in path.parts[-7:]} == before
+    source, group, *labels = ome_nodes(image)
+    assert group.zarr.root_attrs["labels"] == ["cells", "ranks", "copy"]
+    assert len(labels) == 3 and not list((image / "labels").glob(".patchfeed*"))
+    for label in labels:
+        assert label.zarr.version == version and "image-label" in label.zarr.root_attrs
+        np.testing.assert_array_equal(label.data[0], VALUES.argmax(0))
+        np.testing.assert_allclose(ome_place(label), ome_place(source))
+    np.testing.assert_array_equal(patchfeed.open(image / "labels" / "ranks")[...], VALUES.argmax(0))
+
+
+def test_nothing_else_in_an_image_is_touched(tmp_path):
+    image = write_ome(tmp_path / "a.zarr", VALUES, "czyx")
+    write_ome(image / "labels" / "drawn", VALUES[0].astype("u1"))
+    spec = grid_spec(image)
+    stitch(spec, image / "labels" / "first", reduce="argmax")
+    spec["sources"]["b"] = {"path": f"{image}:/labels/first", "kind": "label"}
+    spec["fields"]["y"] = spec["fields"]["x"] | {"source": "b"}
+    before = contents(tmp_path)
+    for name, phrase in [
+        ("labels/first", "holds the source data"),
+        ("labels/drawn", "not replaced"),
+        ("0/labels/x", "is source data"),
+        ("other.zarr", "is source data"),
+        ("labels/x.npy", "is source data"),
+        ("labels/../0", "end the name in"),
+    ]:
+        with pytest.raises(patchfeed.Error, match=phrase):
+            stitch(spec, f"{image}/{name}", reduce="argmax", overwrite=True)
+    with pytest.raises(patchfeed.UsageError, match="labels are integers"):
+        stitch(spec, image / "labels" / "odds")
+    with pytest.raises(patchfeed.DataError, match="not an OME-Zarr image"):
+        stitch(spec, tmp_path / "labels" / "cells", reduce="argmax")
+    assert contents(tmp_path) == before
+
+
+def test_an_output_that_got_labels_is_not_replaced(tmp_path):
+    source = write_ome(tmp_path / "a.zarr", VALUES, "czyx")
+    for _ in range(2):
+        run("convert", source, tmp_path / "b.zarr", "--force")
+    stitch(grid_spec(tmp_path / "b.zarr"), tmp_path / "b.zarr" / "labels" / "cells", reduce="argmax")
+    assert "not replaced" in run("convert", source, tmp_path / "b.zarr", "--force", status=1).stderr
+
+
+def test_a_folder_of_results_may_be_called_labels(tmp_path):
+    stitch(grid_spec(saved(tmp_path, VALUES)), tmp_path / "labels" / "{id}.zarr")
+    np.testing.assert_array_equal(zarr.open_array(tmp_path / "labels" / "v.zarr")[...], VALUES)
