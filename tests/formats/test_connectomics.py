@@ -122,7 +122,9 @@ def sharding(hashed, encoding):
 SEGMENTATION = {"encoding": "compressed_segmentation", "compressed_segmentation_block_size": [8, 4, 16]}
 
 
-@pytest.mark.parametrize("shards", [None, sharding(False, "raw"), sharding(True, "gzip")], ids=["files", "raw", "hashed"])
+@pytest.mark.parametrize(
+    "shards", [None, sharding(False, "raw"), sharding(True, "gzip")], ids=["files", "raw", "hashed"]
+)
 @pytest.mark.parametrize(
     ("dtype", "channels", "encoding"),
     [
@@ -147,7 +149,9 @@ def test_precomputed_encodings_and_shardings(tmp_path, shards, dtype, channels, 
 def test_precomputed_scales_are_one_image(tmp_path):
     data = sample((1, 12, 36, 28), "u4")
     precomputed(tmp_path, data, "segmentation")
-    coarse = precomputed(tmp_path, data[..., ::2, ::2], "segmentation", resolution=[8, 8, 40], voxel_offset=[-3, 0, 100])
+    coarse = precomputed(
+        tmp_path, data[..., ::2, ::2], "segmentation", resolution=[8, 8, 40], voxel_offset=[-3, 0, 100]
+    )
     array = patchfeed.open(tmp_path)
     np.testing.assert_array_equal(array.levels[0], coarse)
     for one in (array, *array.levels):

@@ -82,7 +82,9 @@ def test_levels_with_no_translation_share_a_corner_and_wrong_ones_are_left_out(t
 
 def test_axes_in_any_order_and_unit_under_a_shared_transform(tmp_path):
     axes = [*space("x"), *space("yz", "nanometer")]
-    group = write_image(group_at(tmp_path), [sample((4, 5, 6))], axes, [{"scale": [2, -3, 4], "translation": [1, 1, 1]}])
+    group = write_image(
+        group_at(tmp_path), [sample((4, 5, 6))], axes, [{"scale": [2, -3, 4], "translation": [1, 1, 1]}]
+    )
     shared = [{"type": "scale", "scale": [1, 1, 10]}, {"type": "translation", "translation": [0, 0, 5]}]
     group.attrs["multiscales"] = [group.attrs["multiscales"][0] | {"coordinateTransformations": shared}]
     array = patchfeed.open(tmp_path)
