@@ -10,6 +10,7 @@
 #include "inspection/array_files.h"
 #include "inspection/read_cost.h"
 #include "local.h"
+#include "formats/masked_volume.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -96,12 +97,15 @@ class Inspection {
         name.inner.empty() ? list_arrays(storage_, name.file) : std::vector{name.inner};
     for (const std::string& inner : inners) {
       const ArrayName array{name.file, inner};
-      guarded(array.text(), [&] { add_array(*open_volume(storage_, array), is_listing_ || inners.size() > 1); });
+      guarded(array.text(), [&] { add_array(open_volume(storage_, array), is_listing_ || inners.size() > 1); });
     }
   }
 
-  void add_array(Volume& volume, bool is_among_others) {
-    ArrayReport report{.name = volume.name(), .info = volume.info(), .lacks_grid = lacks_grid(volume)};
+  void add_array(std::unique_ptr<Volume> opened, bool is_among_others) {
+    ArrayReport report{.name = opened->name(), .info = opened->info(), .lacks_grid = lacks_grid(*opened)};
+    // Statistics leave out what a mask hides.
+    opened = mark_missing(std::move(opened));
+    Volume& volume = *opened;
     const int64_t bytes = report.info.checked_bytes(report.name);
     // A container's small tables hold no patch.
     if (patch_ && !report.lacks_grid && (!is_among_others || (report.info.shape.rank() >= patch_->rank() && bytes > 0)))
