@@ -128,10 +128,7 @@ void read_place(const NiftiForms& forms, ArrayInfo& info) {
       info.other_affine = qform;
     }
   }
-  if (!info.affine) return;
-  info.is_placeholder = looks_like_placeholder(*info.affine);
-  info.nifti_units = forms.xyzt_units & 7;
-  info.nifti_frame = forms.sform_code > 0 ? forms.sform_code : forms.qform_code;
+  info.is_placeholder = info.affine && looks_like_placeholder(*info.affine);
 }
 
 // The fourth axis is time by the standard, but holds channels as often, as in the Decathlon. ITK calls it seconds

@@ -64,8 +64,6 @@ struct ArrayInfo {
   // For what is written from the array.
   std::optional<NiftiForms> nifti;
   GeoTags geotags;
-  int nifti_units = 0;
-  int nifti_frame = 0;
   // The label's classes by value, where the file names them.
   std::map<int64_t, std::string> class_names;
   std::vector<Segment> segments;  // in the file's order
