@@ -5,6 +5,7 @@
 #include "base/url.h"
 #include "cache/remote_files.h"
 #include "catalog/selection.h"
+#include "catalog/source_files.h"
 #include "catalog/table_folder.h"
 #include "json_output.h"
 #include "local.h"
@@ -32,60 +33,77 @@ bool is_spec(const fs::path& path) {
          (path.extension() == ".json" && path.filename() != "zarr.json");
 }
 
+// An array, and the source that makes a label of it or of its like.
+struct SourceFile {
+  ArrayName name;
+  std::shared_ptr<const SourceSpec> source = std::make_shared<const SourceSpec>();
+};
+using SourceFiles = std::map<std::string, SourceFile>;
+
 // Raw sources are left out: they are read in place.
-void add_arrays(Storage& storage, const std::vector<SourceSpec>& sources, const std::vector<std::string>& ids,
-                std::map<std::string, ArrayName>& arrays) {
-  for (const std::string& id : ids) {
-    for (const SourceSpec& source : sources) {
+void add_arrays(Storage& storage, const CatalogSpec& catalog, SourceFiles& arrays) {
+  const Selection subjects = list_subjects(
+      storage, catalog, [] {}, [](const Problem&) {});
+  for (const SourceSpec& source : catalog.sources) {
+    const auto shared = std::make_shared<const SourceSpec>(source);
+    for (int64_t i = 0; i < subjects.size() && !source.raw; ++i) {
+      const Selected subject = subjects.at(i);
       for (const std::string& pattern : source.paths) {
-        const ArrayName name = fill_in(storage.roots, pattern, id);
-        if (!source.raw) arrays.emplace(name.text(), name);
+        const Located file = locate(storage.roots, pattern, subject.id, subject.keys);
+        if (!file.is_absent) arrays.emplace(file.name.text(), SourceFile{file.name, shared});
       }
     }
   }
 }
 
-// All that the paths match, in the spec and in its parts.
-void add_arrays(Storage& storage, const v1::StreamSpec& spec, std::map<std::string, ArrayName>& arrays) {
-  std::vector<SourceSpec> sources;
-  for (const auto& [name, source] : spec.sources()) {
-    if (!source.has_raw() && !source.path().empty())
-      sources.push_back({name, {source.path().begin(), source.path().end()}});
+// All that the paths match, in the spec and in its parts. `outer` is the choice of subjects that a part inherits.
+void add_arrays(Storage& storage, const v1::StreamSpec& spec, const v1::SubjectChoice& outer, SourceFiles& arrays) {
+  CatalogSpec catalog;
+  for (const auto& [name, given] : spec.sources()) {
+    if (given.has_raw() || given.path().empty()) continue;
+    SourceSpec& source = catalog.sources.emplace_back(SourceSpec{name, {given.path().begin(), given.path().end()}});
+    source.is_optional = given.optional();
+    source.aligned = given.aligned();
+    if (std::ranges::any_of(source.paths, has_class)) source.classes = {given.classes().begin(), given.classes().end()};
   }
-  std::ranges::sort(sources, {}, &SourceSpec::name);
-  if (!sources.empty()) add_arrays(storage, sources, discover_subjects(storage, sources, [] {}), arrays);
-  for (const auto& [name, part] : spec.parts()) add_arrays(storage, part, arrays);
+  std::ranges::sort(catalog.sources, {}, &SourceSpec::name);
+  const v1::SubjectChoice& choice = spec.has_subjects() ? spec.subjects() : outer;
+  const auto may_name_columns = [](const SourceSpec& source) {
+    return std::ranges::any_of(source.paths, [](const std::string& path) { return has_id(with_id(path, "")); });
+  };
+  if (std::ranges::any_of(catalog.sources, may_name_columns)) {
+    catalog.selection.manifest = choice.manifest();
+    catalog.selection.where = {choice.where().begin(), choice.where().end()};
+    catalog.selection.deal.column = choice.deal();
+  }
+  if (!catalog.sources.empty()) add_arrays(storage, catalog, arrays);
+  for (const auto& [name, part] : spec.parts()) add_arrays(storage, part, choice, arrays);
 }
 
-std::vector<ArrayName> arrays_of_spec(Storage& storage, const std::string& path, const std::string& part) {
-  std::map<std::string, ArrayName> by_text;
+std::vector<SourceFile> arrays_of_spec(Storage& storage, const std::string& path, const std::string& part) {
+  SourceFiles by_text;
   if (part.empty()) {
-    add_arrays(storage, read_spec(path), by_text);
+    add_arrays(storage, read_spec(path), {}, by_text);
   } else {
-    const CatalogSpec catalog = read_job(path, part).catalog;
-    std::vector<std::string> ids;
-    for (Selected& one : select_subjects(
-             storage, catalog, [] {}, [](const Problem&) {}))
-      ids.push_back(std::move(one.id));
-    add_arrays(storage, catalog.sources, ids, by_text);
+    add_arrays(storage, read_job(path, part).catalog, by_text);
   }
-  std::vector<ArrayName> arrays;
+  std::vector<SourceFile> arrays;
   arrays.reserve(by_text.size());
-  for (auto& [text, name] : by_text) arrays.push_back(std::move(name));
+  for (auto& [text, file] : by_text) arrays.push_back(std::move(file));
   return arrays;
 }
 
-std::vector<ArrayName> arrays_named(Storage& storage, const std::vector<std::string>& paths, const std::string& part) {
-  std::vector<ArrayName> arrays;
+std::vector<SourceFile> arrays_named(Storage& storage, const std::vector<std::string>& paths, const std::string& part) {
+  std::vector<SourceFile> arrays;
   for (const std::string& path : paths) {
     // Absolute, as a daemon would name it in the listing.
     const ArrayName name = ArrayName::parse(absolute_path(path));
     if (!name.inner.empty()) {
-      arrays.push_back(name);
+      arrays.push_back({name});
     } else if (is_spec(path)) {
       std::ranges::move(arrays_of_spec(storage, path, part), std::back_inserter(arrays));
     } else {
-      for (const std::string& inner : list_arrays(storage, name.file)) arrays.push_back({name.file, inner});
+      for (const std::string& inner : list_arrays(storage, name.file)) arrays.push_back({{name.file, inner}});
     }
   }
   return arrays;
@@ -131,7 +149,7 @@ void cache_list(const CacheCommandFlags& flags) {
 
 void cache_warm(const CacheCommandFlags& flags) {
   Storage storage(storage_options(flags.cache));
-  const std::vector<ArrayName> arrays = arrays_named(storage, flags.paths, flags.part);
+  const std::vector<SourceFile> arrays = arrays_named(storage, flags.paths, flags.part);
   const Budget::Share base =
       storage.budget.reserve(resident_set().now + 8 * kMiB + 2 * kKiB * std::ssize(arrays), "warming");
   const auto fail_to_fit = [&](const Volume& volume) {
@@ -142,13 +160,14 @@ void cache_warm(const CacheCommandFlags& flags) {
   };
   // They stay open, so that later ones do not evict earlier ones.
   storage.disk_cache.folder().keep_open_entries();
-  std::vector<std::unique_ptr<Volume>> volumes;
+  std::vector<std::shared_ptr<Volume>> volumes;
   ProgressBar bar;
   int64_t cached_bytes = 0;
   int64_t in_place = 0;
-  for (const ArrayName& name : arrays) {
+  const auto open = [&](const ArrayName& name) -> std::shared_ptr<Volume> { return open_volume(storage, name); };
+  for (const SourceFile& file : arrays) {
     bar.show("warming", std::ssize(volumes), std::ssize(arrays));
-    Volume& volume = *volumes.emplace_back(open_volume(storage, name));
+    Volume& volume = *volumes.emplace_back(open_source_volume(storage, *file.source, file.name, open));
     const bool is_remote = is_url(volume.name());
     if (volume.info().access == Access::kInPlace && !is_remote) {
       ++in_place;

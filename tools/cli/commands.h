@@ -38,6 +38,7 @@ int inspect(const InspectFlags& flags);
 struct InitFlags {
   std::string folder;
   std::string out;
+  std::string label;
   bool force = false;
   bool json = false;
 };

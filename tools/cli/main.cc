@@ -85,6 +85,7 @@ void add_init(CLI::App& app) {
   command->add_option("FOLDER", flags->folder, "The dataset's folder")->required();
   command->add_option("--out", flags->out, "The file to write; by default standard output");
   command->add_flag("--force", flags->force, "Replace that file if it exists");
+  command->add_option("--label", flags->label, "A part of the label's path, where several could be it; or none");
 }
 
 void add_check(CLI::App& app) {
