@@ -202,6 +202,7 @@ void serve(const DaemonFlags& flags) {
   tcp_listener.reset();
   log_event(Severity::kInfo, "stopping", "stopping");
   if (signalled) activity.await_answers(kDrainWithin);
+  storage.objects->cancel();
 }
 
 }  // namespace

@@ -39,6 +39,15 @@ std::exception_ptr failure_of(FunctionRef<void()> work) {
   }
 }
 
+// The request that finds an object brings its first pages, which must not be evicted before the plan is made again.
+int64_t keep_first_pages(const File& file, const BlockCache::Turn& turn) {
+  const int64_t bytes = file.take_bytes_fetched_at_opening();
+  std::vector<BlockKey> pages;
+  for (int64_t at = 0; at < bytes; at += File::kPageBytes) pages.push_back(file.page_key(at / File::kPageBytes));
+  if (!pages.empty()) turn.add(pages);
+  return bytes;
+}
+
 }  // namespace
 
 // Each of its tasks holds it, and the last to let go reports the result.
@@ -100,10 +109,11 @@ void Fetcher::fetch(ReadPlan plan, const BlockCache::Turn& turn, std::function<v
   }
   turn.add(plan.blocks);
   for (ReadPlan::Lookup& lookup : plan.lookups) {
-    post(lookup.mount, turn.number(), [request, run = std::move(lookup.run)] {
+    post(lookup.mount, turn.number(), [request, &turn, run = std::move(lookup.run)] {
       std::shared_ptr<const File> file;
       const std::exception_ptr failure = failure_of([&] { file = run(); });
-      request->add(0, failure, std::move(file));
+      const int64_t bytes = file ? keep_first_pages(*file, turn) : 0;
+      request->add(bytes, failure, std::move(file));
     });
   }
   for (const Extent& range : ranges) {

@@ -29,7 +29,7 @@ class Fetcher {
     bool too_large = false;  // its pages would crowd the cache, so none was read
   };
   // Never waits. `done` is called once, on any thread and perhaps at once, and must not throw. The cache keeps what
-  // the plan names for `turn`.
+  // the plan names for `turn`, which must live until then.
   void fetch(ReadPlan plan, const BlockCache::Turn& turn, std::function<void(Result)> done);
 
   // A stream holds this while it fetches, and may then have allowance() bytes fetched and not yet used.

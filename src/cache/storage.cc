@@ -20,6 +20,7 @@ Storage::Storage(const StorageOptions& options)
   files.use_for_urls(*remote_files);
 }
 
-Storage::~Storage() = default;
+// The fetcher waits for its reads, which a silent server would hold up.
+Storage::~Storage() { objects->cancel(); }
 
 }  // namespace patchfeed

@@ -294,6 +294,8 @@ const RemoteOptions& ObjectStore::options() const { return impl_->options; }
 
 RemoteCounters ObjectStore::counters() const { return impl_->client.counters(); }
 
+void ObjectStore::cancel() const { impl_->client.cancel(); }
+
 void ObjectStore::close_idle_connections() const { impl_->client.close_idle(); }
 
 }  // namespace patchfeed

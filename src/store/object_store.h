@@ -85,6 +85,8 @@ class ObjectStore {
   [[nodiscard]] RemoteCounters counters() const;
   // Gives the memory of connections that have been idle for a while back to the budget.
   void close_idle_connections() const;
+  // Makes every call, under way or to come, throw kUnavailable within a fraction of a second.
+  void cancel() const;
 
  private:
   class Impl;

@@ -15,6 +15,8 @@ namespace {
 
 // A host that has never been reached is more likely mistyped than down.
 constexpr double kUnknownHostSeconds = 3;
+// How often a waiting call looks whether it was cancelled.
+constexpr double kTickSeconds = 0.2;
 constexpr double kFirstPauseSeconds = 0.02;
 constexpr double kLongestPauseSeconds = 2;
 
@@ -89,7 +91,7 @@ class HttpClient::Race {
     double patience = is_read ? client_.straggler_seconds() : client_.timeout_ / 3;
     transfers_[0].emplace(*connection_, 0, request_, receiver_);
     double last_moved = steady_seconds();
-    for (int64_t moved = 0; deadline.left() > 0;) {
+    for (int64_t moved = 0; deadline.left() > 0 && !client_.cancelled_;) {
       if (std::optional<Outcome> outcome = advance()) return std::move(*outcome);
       if (const int64_t now_moved = progress(); std::exchange(moved, now_moved) < now_moved) {
         last_moved = steady_seconds();
@@ -102,7 +104,8 @@ class HttpClient::Race {
         last_moved = steady_seconds();
         patience = std::min(2 * patience, std::max(patience, client_.timeout_ / 8));
       }
-      const double wait = std::clamp(std::min(last_moved + patience - steady_seconds(), deadline.left()), 0.0, 1.0);
+      const double wait =
+          std::clamp(std::min(last_moved + patience - steady_seconds(), deadline.left()), 0.0, kTickSeconds);
       curl_multi_poll(connection_->multi(), nullptr, 0, static_cast<int>(1000 * wait) + 1, nullptr);
     }
     return {};
@@ -143,6 +146,7 @@ Response HttpClient::send(const std::string& name, FunctionRef<Request()> make, 
   Deadline deadline(timeout_);
   std::string last_fault;
   for (int attempt = 0;; ++attempt) {
+    if (cancelled_) fail(ErrorCode::kUnavailable, "{}: not fetched, since the daemon is stopping", name);
     const double began = steady_seconds();
     const Request request = make();
     const std::string origin = origin_of(request.url);
@@ -173,7 +177,9 @@ Response HttpClient::send(const std::string& name, FunctionRef<Request()> make, 
            "{}: gave up after {:.0f} s without progress: {}; check the server, or raise PATCHFEED_REMOTE_TIMEOUT", name,
            deadline.spent(), last_fault);
     }
-    std::this_thread::sleep_for(std::chrono::duration<double>(pause));
+    for (const double end = steady_seconds() + pause; steady_seconds() < end && !cancelled_;) {
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(kTickSeconds, end - steady_seconds())));
+    }
     const std::lock_guard lock(mutex_);
     ++counters_.retries;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -25,6 +26,7 @@ class HttpClient {
 
   [[nodiscard]] RemoteCounters counters() const;
   void close_idle() { pool_.close_idle(); }
+  void cancel() { cancelled_ = true; }
 
  private:
   class Race;
@@ -35,6 +37,7 @@ class HttpClient {
 
   ConnectionPool pool_;
   const double timeout_;
+  std::atomic<bool> cancelled_ = false;
   mutable std::mutex mutex_;
   RemoteCounters counters_;
   double usual_latency_ = 0;
