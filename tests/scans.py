@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import nibabel as nib
+import nrrd
 import numpy as np
 from programs import PATCHFEED, run
 
@@ -35,6 +36,20 @@ def save(path, array, matrix=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     nib.Nifti1Image(array.T, affine() if matrix is None else matrix, dtype=array.dtype).to_filename(path)
     return path
+
+
+def save_segments(path, array, segments=()):
+    """As 3D Slicer does. A segment is (name, layer, value), and layers are the array's last axis."""
+    header = {"space": "left-posterior-superior", "space origin": np.array([-90.0, -80, 30]), "kinds": ["domain"] * 3}
+    header["space directions"] = np.diag([0.8, 0.8, 2])
+    if array.ndim == 4:
+        header["kinds"].insert(0, "list")
+        header["space directions"] = np.vstack([[np.nan] * 3, header["space directions"]])
+    for number, values in enumerate(segments):
+        for key, value in zip(["Name", "Layer", "LabelValue"], values, strict=True):
+            header[f"Segment{number}_{key}"] = str(value)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nrrd.write(str(path), array, header, index_order="C")
 
 
 def flipped(array, matrix):

@@ -57,8 +57,7 @@ void NameList::add(std::string_view name, std::string_view payload) {
 
 void NameList::sort() { std::ranges::sort(entries(), {}, name_of_entry); }
 
-void NameList::sort_unique() {
-  sort();
+void NameList::drop_repeats() {
   const std::span sorted = entries();
   const auto same = [](const char* one, const char* other) { return name_of_entry(one) == name_of_entry(other); };
   size_ = std::unique(sorted.begin(), sorted.end(), same) - sorted.begin();
@@ -79,8 +78,10 @@ std::string_view NameList::payload(int64_t place) const {
   return {own.data() + own.size(), lengths_of(entries()[place]).payload};
 }
 
-bool NameList::contains(std::string_view name) const {
-  return std::ranges::binary_search(entries(), name, {}, name_of_entry);
+std::optional<int64_t> NameList::find(std::string_view name) const {
+  const std::span sorted = entries();
+  const int64_t place = std::ranges::lower_bound(sorted, name, {}, name_of_entry) - sorted.begin();
+  return place < size_ && this->name(place) == name ? std::optional(place) : std::nullopt;
 }
 
 std::string FirstNames::text() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,7 +23,12 @@ class NameList {
   // In byte order. Equal names come in no order.
   void sort();
   // The same, keeping one of each name.
-  void sort_unique();
+  void sort_unique() {
+    sort();
+    drop_repeats();
+  }
+  // It must be sorted.
+  void drop_repeats();
   // `drops` gets each place as it was before the call. Returns how many it dropped.
   int64_t erase_if(FunctionRef<bool(int64_t)> drops);
 
@@ -31,7 +37,8 @@ class NameList {
   [[nodiscard]] std::string_view name(int64_t place) const;
   [[nodiscard]] std::string_view payload(int64_t place) const;
   // It must be sorted.
-  [[nodiscard]] bool contains(std::string_view name) const;
+  [[nodiscard]] std::optional<int64_t> find(std::string_view name) const;
+  [[nodiscard]] bool contains(std::string_view name) const { return find(name).has_value(); }
 
  private:
   struct Memory {

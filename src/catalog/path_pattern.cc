@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/digest.h"
+#include "base/url.h"
 
 namespace patchfeed {
 namespace {
@@ -23,7 +24,7 @@ size_t key_length(std::string_view text) {
 // A name for what belongs to one pattern, which no key can have.
 std::string tag_of(char mark, std::string_view pattern) { return mark + Digest().add(pattern).hex().substr(0, 8); }
 
-bool is_whole_path(std::string_view value) { return value.starts_with('/') || value.find("://") != value.npos; }
+bool is_whole_path(std::string_view value) { return value.starts_with('/') || is_url(value); }
 
 // Takes the values of its stars off `stars`.
 std::string fill(std::string_view pattern, const std::string& id, std::string_view keys,
@@ -37,8 +38,8 @@ std::string fill(std::string_view pattern, const std::string& id, std::string_vi
       filled += value;
       stars->remove_prefix(std::min(stars->size(), value.size() + 1));
     } else if (const std::optional<std::string_view> value = value_of_key(keys, piece.text)) {
-      if (is_whole_path(*value) && filled.ends_with('/')) filled.clear();
-      filled += *value;
+      if (filled.ends_with('/') && is_whole_path(*value)) filled.clear();
+      filled += value->substr(value->starts_with("./") ? 2 : 0);
     } else {
       filled += piece.text == kIdKey ? id : "{" + std::string(piece.text) + "}";
     }
@@ -99,7 +100,13 @@ void PathKeys::set_stars(std::string_view pattern, const std::vector<std::string
   if (!values.empty()) set(tag_of('*', pattern), joined);
 }
 
-void PathKeys::set_absent(std::string_view pattern, const ArrayName& model) { set(tag_of('?', pattern), model.text()); }
+void PathKeys::set_absent(std::string_view pattern) { set(tag_of('?', pattern), ""); }
+
+void PathKeys::set_model(std::string_view pattern, const ArrayName& model) { set(tag_of('@', pattern), model.text()); }
+
+bool has_absent(std::string_view packed) {
+  return packed.starts_with('?') || packed.find(std::string_view("\0?", 2)) != packed.npos;
+}
 
 std::optional<std::string_view> value_of_key(std::string_view packed, std::string_view key) {
   while (!packed.empty()) {
@@ -114,8 +121,8 @@ std::optional<std::string_view> value_of_key(std::string_view packed, std::strin
 Located locate(const Roots& roots, const std::string& pattern, const std::string& id, std::string_view keys) {
   std::optional<std::string_view> stars;
   if (!keys.empty()) {
-    if (const auto model = value_of_key(keys, tag_of('?', pattern))) {
-      return {ArrayName::parse(std::string(*model)), true};
+    if (has_absent(keys) && value_of_key(keys, tag_of('?', pattern))) {
+      return {ArrayName::parse(std::string(value_of_key(keys, tag_of('@', pattern)).value_or(""))), true};
     }
     stars = value_of_key(keys, tag_of('*', pattern));
   }

@@ -36,14 +36,12 @@ std::string with_class(std::string_view pattern, std::string_view name);
 // Catalogs store the string.
 class PathKeys {
  public:
-  PathKeys() = default;
-  explicit PathKeys(std::string packed) : packed_(std::move(packed)) {}
-
   void set(std::string_view key, std::string_view value);
   // What each star of `pattern` stands for.
   void set_stars(std::string_view pattern, const std::vector<std::string>& values);
-  // The subject has no array for `pattern`, and `model` is another subject's.
-  void set_absent(std::string_view pattern, const ArrayName& model);
+  // The subject has no array for `pattern`. It needs a model too, which is another subject's array.
+  void set_absent(std::string_view pattern);
+  void set_model(std::string_view pattern, const ArrayName& model);
   void add(std::string_view packed) { packed_ += packed; }
 
   [[nodiscard]] const std::string& packed() const { return packed_; }
@@ -52,6 +50,8 @@ class PathKeys {
   std::string packed_;
 };
 std::optional<std::string_view> value_of_key(std::string_view packed, std::string_view key);
+// Whether they need a model.
+bool has_absent(std::string_view packed);
 
 struct Located {
   ArrayName name;          // {class} stays in it

@@ -11,16 +11,18 @@
 namespace patchfeed {
 
 struct Selected {
-  std::string id;
-  std::vector<double> numbers;  // from the manifest, one for each of SelectionSpec::columns
-  std::string group;            // as the manifest spells it; without SelectionSpec::group, the id
+  std::string id;               // its name, which has the further keys of its paths too
+  std::vector<double> numbers;  // from the manifest; see SelectionSpec::number_count()
+  std::string group;            // as the manifest spells it; without SelectionSpec::group, the value of {id}
   std::string keys;             // see PathKeys
 };
 
 // Selected subjects at a few tens of bytes each.
 class Selection {
  public:
-  explicit Selection(NameList rows) : rows_(std::move(rows)) {}
+  // `weights` is for each subject of each of SelectionSpec::shares.
+  Selection(NameList rows, std::string models, std::vector<double> weights)
+      : rows_(std::move(rows)), models_(std::move(models)), weights_(std::move(weights)) {}
 
   [[nodiscard]] int64_t size() const { return rows_.size(); }
   [[nodiscard]] std::string_view id(int64_t subject) const { return rows_.name(subject); }
@@ -30,10 +32,12 @@ class Selection {
 
  private:
   NameList rows_;
+  std::string models_;
+  std::vector<double> weights_;
 };
 
 // The stream's subjects in byte order of id, of which there is at least one. Throws kData.
-// `sink` gets warnings; `unpaired` is as for discover_subjects.
+// `sink` gets warnings; `unpaired` is as in DiscoveryOptions.
 Selection list_subjects(Storage& storage, const CatalogSpec& catalog, Heartbeat heartbeat, ProblemSink sink,
                         std::vector<Unpaired>* unpaired = nullptr);
 // The same, for tools that hold much more for each subject anyway.

@@ -1,5 +1,12 @@
 #include "catalog/source_files.h"
+#include <algorithm>
 #include <array>
+#include <functional>
+#include "base/error.h"
+#include "catalog/composed_label.h"
+#include "catalog/path_search.h"
+#include "catalog/spacing_file.h"
+#include "formats/drawing.h"
 #include "kernels/float_kernels.h"
 
 namespace patchfeed {
@@ -18,11 +25,101 @@ class ZeroVolume final : public Volume {
   [[nodiscard]] int64_t mappable_bytes() const override { return 0; }
 };
 
+using Parts = std::vector<std::shared_ptr<Volume>>;
+using Compose = std::function<std::unique_ptr<Volume>(Parts)>;
+
+// A label of drawings, which is composed anew once they are drawn. Until then it is that of the first.
+class ComposedDrawing final : public Volume, public Drawing {
+ public:
+  ComposedDrawing(std::unique_ptr<Volume> undrawn, Parts parts, Compose compose)
+      : Volume(undrawn->name(), undrawn->info(), {}),
+        undrawn_(std::move(undrawn)),
+        parts_(std::move(parts)),
+        compose_(std::move(compose)) {}
+
+  [[nodiscard]] bool lacks_grid() const override { return parts_.size() > 1 || patchfeed::lacks_grid(*parts_.front()); }
+  [[nodiscard]] std::unique_ptr<Volume> draw_on(const Volume& reference, const Coords& spatial_axes) const override {
+    Parts drawn;
+    for (const std::shared_ptr<Volume>& part : parts_) drawn.push_back(drawn_on(part, reference, spatial_axes));
+    return compose_(std::move(drawn));
+  }
+
+  [[nodiscard]] const Digest& version() const override { return undrawn_->version(); }
+  bool prepare(Heartbeat heartbeat) override { return undrawn_->prepare(heartbeat); }
+  void read(const Box& box, Reader& reader, PieceSink sink) const override {
+    if (parts_.size() > 1) fail(ErrorCode::kData, "{}: has no grid of its own; add the image that it marks", name());
+    undrawn_->read(box, reader, sink);
+  }
+  void plan(const Box& box, ReadPlan& plan) const override { undrawn_->plan(box, plan); }
+  [[nodiscard]] int64_t mappable_bytes() const override { return undrawn_->mappable_bytes(); }
+  [[nodiscard]] int64_t working_bytes() const override { return undrawn_->working_bytes(); }
+
+ private:
+  std::unique_ptr<Volume> undrawn_;
+  Parts parts_;
+  Compose compose_;
+};
+
+std::shared_ptr<Volume> composed(Parts parts, const Compose& compose) {
+  const auto is_drawing = [](const auto& part) { return dynamic_cast<const Drawing*>(part.get()) != nullptr; };
+  if (std::ranges::none_of(parts, is_drawing)) return compose(std::move(parts));
+  return std::make_shared<ComposedDrawing>(compose({parts.front()}), parts, compose);
+}
+
+// A drawing has a layer for each class only so that `classes` can choose among them.
+std::shared_ptr<Volume> with_layers_folded(Storage& storage, const SourceSpec& source, std::shared_ptr<Volume> volume) {
+  if (dynamic_cast<const Drawing*>(volume.get()) == nullptr || !volume->info().channel_axis) return volume;
+  SourceSpec own{.name = source.name};
+  for (const Segment& segment : volume->info().segments)
+    own.classes.emplace(segment.name, std::clamp<int64_t>(segment.value, 0, UINT16_MAX));
+  return composed({std::move(volume)},
+                  [&storage, own](const Parts& parts) { return label_of_segments(storage, own, parts.front()); });
+}
+
+// Stars are left in a path that has no keys, and in one whose subject has no such file.
+ArrayName without_stars(Storage& storage, const SourceSpec& source, const ArrayName& name) {
+  const std::string text = name.text();
+  if (!has_star(text) || (name.inner.empty() && !storage.files.look_at(name.file).is_absent())) return name;
+  const auto stars = only_match(storage, source, text, [] {});
+  if (!stars) fail(ErrorCode::kData, "{}: nothing matches; check sources.{}.path", text, source.name);
+  PathKeys keys;
+  keys.set_stars(text, *stars);
+  return locate(storage.roots, text, "", keys.packed()).name;
+}
+
+std::shared_ptr<Volume> open_masks(Storage& storage, const SourceSpec& source, const ArrayName& name,
+                                   ArrayOpener open) {
+  Parts masks;
+  std::vector<int64_t> labels;
+  for (const auto& [own, label] : source.classes) {
+    const ArrayName mask{with_class(name.file, own), with_class(name.inner, own)};
+    if (source.is_optional && !may_be_present(storage, source, mask)) continue;
+    masks.push_back(open(mask));
+    labels.push_back(label);
+  }
+  if (masks.empty()) fail(ErrorCode::kData, "{}: no class has a file; check sources.{}.path", name.text(), source.name);
+  return composed(std::move(masks), [&storage, &source, labels, text = name.text()](const Parts& parts) {
+    std::vector<ClassMask> all;
+    for (size_t i = 0; i < parts.size(); ++i) all.push_back({parts[i], labels[i]});
+    return label_of_masks(storage, source, text, std::move(all));
+  });
+}
+
 }  // namespace
 
-std::shared_ptr<Volume> open_source_volume(Storage& /*storage*/, const SourceSpec& /*source*/, const ArrayName& name,
-                                           ArrayOpener open) {
-  return open(name);
+std::shared_ptr<Volume> open_source_volume(Storage& storage, const SourceSpec& source, const ArrayName& name,
+                                           ArrayOpener open_file) {
+  const ArrayName found = without_stars(storage, source, name);
+  const auto open = [&](const ArrayName& one) {
+    return source.has_spacing_file ? with_spacing_file(storage, source, one.file, open_file(one)) : open_file(one);
+  };
+  if (!source.colors.empty()) return label_of_colors(storage, source, open(found));
+  if (source.classes.empty())
+    return source.channels.empty() ? with_layers_folded(storage, source, open(found)) : open(found);
+  if (has_class(found.text())) return open_masks(storage, source, found, open);
+  return composed({open(found)}, [&storage, &source](const Parts& parts) {
+    return label_of_segments(storage, source, parts.front());
+  });
 }
 
 void stand_in_for_absent(Subject& subject, const CatalogSpec& spec, const SourceArray& reference) {

@@ -11,9 +11,10 @@ namespace patchfeed {
 
 using ArrayOpener = FunctionRef<std::shared_ptr<Volume>(const ArrayName&)>;
 
-// What `open` gives for `name`, or the label that the source's classes or colors make of that. Throws kData.
+// What `open_file` gives for `name`, or the label that the source's classes or colors make of that. It borrows
+// `source`. Throws kData.
 std::shared_ptr<Volume> open_source_volume(Storage& storage, const SourceSpec& source, const ArrayName& name,
-                                           ArrayOpener open);
+                                           ArrayOpener open_file);
 
 // An absent source is opened as another subject's arrays. This replaces them with one that has their channels and
 // dtype, no header, the stored voxels of `reference`, and nodata throughout.

@@ -1,10 +1,11 @@
 #include "inspection/dataset_json.h"
 
-#include <fstream>
 #include <nlohmann/json.hpp>
 
+#include <filesystem>
 #include "base/error.h"
 #include "base/unicode.h"
+#include "catalog/problem.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {
@@ -12,12 +13,15 @@ namespace {
 
 using Json = nlohmann::json;
 
-Json read_json(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) fail(ErrorCode::kData, "{}: cannot read it: {}; check its permissions", path, errno_text());
+constexpr int64_t kBytesPerByte = 16;
+
+Json read_json(Storage& storage, const std::string& path) {
+  const std::shared_ptr<const File> file = storage.files.open(path);
+  const Budget::Share share = storage.budget.reserve(kBytesPerByte * file->size(), path);
   try {
-    Json json =
-        Json::parse(decode_text(std::string(std::istreambuf_iterator<char>(file), {}), path), nullptr, true, true);
+    Json json = Json::parse(decode_text(file->read_text(0, file->size()), path), nullptr, true, true);
+    // A datalist may be a bare list.
+    if (json.is_array() && !path.ends_with("dataset.json")) return Json::object();
     if (!json.is_object()) fail(ErrorCode::kData, "{}: expected keys and values; correct or remove the file", path);
     return json;
   } catch (const Json::exception& error) {
@@ -40,6 +44,7 @@ std::optional<int64_t> whole_number(const Json& value) {
 void read_labels(const Json& labels, DatasetJson& dataset) {
   const auto add = [&](int64_t label, const std::string& name, bool is_own_name) {
     dataset.highest_label = std::max(dataset.highest_label, label);
+    if (name == "ignore") dataset.ignore = label;
     if (label == 0 || name == "ignore") return;
     if (is_own_name || !dataset.classes.contains(label)) dataset.classes[label] = name;
   };
@@ -49,16 +54,18 @@ void read_labels(const Json& labels, DatasetJson& dataset) {
       continue;
     }
     for (const Json& one : value.is_array() ? value : Json::array({value})) {
-      if (const auto label = whole_number(one)) add(*label, key, value.size() == 1);
+      const std::optional<int64_t> label = whole_number(one);
+      if (label) add(*label, key, value.size() == 1);
+      if (label && value.size() > 1) dataset.regions[key].push_back(*label);
     }
   }
 }
 
 }  // namespace
 
-DatasetJson read_dataset_json(const std::string& path) {
-  Json json = read_json(path);
-  DatasetJson dataset;
+DatasetJson read_dataset_json(Storage& storage, const std::string& path) {
+  Json json = read_json(storage, path);
+  DatasetJson dataset{path};
   const Json& names = json[json.contains("channel_names") ? "channel_names" : "modality"];
   std::map<int64_t, std::string> by_number;
   for (const auto& [key, name] : names.items()) {
@@ -68,6 +75,19 @@ DatasetJson read_dataset_json(const std::string& path) {
   if (json["labels"].is_object()) read_labels(json["labels"], dataset);
   if (json["file_ending"].is_string()) dataset.file_ending = trim(json["file_ending"].get<std::string>());
   return dataset;
+}
+
+const DatasetJson* LabelLists::find(const std::string& label_file) {
+  const std::filesystem::path folder = std::filesystem::path(label_file).parent_path();
+  if (!folder.filename().native().starts_with("labels")) return nullptr;
+  const auto [entry, is_new] = by_folder_.try_emplace(folder);
+  DatasetJson& dataset = entry->second;
+  if (is_new) {
+    attempt(
+        {}, [](const Problem&) {},
+        [&] { dataset = read_dataset_json(storage_, folder.parent_path() / "dataset.json"); });
+  }
+  return dataset.highest_label < 0 ? nullptr : &dataset;
 }
 
 }  // namespace patchfeed

@@ -1,46 +1,55 @@
 #include "inspection/layout.h"
 
-#include <filesystem>
+#include <algorithm>
+#include <map>
+#include <set>
 
 #include "base/error.h"
+#include "base/url.h"
+#include "catalog/manifest.h"
 #include "catalog/problem.h"
 #include "formats/formats.h"
 #include "formats/text_fields.h"
 #include "inspection/array_files.h"
+#include "inspection/case_folders.h"
+#include "inspection/case_patterns.h"
+#include "inspection/containers.h"
 #include "inspection/name_patterns.h"
+#include "inspection/value_sample.h"
 
 namespace patchfeed {
 namespace {
 
-namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
-bool has(const Names& names, std::string_view name) { return std::ranges::count(names, name) > 0; }
-bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+// More folders than this are cases, whatever their names.
+constexpr size_t kFewFolders = 16;
 
-Layout layout_of(std::string name, const fs::path& image_folder, const Names& images, const fs::path& label_folder,
-                 const std::string& label) {
-  Layout layout{std::move(name)};
-  for (const std::string& pattern : images) layout.images.push_back(image_folder / pattern);
-  if (!label.empty()) layout.label = label_folder / label;
-  return layout;
+bool has(const Names& names, std::string_view name) { return std::ranges::count(names, name) > 0; }
+
+void add_seen(const std::string& folder, const Names& names, Layout& layout) {
+  for (const std::string& name : names) layout.seen.push_back(joined(folder, name));
 }
 
-void note_other_formats(const fs::path& folder, const std::string& pattern, Layout& layout) {
-  Names others = list_folder(folder).arrays;
-  std::erase_if(others, [&](const std::string& name) { return array_extension(name) == array_extension(pattern); });
-  if (others.empty()) return;
-  layout.notes.push_back(fmt::format("{}: left out for their extension: {}", folder.string(), list_text(others, 4)));
+void add_candidates(const std::string& folder, const Names& patterns, bool are_labels, Layout& layout) {
+  for (const std::string& pattern : patterns) {
+    const std::string path = joined(folder, pattern);
+    if (std::ranges::count(layout.candidates, path, &PathCandidate::path) == 0)
+      layout.candidates.push_back({path, are_labels});
+  }
 }
 
 // nnU-Net's and the Decathlon's, which differ in that nnU-Net has a file for each channel.
-std::optional<Layout> as_challenge(const fs::path& root, const FolderListing& top) {
+std::optional<Layout> as_challenge(Folders& folders, const std::string& root) {
+  const FolderListing& top = folders.list(root);
   if (!has(top.folders, "imagesTr")) return std::nullopt;
-  const Names images = list_folder(root / "imagesTr").arrays;
-  const Names labels = has(top.folders, "labelsTr") ? list_folder(root / "labelsTr").arrays : Names();
+  const Names& images = folders.list(joined(root, "imagesTr")).arrays;
+  const Names labels = has(top.folders, "labelsTr") ? folders.list(joined(root, "labelsTr")).arrays : Names();
   if (images.empty()) return std::nullopt;
-  const DatasetJson described =
-      has(top.others, "dataset.json") ? read_dataset_json(root / "dataset.json") : DatasetJson();
+  Layout layout{.root = root, .is_certain = true};
+  if (has(top.others, "dataset.json"))
+    layout.described = read_dataset_json(folders.storage(), joined(root, "dataset.json"));
+  const DatasetJson& described = layout.described;
 
   Pairing pairing = pair_by_name(images, labels);
   const auto ends_with = [&](const std::string& end) {
@@ -51,7 +60,9 @@ std::optional<Layout> as_challenge(const fs::path& root, const FolderListing& to
   const auto suffix = [&](size_t channel) { return fmt::format("_{:04}{}", channel, ending); };
   const bool is_nnunet = ends_with(suffix(0)) > 0 && !has(pairing.images, "{id}" + ending);
   if (is_nnunet) {
-    size_t channels = std::max<size_t>(1, described.channels.size());
+    // One file may hold several channels, as a picture's colours.
+    const bool lists_files = !described.channels.empty() && ends_with(suffix(1)) > 0;
+    size_t channels = lists_files ? described.channels.size() : 1;
     while (described.channels.empty() && 2 * ends_with(suffix(channels)) > ends_with(suffix(0))) ++channels;
     pairing.images.clear();
     for (size_t channel = 0; channel < channels; ++channel) pairing.images.push_back("{id}" + suffix(channel));
@@ -59,208 +70,352 @@ std::optional<Layout> as_challenge(const fs::path& root, const FolderListing& to
   if (pairing.images.empty()) pairing.images = {"{id}" + ending};
   if ((is_nnunet || pairing.label.empty()) && !labels.empty()) pairing.label = plain_pattern(labels);
 
-  Layout layout = layout_of(is_nnunet ? "an nnU-Net raw dataset" : "a Decathlon dataset", root / "imagesTr",
-                            pairing.images, root / "labelsTr", pairing.label);
-  layout.images_are_certain = true;
-  layout.described = described;
-  note_other_formats(root / "imagesTr", pairing.images.front(), layout);
+  layout.name = is_nnunet ? "an nnU-Net raw dataset" : "a Decathlon dataset";
+  add_candidates(joined(root, "imagesTr"), pairing.images, false, layout);
+  if (!labels.empty()) add_candidates(joined(root, "labelsTr"), {pairing.label}, true, layout);
+  add_seen(joined(root, "imagesTr"), images, layout);
   return layout;
 }
 
-std::optional<Layout> as_folder_pair(const fs::path& root, const FolderListing& top) {
-  Names folders = top.folders;
-  const Names label_folders = take_labels(folders);
-  // More than a few are cases, whatever their names.
-  if (folders.size() > 16 || label_folders.size() > 16) return std::nullopt;
-  std::optional<Layout> layout;
-  int64_t most = 0;
-  for (const std::string& labels : label_folders) {
-    for (const std::string& images : folders) {
-      const Pairing pairing = pair_by_name(list_folder(root / images).arrays, list_folder(root / labels).arrays);
-      if (pairing.subjects <= most) continue;
-      most = pairing.subjects;
-      layout = layout_of("a folder of images and one of labels", root / images, pairing.images, root / labels,
-                         pairing.label);
-      note_other_formats(root / images, pairing.images.front(), *layout);
+bool is_training(const std::string& name) { return lowercase(name) == "train" || lowercase(name) == "training"; }
+
+// A folder with an array for each subject.
+struct FileSet {
+  std::string folder;  // which may have a star
+  Names names;
+  Names paths;
+};
+
+// Those that `folder` is or holds. Its folders may be the arrays, the parts of a split, groups, or a label's classes.
+std::vector<FileSet> sets_in(Folders& folders, const std::string& folder) {
+  const FolderListing& listing = folders.list(folder);
+  const auto set_of = [](const std::string& path, const Names& names) {
+    FileSet set{path, names};
+    for (const std::string& name : names) set.paths.push_back(joined(path, name));
+    return set;
+  };
+  if (listing.arrays.size() >= listing.folders.size()) return {set_of(folder, listing.arrays)};
+  if (const auto part = std::ranges::find_if(listing.folders, is_training); part != listing.folders.end()) {
+    return sets_in(folders, joined(folder, *part));
+  }
+  const std::string first = joined(folder, listing.folders.front());
+  if (folders.is_dicom(first) || (folders.is_slices(first) && !names_a_label(stem_of(folder))))
+    return {set_of(folder, listing.folders)};
+  std::vector<FileSet> sets;
+  if (folders.is_slices(first)) sets.push_back(set_of(folder, listing.folders));
+  FileSet all{joined(folder, "*")};
+  for (size_t i = 0; i < listing.folders.size() && listing.folders.size() <= 16 * kFewFolders; ++i) {
+    const std::string inner = joined(folder, listing.folders[i]);
+    const FileSet& set = sets.emplace_back(set_of(inner, folders.list(inner).arrays));
+    all.names.insert(all.names.end(), set.names.begin(), set.names.end());
+    all.paths.insert(all.paths.end(), set.paths.begin(), set.paths.end());
+  }
+  const bool are_groups =
+      listing.folders.size() > 1 && std::set(all.names.begin(), all.names.end()).size() == all.names.size();
+  if (are_groups && !all.names.empty() && !folders.is_slices(first)) return {all};
+  return sets;
+}
+
+// Where one set of scans has several extensions, as PNG and JPEG, a star stands for them.
+std::string for_any_extension(const std::string& pattern, const FileSet& set, Folders& folders) {
+  const std::string start = pattern.substr(0, pattern.rfind('.') + 1);
+  std::set<std::string> stems;
+  for (const std::string& name : set.names) {
+    if (name.find('.') != name.rfind('.') || !fits_pattern(name.substr(0, name.rfind('.') + 1), start)) return pattern;
+    stems.insert(stem_of(name));
+  }
+  const bool is_mixed = !std::ranges::all_of(set.names, [&](const auto& name) { return fits_pattern(name, pattern); });
+  const bool is_alone = set.folder.ends_with('*') || folders.list(set.folder).others.empty();
+  return is_mixed && is_alone && stems.size() == set.names.size() ? start + "*" : pattern;
+}
+
+// Pairs each of the sets with the one that holds the images, by the same {id}.
+void add_paired(Folders& folders, const FileSet& images, const std::vector<FileSet>& sets, bool are_labels,
+                Layout& layout) {
+  for (const FileSet& set : sets) {
+    Names rest = set.names;
+    // A folder may hold several labels for each image.
+    for (int round = 0; round < 8 && &set != &images; ++round) {
+      const Pairing pairing = pair_by_name(images.names, rest);
+      const auto is_known = [&](const std::string& pattern) {
+        const std::string path = joined(images.folder, for_any_extension(pattern, images, folders));
+        return std::ranges::count(layout.candidates, path, &PathCandidate::path) > 0;
+      };
+      const bool is_usual =
+          (are_labels && round == 0) || 2 * pairing.subjects * std::ssize(pairing.images) > std::ssize(images.names);
+      if (pairing.subjects == 0 || !is_usual || !std::ranges::any_of(pairing.images, is_known)) break;
+      const std::string pattern = for_any_extension(pairing.label, set, folders);
+      add_candidates(set.folder, {pattern}, are_labels, layout);
+      if (round == 0) layout.seen.insert(layout.seen.end(), set.paths.begin(), set.paths.end());
+      if (pattern != pairing.label) break;
+      std::erase_if(rest, [&](const std::string& name) { return fits_pattern(name, pairing.label); });
     }
   }
-  return layout;
 }
 
-// The arrays in each of `cases`, with {id} for its name, as paths from `root`.
-void count_case_patterns(const fs::path& root, const fs::path& below, const Names& cases, PatternCounts& counts) {
-  for (const std::string& id : cases) {
-    for (std::string path : arrays_under(root / below / id, 3)) {
-      for (size_t at = 0; (at = path.find(id, at)) != std::string::npos; ++at) {
-        // Case 1's "t1.nii" does not name it.
-        const auto is_joined = [&](size_t place) {
-          return place < path.size() && std::isalnum(path[place] & 0xff) != 0;
-        };
-        const bool in_a_word = (at > 0 && is_joined(at - 1)) || is_joined(at + id.size());
-        if (in_a_word && id.size() <= 2) continue;
-        path.replace(at, id.size(), "{id}");
-        at += 3;
-      }
-      ++counts[below / "{id}" / path];
+std::optional<Layout> as_folder_pair(Folders& folders, const std::string& root) {
+  Names others = folders.list(root).folders;
+  Names named = take_labels(others);
+  if (others.size() > kFewFolders || named.size() > kFewFolders) return std::nullopt;
+  const auto is_images = [](const std::string& name) {
+    return names_an_image(name) && name.find_first_of("0123456789") == std::string::npos;
+  };
+  const auto first_other = std::stable_partition(others.begin(), others.end(), is_images);
+  if (named.empty() && (first_other == others.begin() || others.size() < 2)) return std::nullopt;
+  std::vector<FileSet> images;
+  std::vector<FileSet> labels;
+  for (const std::string& name : others)
+    std::ranges::move(sets_in(folders, joined(root, name)), std::back_inserter(images));
+  for (const std::string& name : named)
+    std::ranges::move(sets_in(folders, joined(root, name)), std::back_inserter(labels));
+
+  Pairing best;
+  const FileSet* main = nullptr;
+  const std::vector<FileSet>& partners = named.empty() ? images : labels;
+  for (size_t i = 0; i < std::min(images.size(), named.empty() ? 1 : kFewFolders); ++i) {
+    for (size_t j = named.empty() ? 1 : 0; j < std::min(partners.size(), kFewFolders); ++j) {
+      Pairing pairing = pair_by_name(images[i].names, partners[j].names);
+      if (pairing.subjects > best.subjects) std::tie(best, main) = std::pair(std::move(pairing), &images[i]);
     }
   }
-}
-
-// "ses-01", or empty.
-std::string session_of(const std::string& pattern) {
-  const size_t at = pattern.find("/ses-");
-  return at == std::string::npos ? "" : pattern.substr(at + 1, pattern.find('/', at + 1) - at - 1);
-}
-
-Layout layout_of_cases(std::string name, const fs::path& root, const Names& images, const Names& labels,
-                       Names left_out) {
-  Layout layout = layout_of(std::move(name), root, images, root, labels.empty() ? "" : labels.front());
-  if (labels.size() > 1) left_out.insert(left_out.begin(), labels.begin() + 1, labels.end());
-  if (!left_out.empty()) layout.notes.push_back(fmt::format("{}: left out: {}", root.string(), list_text(left_out, 6)));
-  return layout;
-}
-
-std::optional<Layout> as_bids(const fs::path& root, const FolderListing& top) {
-  const auto subjects_in = [](Names folders) {
-    std::erase_if(folders, [](const std::string& name) { return !name.starts_with("sub-"); });
-    return folders;
-  };
-  const Names cases = subjects_in(top.folders);
-  PatternCounts counts;
-  count_case_patterns(root, "", cases, counts);
-  for (const std::string& name :
-       has(top.folders, "derivatives") ? list_folder(root / "derivatives").folders : Names()) {
-    const fs::path below = fs::path("derivatives") / name;
-    count_case_patterns(root, below, subjects_in(list_folder(root / below).folders), counts);
-  }
-  Names images = usual_patterns(counts, std::ssize(cases));
-  Names labels = take_labels(images);
-  // A pipeline's name, such as "labels", says nothing of each file in it.
-  std::erase_if(labels, [](const std::string& path) { return !names_a_label(fs::path(path).filename().string()); });
-  std::erase_if(images, [](const std::string& path) { return path.starts_with("derivatives/"); });
-  if (images.empty()) return std::nullopt;
-
-  // An id cannot span folders, so a spec holds one session; and the anatomy is what labels are drawn on.
-  const std::string session = session_of(labels.empty() ? images.front() : labels.front());
-  const auto fit = [&](const std::string& path) {
-    return std::pair(contains(path, "/anat/"), session_of(path) == session);
-  };
-  const std::string best = *std::ranges::max_element(images, {}, fit);
-  const auto others = std::stable_partition(images.begin(), images.end(), [&](const std::string& path) {
-    return fs::path(path).parent_path() == fs::path(best).parent_path();
+  if (main == nullptr) return std::nullopt;
+  Layout layout{.name = "a folder of images and one of labels", .root = root, .seen = main->paths};
+  for (const std::string& pattern : best.images)
+    add_candidates(main->folder, {for_any_extension(pattern, *main, folders)}, false, layout);
+  add_paired(folders, *main, images, false, layout);
+  add_paired(folders, *main, labels, true, layout);
+  // Folders of other parts, such as test, may number their files alike.
+  const size_t own = best.images.size();
+  std::erase_if(layout.candidates, [&, nth = size_t{0}](const PathCandidate& one) mutable {
+    const std::string name = layout.from_root(one.path);
+    return nth++ >= own &&
+           has_word(name.substr(0, name.rfind('/')),
+                    {"test", "testing", "val", "valid", "validation", "pred", "prediction"}) &&
+           !has_word(layout.from_root(main->folder), {"test", "testing", "val", "valid", "validation"});
   });
-  return layout_of_cases("a BIDS dataset", root, {images.begin(), others}, labels, {others, images.end()});
+  gather_masks(layout.candidates);
+  return layout;
 }
 
-// A file, or a Zarr group, with an image and a label in it. `pattern` stands for all that are like `example`.
-std::optional<Layout> as_containers(Storage& storage, const std::string& example, const std::string& pattern) {
-  std::map<std::string, int64_t> voxels;
+// Those of a folder's arrays that hold a few whole values, going by one file of each kind of name.
+Names take_unnamed_labels(Storage& storage, const std::string& root, Names& names) {
+  constexpr size_t kMostKinds = 64;
+  const auto kind_of_name = [&](const std::string& name) {
+    std::string kind = names.size() <= kMostKinds ? name : name.substr(name.find_last_of("_-") + 1);
+    if (names.size() > kMostKinds && kind.find_first_of("0123456789") == 0) kind = name;
+    if (names.size() > kMostKinds) std::erase_if(kind, [](char c) { return c >= '0' && c <= '9'; });
+    return kind;
+  };
+  std::map<std::string, std::string> examples;
+  for (const std::string& name : names) examples.emplace(kind_of_name(name), name);
+  if (examples.size() < 2 || examples.size() > kMostKinds) return {};
+  std::erase_if(examples, [&](const auto& one) {
+    return sample_values(storage, {joined(root, one.second), ""}).kind != ValueKind::kLabels;
+  });
+  Names labels;
+  Names rest;
+  for (const std::string& name : names) (examples.contains(kind_of_name(name)) ? labels : rest).push_back(name);
+  if (rest.empty()) return {};
+  names = std::move(rest);
+  return labels;
+}
+
+std::optional<Layout> as_one_folder(Folders& folders, const std::string& root) {
+  const Names& all = folders.list(root).arrays;
+  if (all.empty()) return std::nullopt;
+  Layout layout{.name = "images and labels in one folder", .root = root};
+  add_seen(root, all, layout);
+  Names images = all;
+  Names named = take_labels(images);
+  std::ranges::copy_if(images, std::back_inserter(named),
+                       [](const std::string& name) { return name.ends_with(".json"); });
+  std::erase_if(images, [](const std::string& name) { return name.ends_with(".json"); });
+  const Names unnamed = take_unnamed_labels(folders.storage(), root, images);
+  const Pairing pairing = pair_by_name(images, named.empty() ? unnamed : named);
+  if (pairing.subjects > 0 &&
+      (!named.empty() || 2 * pairing.subjects * std::ssize(pairing.images) > std::ssize(images))) {
+    const FileSet set{root, images};
+    for (const std::string& pattern : pairing.images)
+      add_candidates(root, {for_any_extension(pattern, set, folders)}, false, layout);
+    add_paired(folders, set, {{root, named}}, true, layout);
+    add_paired(folders, set, {{root, unnamed}}, false, layout);
+    gather_masks(layout.candidates);
+    return layout;
+  }
+  if (!images.empty() && images.size() <= 4 && (!named.empty() || (images.size() == 1 && !unnamed.empty()))) {
+    layout.name = "one case";
+    add_candidates(root, images, false, layout);
+    add_candidates(root, unnamed, false, layout);
+    add_candidates(root, named, true, layout);
+    return layout;
+  }
+  layout.name = "a folder of images";
+  const std::string pattern = plain_pattern(images.empty() ? all : images);
+  add_candidates(root, {pattern}, false, layout);
+  for (const std::string& name : images.empty() ? Names() : all) {
+    if (fits_pattern(name, pattern) && !std::ranges::binary_search(images, name))
+      layout.selection.exclude.push_back(stem_of(name));
+  }
+  if (!layout.selection.exclude.empty()) {
+    layout.notes.push_back("left out, since they are labels of no image: " + list_text(layout.selection.exclude, 8));
+  }
+  return as_containers(folders.storage(), layout, joined(root, pattern)).value_or(layout);
+}
+
+Layout as_one_array(Storage& storage, const std::string& path) {
+  const std::string file = ArrayName::parse(path).file;
+  const Layout layout{
+      .name = "one image", .root = file.substr(0, file.rfind('/')), .candidates = {{path}}, .seen = {path}};
+  return as_containers(storage, layout, path).value_or(layout);
+}
+
+// Unless each of its files is an image of its own, as radiographs are.
+bool is_one_series(Folders& folders, const std::string& root) {
+  const FolderListing& top = folders.list(root);
+  if (!folders.is_dicom(root) || !top.folders.empty()) return false;
+  size_t series = 1;
   attempt(
-      {}, [](const Problem&) {},
-      [&] {
-        const Names inners = list_arrays(storage, example);
-        for (size_t i = 0; inners.size() > 1 && i < inners.size(); ++i) {
-          attempt(
-              {}, [](const Problem&) {},
-              [&] {
-                voxels[inners[i]] = checked_product(open_volume(storage, {example, inners[i]})->info().shape);
-              });
-        }
-      });
-  Names images;
-  for (const auto& [inner, count] : voxels) images.push_back(inner);
-  Names labels = take_labels(images);
-  if (images.empty()) return std::nullopt;
-  // Beside the volumes lie tables, thumbnails and variants with longer names.
-  const auto merit = [&](const std::string& inner) {
-    return std::pair(contains(lowercase(inner), "raw") || contains(lowercase(inner), "image"), voxels.at(inner));
-  };
-  std::ranges::stable_sort(images, std::greater(), merit);
-  std::ranges::stable_sort(labels, std::greater(), [&](const std::string& inner) {
-    return std::pair(std::min(voxels.at(inner), voxels.at(images.front())), -std::ssize(inner));
-  });
-  Layout layout{"containers of an image and its labels", {pattern + ":" + images.front()}};
-  if (!labels.empty()) layout.label = pattern + ":" + labels.front();
-  Names left_out(images.begin() + 1, images.end());
-  if (labels.size() > 1) left_out.insert(left_out.end(), labels.begin() + 1, labels.end());
-  if (!left_out.empty()) layout.notes.push_back(fmt::format("{}: left out: {}", pattern, list_text(left_out, 6)));
+      {}, [](const Problem&) {}, [&] { series = list_arrays(folders.storage(), root).size(); });
+  return series == 1 || 2 * series <= top.arrays.size() + top.others.size();
+}
+
+Layout as_one_series(Folders& folders, const std::string& root) {
+  Layout layout{.name = "a DICOM study", .root = root};
+  for (const FoundArray& array : folders.arrays_under(root, 0)) {
+    layout.candidates.push_back(
+        {ArrayName{joined(root, array.path), array.inner}.text(), array.is_label || names_a_label(array.path)});
+  }
   return layout;
 }
 
-std::optional<Layout> as_case_folders(Storage& storage, const fs::path& root, const FolderListing& top) {
-  PatternCounts counts;
-  int64_t cases = 0;
-  std::string example;
-  for (const std::string& id : top.folders) {
-    if (arrays_under(root / id, 3).empty()) continue;
-    if (cases++ == 0) example = id;
-    count_case_patterns(root, "", {id}, counts);
+// Its paths start in its own folder.
+Layout as_manifest(Storage& storage, const std::string& path) {
+  const auto heartbeat = [] {};
+  const Manifest table(storage, path, {"image"}, heartbeat);
+  Layout layout{.name = "a list of subjects", .root = path.substr(0, path.rfind('/')), .is_certain = true};
+  for (const std::string& heading : table.header()) {
+    const std::string key = plain_name(heading);
+    if (key.starts_with("image")) layout.candidates.push_back({joined(layout.root, "{" + key + "}")});
   }
-  Names images = usual_patterns(counts, cases);
-  const Names labels = take_labels(images);
-  if (images.empty()) return std::nullopt;
-  std::ranges::sort(images);
-  if (labels.empty() && images.size() == 1) {
-    if (auto layout = as_containers(storage, root / with_id(images[0], example), root / images[0])) return layout;
+  if (layout.candidates.empty()) fail(ErrorCode::kData, "{}: has no column image; write the sources by hand", path);
+  Manifest rows(storage, path, {"image"}, heartbeat);
+  // A label may also be a class's number.
+  if (table.has_column("label") && rows.next() && !number_in_cell(rows.text(table.column("label", "init")))) {
+    layout.candidates.push_back({joined(layout.root, "{label}"), true});
   }
-  return layout_of_cases("one folder a case", root, images, labels, {});
-}
-
-std::optional<Layout> as_one_folder(Storage& storage, const fs::path& root, const FolderListing& top) {
-  if (top.arrays.empty()) return std::nullopt;
-  Names images = top.arrays;
-  const Names labels = take_labels(images);
-  if (const Pairing pairing = pair_by_name(images, labels); pairing.subjects > 0) {
-    return layout_of("images and labels in one folder", root, pairing.images, root, pairing.label);
+  layout.selection.manifest = path;
+  const Names& sections = table.sections();
+  if (sections.empty()) return layout;
+  layout.described = read_dataset_json(storage, path);
+  const auto training = std::ranges::find_if(sections, is_training);
+  if (training != sections.end() && (has(sections, "validation") || has(sections, "val"))) {
+    layout.selection.deal.column = "part";
+    layout.selection.part = "train";
+  } else if (sections.size() > 1) {
+    layout.selection.where["section"] = training == sections.end() ? sections.front() : *training;
   }
-  const std::string pattern = plain_pattern(top.arrays);
-  std::optional<Layout> layout;
-  // Any one file may be damaged.
-  for (const std::string& name : {top.arrays.front(), top.arrays.back()}) {
-    if (!layout && array_extension(name) == array_extension(pattern))
-      layout = as_containers(storage, root / name, root / pattern);
+  if (layout.selection.part.empty() && table.has_column("fold")) {
+    layout.selection.deal = {.fold = 0, .column = "fold"};
+    layout.selection.part = "train";
   }
-  if (!layout) layout = layout_of("a folder of images", root, {pattern}, root, "");
-  note_other_formats(root, pattern, *layout);
   return layout;
 }
 
 // The folder within that holds the data, where this one only holds datasets or their parts; else empty.
-fs::path inner_dataset(const fs::path& root, const FolderListing& top) {
+std::string inner_dataset(Folders& folders, const std::string& root) {
+  const FolderListing& top = folders.list(root);
+  if (top.folders.size() > 16 * kFewFolders) return "";
   Names datasets = top.folders;
-  std::erase_if(datasets, [&](const std::string& name) { return !fs::exists(root / name / "imagesTr"); });
-  if (datasets.size() > 1) {
-    fail(ErrorCode::kData, "{}: holds several datasets; name one of {}", root.string(), list_text(datasets));
+  std::erase_if(datasets,
+                [&](const std::string& name) { return !folders.is_folder(joined(root, name + "/imagesTr")); });
+  if (datasets.size() > 1)
+    fail(ErrorCode::kData, "{}: holds several datasets; name one of {}", root, list_text(datasets));
+  if (!datasets.empty()) return datasets.front();
+  if (const auto part = std::ranges::find_if(top.folders, is_training); part != top.folders.end()) return *part;
+  if (top.folders.size() != 1 || !top.arrays.empty()) return "";
+  // The only folder may be the only case, or the only patient of a DICOM cohort.
+  const std::string only = joined(root, top.folders.front());
+  const FolderListing& within = folders.list(only);
+  if (folders.is_dicom(only) && is_one_series(folders, only)) return "";
+  if (within.arrays.empty()) {
+    const auto is_series = [&](const std::string& name) { return folders.is_dicom(joined(only, name)); };
+    const auto has_series = [&](const std::string& name) {
+      return std::ranges::any_of(folders.list(joined(only, name)).folders,
+                                 [&](const auto& inner) { return is_series(name + "/" + inner); });
+    };
+    const bool is_patient = (within.folders.size() == 1 && has_series(within.folders.front())) ||
+                            (within.folders.size() <= 4 && std::ranges::any_of(within.folders, names_an_image) &&
+                             std::ranges::any_of(within.folders, is_series));
+    return is_patient ? "" : top.folders.front();
   }
-  if (!datasets.empty()) return root / datasets.front();
-  const auto part = std::ranges::find_if(
-      top.folders, [](const std::string& name) { return lowercase(name) == "train" || lowercase(name) == "training"; });
-  return part == top.folders.end() ? fs::path() : root / *part;
+  Names images = within.arrays;
+  const Names labels = take_labels(images);
+  return pair_by_name(images, labels).subjects > 1 || (labels.empty() && images.size() > 4 && within.folders.empty())
+             ? top.folders.front()
+             : "";
+}
+
+Layout recognize(Folders& folders, const std::string& root, int depth) {
+  constexpr int kMostWrappers = 8;
+  if (auto layout = as_challenge(folders, root)) return *layout;
+  if (auto layout = as_bids(folders, root)) return *layout;
+  if (is_one_series(folders, root)) return as_one_series(folders, root);
+  if (auto layout = as_folder_pair(folders, root)) return *layout;
+  const FolderListing& top = folders.list(root);
+  if (const std::string inner = inner_dataset(folders, root); !inner.empty() && depth < kMostWrappers) {
+    Layout layout = recognize(folders, joined(root, inner), depth + 1);
+    Names others = top.folders;
+    std::erase(others, inner);
+    if (!others.empty())
+      layout.notes.push_back(fmt::format("{}: took {}, and left out {}", root, inner, list_text(others, 6)));
+    return layout;
+  }
+  // A template may lie beside the cases, or a folder of results beside the scans.
+  const bool mostly_files =
+      top.arrays.size() >= top.folders.size() &&
+      !(top.arrays.size() < 5 && !top.folders.empty() && std::ranges::all_of(top.arrays, is_picture));
+  if (auto layout = mostly_files ? as_one_folder(folders, root) : as_case_folders(folders, root)) return *layout;
+  if (auto layout = as_one_folder(folders, root)) return *layout;
+  fail(ErrorCode::kData,
+       "{}: found no scans in a layout that init knows: nnU-Net, Decathlon, BIDS, folders of images and labels, one "
+       "folder a case, or containers of both; see what patchfeed inspect makes of it, and write the sources by hand",
+       root);
+}
+
+// The top folders of scans that no candidate reaches into.
+void note_other_folders(Folders& folders, Layout& layout) {
+  const Names& top = folders.list(layout.root).folders;
+  Names others;
+  for (const std::string& name : top.size() > kFewFolders ? Names() : top) {
+    const std::string folder = joined(layout.root, name);
+    const auto is_within = [&](const std::string& path) {
+      return (ArrayName::parse(path).file + "/").starts_with(folder + "/");
+    };
+    const bool is_used = std::ranges::any_of(layout.seen, is_within) ||
+                         std::ranges::any_of(layout.candidates, is_within, &PathCandidate::path);
+    bool has_scans = false;
+    if (!is_used)
+      attempt(
+          {}, [](const Problem&) {}, [&] { has_scans = !folders.files_under(folder, 1).empty(); });
+    if (has_scans) others.push_back(name);
+  }
+  if (!others.empty())
+    layout.notes.push_back(fmt::format("{}: left out the folders {}", layout.root, list_text(others, 6)));
 }
 
 }  // namespace
 
 Layout recognize_layout(Storage& storage, const std::string& path) {
-  fs::path root = fs::absolute(path).lexically_normal();
-  if (!root.has_filename()) root = root.parent_path();
-  if (std::error_code absent; !fs::is_directory(root, absent) || is_zarr_folder(root)) {
-    return as_containers(storage, root, root).value_or(Layout{"one image", {root}});
+  const std::string root = normal_path(path);
+  Folders folders(storage);
+  if (!ArrayName::parse(root).inner.empty()) return as_one_array(storage, root);
+  if (!folders.is_folder(root)) {
+    const bool is_list = root.ends_with(".json") || root.ends_with(".csv") || root.ends_with(".tsv");
+    return is_list ? as_manifest(storage, root) : as_one_array(storage, root);
   }
-  const FolderListing top = list_folder(root);
-  if (auto layout = as_challenge(root, top)) return *layout;
-  if (auto layout = as_bids(root, top)) return *layout;
-  if (auto layout = as_folder_pair(root, top)) return *layout;
-  if (const fs::path inner = inner_dataset(root, top); !inner.empty()) return recognize_layout(storage, inner);
-  // A template may lie beside the cases, or a folder of results beside the scans.
-  const bool mostly_files = top.arrays.size() >= top.folders.size();
-  if (auto layout = mostly_files ? as_one_folder(storage, root, top) : as_case_folders(storage, root, top))
-    return *layout;
-  if (auto layout = as_one_folder(storage, root, top)) return *layout;
-  if (top.folders.size() == 1) return recognize_layout(storage, root / top.folders.front());
-  fail(ErrorCode::kData,
-       "{}: found no scans in a layout that init knows: nnU-Net, Decathlon, BIDS, folders of images and labels, one "
-       "folder a case, or containers of both; see what patchfeed inspect makes of it, and write the sources by hand",
-       root.string());
+  Layout layout = recognize(folders, root, 0);
+  note_other_folders(folders, layout);
+  return layout;
 }
 
 }  // namespace patchfeed

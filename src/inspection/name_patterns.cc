@@ -10,6 +10,11 @@
 namespace patchfeed {
 namespace {
 
+// Among arrays, a JSON file holds polygons.
+std::string_view extension_of(std::string_view name) {
+  return name.ends_with(".json") ? ".json" : array_extension(name);
+}
+
 // A name in three parts, the middle one being an id.
 struct Cut {
   std::string_view before;
@@ -22,7 +27,7 @@ struct Cut {
 // Every run of whole words and numbers before the extension.
 std::vector<Cut> cuts_of(std::string_view name) {
   enum class Kind { kSeparator, kDigit, kLetter };
-  const size_t length = name.size() - array_extension(name).size();
+  const size_t length = name.size() - extension_of(name).size();
   const auto kind = [&](size_t at) {
     if (at >= length || std::string_view("_-. ").find(name[at]) != std::string_view::npos) return Kind::kSeparator;
     return std::isdigit(name[at] & 0xff) != 0 ? Kind::kDigit : Kind::kLetter;
@@ -58,20 +63,28 @@ Pairing pair_at(const Cut& model, const std::vector<std::string>& images, const 
   return {model.pattern(), patterns, most};
 }
 
+bool is_mask_word(std::string_view word) { return word.ends_with("mask") || word.ends_with("masks"); }
+
 bool is_label_word(std::string_view word) {
   const auto is_in = [&](std::string_view part) { return word.find(part) != std::string_view::npos; };
-  return is_in("label") || is_in("truth") || word.ends_with("mask") || word.ends_with("masks") ||
-         word.ends_with("seg") || word.starts_with("segment") || word.starts_with("annot") || word == "segs" ||
-         word == "gt" || word == "lbl";
+  return is_in("label") || is_in("truth") || is_mask_word(word) || word.ends_with("seg") ||
+         word.starts_with("segment") || word.starts_with("annot") || word.starts_with("contour") || word == "segs" ||
+         word == "gt" || word == "gts" || word == "gtfine" || word == "lbl" || word == "geojson" ||
+         word == "polygons" || word == "rtstruct";
 }
 
-std::set<std::string> label_words(std::string_view name) {
+std::vector<std::string> words_of(std::string_view name) {
   std::string letters = lowercase(name);
   std::ranges::replace_if(
       letters, [](char letter) { return letter < 'a' || letter > 'z'; }, ' ');
+  const std::vector<std::string_view> found = words(letters);
+  return {found.begin(), found.end()};
+}
+
+std::set<std::string> label_words(std::string_view name) {
   std::set<std::string> found;
-  for (const std::string_view word : words(letters)) {
-    if (is_label_word(word)) found.emplace(word);
+  for (const std::string& word : words_of(name)) {
+    if (is_label_word(word)) found.insert(word);
   }
   return found;
 }
@@ -79,6 +92,34 @@ std::set<std::string> label_words(std::string_view name) {
 }  // namespace
 
 bool names_a_label(std::string_view name) { return !label_words(name).empty(); }
+
+bool names_only_a_mask(std::string_view name) {
+  const std::set<std::string> found = label_words(name);
+  return !found.empty() && std::ranges::all_of(found, is_mask_word);
+}
+
+bool has_word(std::string_view name, std::initializer_list<std::string_view> wanted) {
+  return std::ranges::any_of(words_of(name), [&](std::string_view word) {
+    return std::ranges::count(wanted, word) > 0 ||
+           (word.ends_with('s') && std::ranges::count(wanted, word.substr(0, word.size() - 1)) > 0);
+  });
+}
+
+bool names_an_image(std::string_view name) {
+  return has_word(name,
+                  {"image", "imaging", "img", "raw", "scan", "volume", "slide", "wsi", "dicom", "ct", "mr", "mri"});
+}
+
+std::string stem_of(std::string_view path) {
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return std::string(name.substr(0, name.size() - extension_of(name).size()));
+}
+
+bool fits_pattern(std::string_view name, std::string_view pattern) {
+  const size_t at = pattern.find("{id}");
+  return name.size() + 4 > pattern.size() && name.starts_with(pattern.substr(0, at)) &&
+         name.ends_with(pattern.substr(at + 4));
+}
 
 std::vector<std::string> take_labels(std::vector<std::string>& names) {
   // A word that all have, such as a project's name, tells none apart.
@@ -93,8 +134,6 @@ std::vector<std::string> take_labels(std::vector<std::string>& names) {
   std::vector<std::string> labels;
   std::ranges::copy_if(names, std::back_inserter(labels), is_label);
   std::erase_if(names, is_label);
-  std::stable_partition(labels.begin(), labels.end(),
-                        [](const std::string& name) { return lowercase(name).find("mask") == std::string::npos; });
   return labels;
 }
 
@@ -126,7 +165,8 @@ Pairing pair_by_name(const std::vector<std::string>& images, const std::vector<s
 
 std::string plain_pattern(const std::vector<std::string>& names) {
   PatternCounts counts;
-  for (const std::string& name : names) ++counts["{id}" + std::string(array_extension(name))];
+  // Scans may have a picture each, or a few.
+  for (const std::string& name : names) counts["{id}" + std::string(extension_of(name))] += is_picture(name) ? 1 : 4;
   return usual_patterns(counts, 0).front();
 }
 

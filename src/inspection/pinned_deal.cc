@@ -1,7 +1,7 @@
 #include "inspection/pinned_deal.h"
 
 #include "base/error.h"
-#include "catalog/csv.h"
+#include "catalog/manifest.h"
 #include "formats/text_fields.h"
 
 namespace patchfeed {
@@ -25,11 +25,15 @@ bool fits_manifest(const std::string& id) {
 
 DealTable::DealTable(DealSpec deal) : deal_(std::move(deal)), header_{"id", deal_.column} {}
 
-DealTable::DealTable(Storage& storage, const std::string& path, DealSpec deal) : deal_(std::move(deal)), name_(path) {
+DealTable::DealTable(Storage& storage, const std::string& path, DealSpec deal,
+                     const std::vector<std::string>& path_keys)
+    : deal_(std::move(deal)), name_(path) {
   const std::shared_ptr<const File> file = storage.files.open(storage.roots.expand(path));
-  CsvReader table(file);
+  const auto heartbeat = [] {};
+  Manifest table(storage, path, path_keys, heartbeat);
+  was_datalist_ = !table.sections().empty();
   share_ = storage.budget.reserve(kBytesPerByte * file->size(), "the rows of " + path);
-  const CsvHeader layout = find_header(file);
+  const CsvHeader layout = was_datalist_ ? CsvHeader() : find_header(file);
   const std::string start = file->read_text(0, 2);
   delimiter_ = layout.delimiter;
   has_title_ = layout.line > 1;

@@ -15,8 +15,8 @@ class DealTable {
  public:
   // One with no rows, and no column but the id and the deal.
   explicit DealTable(DealSpec deal);
-  // Reads a manifest, and adds the deal's column if it lacks that. Throws kData.
-  DealTable(Storage& storage, const std::string& path, DealSpec deal);
+  // Reads a manifest, and adds the deal's column if it lacks that. `path_keys` are as for Manifest. Throws kData.
+  DealTable(Storage& storage, const std::string& path, DealSpec deal, const std::vector<std::string>& path_keys = {});
 
   // Adds a row unless the id has one. Throws kData if the id does not fit a manifest.
   void add(const std::string& id);
@@ -39,6 +39,8 @@ class DealTable {
   [[nodiscard]] bool is_bare() const { return header_.size() == 2; }
   // Whether its file has lines above the header, which text() leaves out.
   [[nodiscard]] bool has_title() const { return has_title_; }
+  // Whether its file is a datalist, which text() cannot replace.
+  [[nodiscard]] bool was_datalist() const { return was_datalist_; }
   // Whether this has every column and id that `other` has.
   [[nodiscard]] bool includes(const DealTable& other) const;
   // Each row's place by its name, for those that have one.
@@ -67,6 +69,7 @@ class DealTable {
   bool has_mark_ = false;  // of byte order, without which spreadsheets misread UTF-8
   bool has_title_ = false;
   bool was_dealt_ = false;
+  bool was_datalist_ = false;
   Budget::Share share_;
 };
 

@@ -1,233 +1,369 @@
 #include "inspection/starter.h"
 
-#include <cmath>
+#include <algorithm>
+#include <bit>
+#include <list>
 #include <set>
 
 #include "base/error.h"
-#include "catalog/discovery.h"
-#include "catalog/problem.h"
-#include "catalog/viewpoint.h"
-#include "inspection/evenness.h"
+#include "catalog/composed_label.h"
+#include "catalog/csv.h"
+#include "catalog/path_search.h"
+#include "catalog/spacing_file.h"
+#include "formats/text_fields.h"
+#include "inspection/array_files.h"
+#include "inspection/axes_choice.h"
+#include "inspection/label_classes.h"
+#include "inspection/name_patterns.h"
 
 namespace patchfeed {
 namespace {
 
 constexpr size_t kMostSubjectsRead = 500;
+// For each choice that is tried out.
+constexpr size_t kFewSubjects = 5;
 
-// One subject's: each of the layout's images, then its label if it has one.
-using Headers = std::vector<ArrayInfo>;
-
-std::vector<std::string> patterns_of(const Layout& layout) {
-  std::vector<std::string> patterns = layout.images;
-  if (!layout.label.empty()) patterns.push_back(layout.label);
-  return patterns;
-}
-
-void find_subjects(Storage& storage, Starter& starter, Reporter& reporter) {
-  std::vector<Unpaired> unpaired;
-  starter.ids = discover_subjects(
-      storage, {{"image", patterns_of(starter.layout)}}, [&] { reporter.progress("listing files", 0, 0); }, {},
-      &unpaired);
-  starter.unpaired.clear();
-  for (const Unpaired& one : unpaired) starter.unpaired.push_back(one.id);
-}
-
-// Notes the usable subjects too.
-std::vector<Headers> read_headers(Storage& storage, Starter& starter, Reporter& reporter) {
-  const Layout& layout = starter.layout;
-  const std::vector<std::string>& ids = starter.ids;
-  std::set<std::string> faulty(starter.unpaired.begin(), starter.unpaired.end());
-  std::vector<Headers> all;
-  std::string fault;
-  const size_t count = std::min(ids.size(), kMostSubjectsRead);
-  for (size_t nth = 0; nth < count; ++nth) {
-    reporter.progress("reading headers", static_cast<int64_t>(nth), static_cast<int64_t>(count));
-    const std::string& id = ids[nth * ids.size() / count];
-    const bool opens = attempt(
-        {}, [&](const Problem& problem) { fault = problem.message; },
-        [&] {
-          Headers headers;
-          for (const std::string& pattern : patterns_of(layout)) {
-            const auto volume = open_volume(storage, fill_in(storage.roots, pattern, id));
-            if (volume->info().checked_bytes(volume->name()) == 0 || volume->info().shape.rank() == 0) {
-              fail(ErrorCode::kData, "{}: has no voxels; replace or remove it", volume->name());
-            }
-            headers.push_back(volume->info());
-          }
-          all.push_back(std::move(headers));
-        });
-    if (!opens) faulty.insert(id);
-  }
-  if (all.empty()) throw Error(ErrorCode::kData, fault);
-  std::ranges::set_difference(ids, faulty, std::back_inserter(starter.usable));
-  return all;
-}
-
-// What `value` gives most often for the subjects.
 template <typename Value>
-auto commonest(const std::vector<Headers>& all, Value value) {
-  std::map<decltype(value(all.front())), int64_t> counts;
-  for (const Headers& headers : all) ++counts[value(headers)];
+auto commonest(const std::vector<TriedSubject>& subjects, Value value) {
+  std::map<std::decay_t<decltype(value(subjects.front()))>, int64_t> counts;
+  for (const TriedSubject& subject : subjects) ++counts[value(subject)];
   return std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-// The last `rank` that are not the channel's, or as many as there are.
-std::vector<int> spatial_axes(const ArrayInfo& info, size_t rank) {
-  std::vector<int> axes;
-  for (int axis = info.shape.rank() - 1; axis >= 0 && axes.size() < rank; --axis) {
-    if (axis != info.channel_axis) axes.insert(axes.begin(), axis);
+// nnU-Net's names for its schemes.
+Scheme scheme_named(const std::string& channel) {
+  const std::string name = lowercase(channel);
+  if (name == "ct") return Scheme::kCt;
+  if (name == "nonorm") return Scheme::kNone;
+  if (name == "rescale_to_0_1") return Scheme::kRange;
+  return name == "rgb_to_0_1" ? Scheme::kBytes : Scheme::kZscore;
+}
+
+bool is_rgb(const ArrayInfo& info) {
+  return info.channel_axis && info.shape[*info.channel_axis] == 3 && info.encoding.value_dtype() == DType::kUInt8;
+}
+
+// A name that a field may have, and that is not `taken`.
+std::string field_name(const std::string& wish, std::string_view fallback, std::set<std::string>& taken) {
+  std::string name = plain_name(wish).substr(0, 64);
+  const bool is_plain = std::ranges::all_of(name, [](char c) { return (c & 0x80) == 0; });
+  if (name.empty() || name[0] <= '9' || !is_plain) name = fallback;
+  const std::string start = name;
+  for (int number = 2; !taken.insert(name).second; ++number) name = fmt::format("{}_{}", start, number);
+  return name;
+}
+
+class StarterChooser {
+ public:
+  StarterChooser(Storage& storage, Layout layout, Reporter& reporter)
+      : storage_(storage), reporter_(reporter), starter_{std::move(layout)} {}
+
+  Starter choose(const std::string& label) {
+    roles_ = choose_roles(storage_, layout_, label, reporter_);
+    // A thumbnail must not decide the axes.
+    const Examined& main =
+        roles_.images.empty()
+            ? roles_.labels.front()
+            : *std::ranges::max_element(roles_.images, {}, [&](const Examined& one) {
+                return layout_.is_certain
+                           ? std::pair(0, false)
+                           : std::pair(std::min(3, one.info().shape.rank() - (one.info().channel_axis ? 1 : 0)),
+                                       !is_picture(one.name));
+              });
+    const bool has_pair = !roles_.images.empty() && !roles_.labels.empty();
+    axes_ = choose_axes(main, has_pair ? &roles_.labels.front() : nullptr,
+                        roles_.images.size() == 1 ? std::ssize(layout_.described.channels) : 0);
+    if (roles_.images.empty()) axes_.label = axes_.image;
+    main_path_ = roles_.images.empty() ? "" : main.candidate.path;
+    find_subjects();
+    make_labels();
+    if (!layout_.is_certain && roles_.images.size() > 1) drop_misfits();
+    make_images();
+    leave_out_incomplete();
+    choose_grid();
+    note_left_out();
+    return std::move(starter_);
   }
-  return axes;
-}
 
-Coords spatial_shape(const ArrayInfo& info, size_t rank) {
-  Coords shape;
-  for (const int axis : spatial_axes(info, rank)) shape.push_back(info.shape[axis]);
-  return shape;
-}
+ private:
+  [[nodiscard]] SourceSpec source_of(const Examined& image) const {
+    SourceSpec source = image.source("image", false);
+    if (std::ssize(axes_.image) == image.info().shape.rank()) source.axes = axes_.image;
+    return source;
+  }
 
-// Where the label's shape is the image's less its last axis, that is the channel.
-void find_last_channels(std::vector<Headers>& all, size_t rank, Starter& starter) {
-  const auto is_last = [&](const Headers& headers) {
-    const ArrayInfo& image = headers.front();
-    const Coords label = spatial_shape(headers.back(), rank);
-    return !image.channel_axis && image.shape.rank() == label.rank() + 1 && spatial_shape(image, rank) != label &&
-           std::equal(label.begin(), label.end(), image.shape.begin());
-  };
-  if (starter.layout.images.size() > 1 || !commonest(all, is_last)) return;
-  starter.image_axes = std::string("zyxc").substr(3 - rank);
-  for (Headers& headers : all) headers.front().channel_axis = headers.front().shape.rank() - 1;
-}
+  void find_subjects() {
+    std::vector<SourceSpec> sources;
+    for (const Examined& one : roles_.images) sources.push_back(one.source("image", false));
+    for (const Examined& one : roles_.labels) sources.push_back(one.source("label", true));
+    roster_ = find_roster(storage_, layout_, std::move(sources), reporter_);
+    if (!roster_.some(1).empty()) return;
+    fail(ErrorCode::kData, "{}: no subject has exactly one of each array; write the sources by hand", layout_.root);
+  }
 
-// Keeps the images that mostly have the shape of the label, or else of the first. False if that is all of them.
-bool drop_other_grids(std::vector<Headers>& all, size_t rank, Layout& layout) {
-  std::vector<size_t> dropped;
-  for (size_t i = layout.images.size(); i-- > 0;) {
-    const auto fits = [&](const Headers& headers) {
-      return spatial_shape(headers[i], rank) ==
-             spatial_shape(layout.label.empty() ? headers.front() : headers.back(), rank);
+  Trial try_sources(std::vector<SourceSpec> sources, size_t subjects, const std::string& orientation = "") {
+    for (SourceSpec& source : sources) source.is_served = true;
+    return try_spec(storage_, {.sources = std::move(sources), .spatial_rank = axes_.rank, .orientation = orientation},
+                    roster_.some(subjects), reporter_);
+  }
+
+  void make_labels() {
+    for (const Examined& label : roles_.labels) {
+      const bool is_first = starter_.labels.empty();
+      SourceSpec source = label.source(is_first ? "label" : field_name(stem_of(label.name), "labels", names_), true);
+      if (is_first) source.axes = axes_.label;
+      // A dataset that lists its labels means them as they are stored.
+      const bool is_plain =
+          layout_.described.highest_label >= 0 && label.info().segments.empty() && !is_rgb(label.info());
+      if (!is_plain) choose_classes(storage_, label, main_path_, roster_, source, layout_.notes, reporter_);
+      starter_.labels.push_back(std::move(source));
+    }
+    if (starter_.labels.empty()) return;
+    for (const auto& [name, value] : starter_.labels.front().classes) starter_.classes.emplace(value, name);
+    if (starter_.classes.empty()) starter_.classes = layout_.described.classes;
+    if (starter_.classes.empty() && roles_.labels.front().info().class_names.size() <= UINT8_MAX)
+      starter_.classes = roles_.labels.front().info().class_names;
+    starter_.classes.erase(0);
+  }
+
+  // Keeps the images that can be placed on the label's image, or else on the first, and cover most of it.
+  void drop_misfits() {
+    std::vector<Examined>& images = roles_.images;
+    const auto fits_label = [&](const Examined& image) {
+      if (starter_.labels.empty()) return 0.0;
+      const Trial trial = try_sources({source_of(image), starter_.labels.front()}, kFewSubjects);
+      const bool is_same = image.info().shape == roles_.labels.front().info().shape;
+      return trial.mostly_opens() ? trial.opened.front().coverage.back() + (is_same ? 2 : 1) : 0;
     };
-    if (!commonest(all, fits)) dropped.push_back(i);
+    SourceSpec main = source_of(*std::ranges::max_element(images, {}, [&](const Examined& image) {
+      return std::pair(fits_label(image), image.candidate.path == main_path_);
+    }));
+    main.is_reference = true;
+    const size_t dropped = std::erase_if(images, [&](const Examined& image) {
+      if (image.candidate.path == main.paths.front()) return false;
+      SourceSpec other = source_of(image);
+      other.name = "other";
+      const Trial trial = try_sources({main, other}, kFewSubjects);
+      const bool opens = trial.mostly_opens() && other.axes == main.axes;
+      if (opens && commonest(trial.opened, [](const TriedSubject& one) { return one.coverage.back() > 0.6; }))
+        return false;
+      layout_.notes.push_back(fmt::format("{}: left out, since it {} {}", image.name,
+                                          opens ? "covers too little of" : "cannot be placed on",
+                                          layout_.from_root(main.paths.front())));
+      return true;
+    });
+    if (dropped > 0) find_subjects();
   }
-  if (dropped.size() == layout.images.size()) dropped.pop_back();
-  for (const size_t i : dropped) {
-    layout.notes.push_back(layout.images[i] + ": left out, since its shape is not the others'");
-    layout.images.erase(layout.images.begin() + static_cast<ptrdiff_t>(i));
-    for (Headers& headers : all) headers.erase(headers.begin() + static_cast<ptrdiff_t>(i));
+
+  [[nodiscard]] Scheme scheme_of(const Examined& image) const {
+    const std::string own = image.name.substr(image.name.find('/') + 1);
+    if (image.info().modality == "CT" ||
+        (image.info().modality.empty() && has_word(stem_of(own), {"ct", "ctres"}) &&
+         !has_word(stem_of(own), {"pet", "suv"}) && size_of(image.info().encoding.value_dtype()) > 1)) {
+      return Scheme::kCt;
+    }
+    return is_rgb(image.info()) ? Scheme::kBytes : Scheme::kZscore;
   }
-  return !dropped.empty();
-}
 
-std::string common_orientation(const std::vector<Headers>& all) {
-  const auto letters = [](const ArrayInfo& info) { return info.affine ? orientation_of(*info.affine) : ""; };
-  // With `orientation`, even a label's placeholder of a header has to agree.
-  const auto is_clear = [&](const Headers& headers) {
-    const auto agrees = [&](const ArrayInfo& info) {
-      return !info.affine || letters(info) == letters(headers.front());
-    };
-    return !letters(headers.front()).empty() && std::ranges::all_of(headers, agrees);
-  };
-  if (!std::ranges::all_of(all, is_clear)) return "";
-  return commonest(all, [&](const Headers& headers) { return letters(headers.front()); });
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[(values.size() - 1) / 2];
-}
-
-// For each spatial axis after `orientation`, the array's.
-std::vector<int> oriented_axes(const ArrayInfo& info, size_t rank, const std::string& orientation) {
-  const std::vector<int> stored = spatial_axes(info, rank);
-  std::vector<int> axes = stored;
-  const auto world = [](char letter) { return std::string_view("RLAPSI").find(letter) / 2; };
-  for (size_t to = 0; to < orientation.size(); ++to) {
-    const std::string own = orientation_of(*info.affine);
-    axes[2 - to] = stored[2 - (std::ranges::find(own, world(orientation[to]), world) - own.begin())];
+  // Adds a file, or one channel of it, to the last source if that is normalised alike.
+  void add_channel(const Examined& image, std::optional<int64_t> channel, Scheme scheme, const std::string& name) {
+    std::vector<StarterImage>& images = starter_.images;
+    // That scheme measures the labelled voxels.
+    if (scheme == Scheme::kCt && starter_.labels.empty()) scheme = Scheme::kZscore;
+    if (images.empty() || images.back().scheme != scheme) {
+      images.push_back({source_of(image), scheme});
+      images.back().source.name = name;
+    } else if (!channel) {
+      images.back().source.paths.push_back(image.candidate.path);
+    }
+    if (channel) images.back().source.channels.push_back(*channel);
   }
-  return axes;
-}
 
-void choose_grid(const std::vector<Headers>& all, size_t rank, Starter& starter) {
-  std::vector<std::vector<double>> lengths(rank);
-  std::vector<std::vector<double>> steps(rank);
-  bool has_spacing = true;
-  for (const Headers& headers : all) {
-    const ArrayInfo& info = headers.front();
-    const std::vector<int> axes = oriented_axes(info, rank, starter.orientation);
-    for (size_t i = 0; i < rank; ++i) {
-      lengths[i].push_back(static_cast<double>(info.shape[axes[i]]));
-      steps[i].push_back(info.spacing.empty() ? 0 : info.spacing[axes[i]]);
-      has_spacing = has_spacing && steps[i].back() > 0;
+  void make_images() {
+    const std::vector<std::string>& listed = layout_.described.channels;
+    const std::vector<Examined>& files = roles_.images;
+    for (size_t i = 0; i < files.size(); ++i) {
+      if (listed.size() == files.size()) {
+        add_channel(files[i], std::nullopt, scheme_named(listed[i]), listed[i]);
+      } else if (files.size() == 1 && !listed.empty()) {
+        for (int64_t channel = 0; channel < std::ssize(listed); ++channel)
+          add_channel(files[i], channel, scheme_named(listed[channel]), listed[channel]);
+      } else {
+        const std::string stem = stem_of(files[i].name);
+        add_channel(files[i], std::nullopt, scheme_of(files[i]),
+                    files[i].info().modality.empty() ? stem.substr(stem.rfind('}') + 1) : files[i].info().modality);
+      }
+    }
+    std::vector<StarterImage>& images = starter_.images;
+    for (StarterImage& image : images) {
+      image.source.name = field_name(images.size() == 1 ? "" : image.source.name, "image", names_);
+      if (images.size() == 1) image.source.channels.clear();
+      const Selected first = roster_.some(1).front();
+      const std::string file = locate(storage_.roots, image.source.paths.front(), first.id, first.keys).name.file;
+      image.source.has_spacing_file =
+          lowercase(array_extension(file)).starts_with(".tif") && has_spacing_file(storage_, file);
     }
   }
-  for (size_t i = 0; i < rank && has_spacing; ++i) {
-    const double usual = starter.spacing.emplace_back(median(steps[i]));
-    for (size_t subject = 0; subject < all.size(); ++subject) {
-      starter.spacing_differs |= std::abs(std::log(steps[i][subject] / usual)) > kSpacingTolerance;
-      lengths[i][subject] = std::clamp(std::round(lengths[i][subject] * steps[i][subject] / usual), 1.0, 1e12);
+
+  // Discovery is content with any one of a subject's masks.
+  void find_missing_masks() {
+    if (starter_.labels.empty() || !has_class(starter_.labels.front().paths.front())) return;
+    const SourceSpec& source = starter_.labels.front();
+    for (const Selected& subject : roster_.some(roster_.subjects.size())) {
+      reporter_.progress("listing files", 0, 0);
+      const std::string file = locate(storage_.roots, source.paths.front(), subject.id, subject.keys).name.file;
+      for (const auto& [name, label] : source.classes) {
+        if (!may_be_present(storage_, source, {with_class(file, name), ""}))
+          roster_.lacks[subject.id].insert(with_class(file, name));
+      }
     }
   }
-  for (const std::vector<double>& on_axis : lengths) {
-    const double usual = median(on_axis);
-    starter.median_shape.push_back(std::llround(usual));
-    // All subjects hold the patch, unless that would halve it for the sake of a few.
-    const double least = *std::ranges::min_element(on_axis);
-    starter.patch.push_back(std::llround(least >= usual / 2 ? least : usual));
-  }
-}
 
-// Lengths that a network can halve a few times, cut down to about equal extents in the world.
-void trim_patch(Starter& starter) {
-  Coords& patch = starter.patch;
-  const auto step = [](int64_t length) { return length > 32 ? 16 : length > 8 ? 8 : 1; };
-  const int64_t most_voxels = patch.rank() == 3 ? 128 * 128 * 128 : 512 * 512;
-  for (int axis = 0; axis < patch.rank(); ++axis) {
-    patch[axis] = std::min(patch[axis] / step(patch[axis]) * step(patch[axis]), int64_t{4096});
+  void leave_out_incomplete() {
+    find_missing_masks();
+    std::vector<std::string> lacking;
+    for (const auto& [id, missing] : roster_.lacks) {
+      if (!roster_.ambiguous.contains(id)) lacking.push_back(id);
+    }
+    std::vector<std::string>& exclude = layout_.selection.exclude;
+    if (layout_.is_certain) {
+      starter_.unpaired = lacking;
+    } else if (!lacking.empty()) {
+      layout_.notes.push_back(fmt::format(
+          "left out these subjects, which lack a file such as {}: {}; optional: true on its source would keep them",
+          layout_.from_root(*roster_.lacks[lacking.front()].begin()), list_text(lacking, 8)));
+      exclude.insert(exclude.end(), lacking.begin(), lacking.end());
+    }
+    if (!roster_.ambiguous.empty()) {
+      const std::vector<std::string> ambiguous(roster_.ambiguous.begin(), roster_.ambiguous.end());
+      layout_.notes.push_back("left out these subjects, in which a path's * matches several arrays: " +
+                              list_text(ambiguous, 8));
+      exclude.insert(exclude.end(), ambiguous.begin(), ambiguous.end());
+    }
+    starter_.subjects = std::ssize(roster_.subjects) - (layout_.is_certain ? 0 : std::ssize(lacking));
   }
-  const auto extent = [&](int axis) {
-    return patch[axis] == 1 ? 0
-                            : static_cast<double>(patch[axis]) * (starter.spacing.empty() ? 1 : starter.spacing[axis]);
-  };
-  while (patch.product() > most_voxels) {
-    int longest = 0;
-    for (int axis = 1; axis < patch.rank(); ++axis) longest = extent(axis) > extent(longest) ? axis : longest;
-    patch[longest] -= step(patch[longest]);
-  }
-}
 
-DType label_dtype(const std::vector<Headers>& all, int64_t highest_listed) {
-  if (highest_listed >= 0 && highest_listed <= UINT8_MAX) return DType::kUInt8;
-  const auto is_byte = [](const Headers& headers) {
-    const DType dtype = headers.back().encoding.value_dtype();
-    return dtype == DType::kUInt8 || dtype == DType::kBool;
-  };
-  return std::ranges::all_of(all, is_byte) ? DType::kUInt8 : DType::kInt64;
-}
+  // As many of the sources as open together, which `check` will explain if it is not all.
+  std::vector<SourceSpec> sources_that_open() {
+    std::vector<SourceSpec> sources;
+    for (const StarterImage& image : starter_.images) sources.push_back(image.source);
+    sources.insert(sources.end(), starter_.labels.begin(), starter_.labels.end());
+    const Trial trial = try_sources(sources, 4 * kFewSubjects);
+    if (trial.opened.empty()) {
+      layout_.notes.push_back("the spec will need a change: " + trial.fault);
+      sources.resize(1);
+      sources.front().paths.resize(1);
+      return sources;
+    }
+    const size_t label = starter_.images.size();
+    if (label == 0 || starter_.labels.empty()) return sources;
+    // Where only a few are partial, those are more likely to be cut off.
+    starter_.keeps_within_label =
+        commonest(trial.opened, [&](const TriedSubject& one) { return one.coverage[label] < 1; });
+    sources[label].is_within = starter_.keeps_within_label;
+    return sources;
+  }
+
+  void choose_grid() {
+    const std::vector<SourceSpec> sources = sources_that_open();
+    const size_t files =
+        starter_.labels.empty() ? 1 : std::max<size_t>(1, roles_.labels.front().candidate.classes.size() / 4);
+    const size_t count = std::max(4 * kFewSubjects, kMostSubjectsRead / files);
+    Trial trial = try_sources(sources, count);
+    if (trial.opened.empty()) throw Error(ErrorCode::kData, trial.fault);
+    const auto is_oriented = [](const TriedSubject& one) {
+      return !one.orientation.empty() && one.shape.rank() - std::popcount(one.time_axes) == 3;
+    };
+    if (std::ranges::all_of(trial.opened, is_oriented)) {
+      const std::string usual = commonest(trial.opened, [](const TriedSubject& one) { return one.orientation; });
+      const bool all_agree =
+          std::ranges::count(trial.opened, usual, &TriedSubject::orientation) == std::ssize(trial.opened);
+      // A label whose header is a placeholder may not let its image be turned.
+      Trial turned = try_sources(sources, all_agree ? kFewSubjects : count, usual);
+      if (std::ranges::includes(trial.failed, turned.failed) && !turned.opened.empty()) {
+        starter_.orientation = usual;
+        if (!all_agree) trial = std::move(turned);
+      }
+    }
+    starter_.grid = choose_patch(trial.opened);
+    describe_labels(trial, sources.size());
+    find_tissue(sources);
+    std::set<std::string> ids;
+    std::set<std::string> usable;
+    for (const Selected& one : roster_.subjects) {
+      const bool is_whole = !roster_.lacks.contains(one.id);
+      if (is_whole || layout_.is_certain) ids.emplace(id_value(one.id, one.keys));
+      if (is_whole && !trial.failed.contains(one.id)) usable.emplace(id_value(one.id, one.keys));
+    }
+    starter_.ids.assign(ids.begin(), ids.end());
+    starter_.usable.assign(usable.begin(), usable.end());
+    if (!trial.failed.empty()) {
+      layout_.notes.push_back("these subjects do not open, for reasons that patchfeed check gives: " +
+                              list_text({trial.failed.begin(), trial.failed.end()}, 8));
+    }
+  }
+
+  void describe_labels(const Trial& trial, size_t sources_tried) {
+    const int64_t highest_listed = layout_.described.highest_label;
+    starter_.aims_at_label = !starter_.labels.empty();
+    for (size_t i = starter_.images.size(); i < starter_.images.size() + starter_.labels.size(); ++i) {
+      const auto is_byte = [&](const TriedSubject& one) {
+        return i < sources_tried && (one.dtypes[i] == DType::kUInt8 || one.dtypes[i] == DType::kBool);
+      };
+      const bool fits =
+          (highest_listed >= 0 && highest_listed <= UINT8_MAX) || std::ranges::all_of(trial.opened, is_byte);
+      starter_.label_dtypes.push_back(fits ? DType::kUInt8 : DType::kInt64);
+      if (i == starter_.images.size() && i < sources_tried)
+        starter_.aims_at_label = trial.opened.front().channels[i] == 1;
+    }
+  }
+
+  // Most of a slide is bare glass.
+  void find_tissue(std::vector<SourceSpec> sources) {
+    if (roles_.images.size() != 1 || axes_.rank != 2) return;
+    const ArrayInfo& info = roles_.images.front().info();
+    const std::string extension = lowercase(array_extension(main_path_));
+    const bool is_slide = !info.levels.empty() || extension == ".svs" || extension == ".ndpi";
+    if (!is_rgb(info) || info.frame == Frame::kMap || !is_slide || !ArrayName::parse(main_path_).inner.empty() ||
+        has_star(main_path_))
+      return;
+    const std::string path = main_path_ + ":/@tissue";
+    sources.push_back(Examined{{path}}.source("tissue", true));
+    if (try_sources(std::move(sources), kFewSubjects).mostly_opens()) starter_.tissue = path;
+  }
+
+  void note_left_out() {
+    // The other candidates have had their notes.
+    std::list<SourceSpec> sources;
+    std::list<PathSearch> searches;
+    for (const PathCandidate& one : layout_.candidates) {
+      searches.emplace_back(storage_, sources.emplace_back(Examined{one}.source("image", false)), one.path);
+    }
+    std::vector<std::string> left_out;
+    for (const std::string& path : layout_.seen) {
+      const auto takes = [&](const PathSearch& search) { return search.takes(ArrayName::parse(path)); };
+      if (std::ranges::none_of(searches, takes)) left_out.push_back(layout_.from_root(path));
+    }
+    if (!left_out.empty())
+      layout_.notes.push_back(fmt::format("{}: left out: {}", layout_.root, list_text(left_out, 6)));
+  }
+
+  Storage& storage_;
+  Reporter& reporter_;
+  Starter starter_;
+  Layout& layout_ = starter_.layout;
+  Roles roles_;
+  Roster roster_;
+  AxesChoice axes_;
+  std::string main_path_;  // of the image that decided the axes
+  // Those of the fields, and those that every batch has.
+  std::set<std::string> names_{"label", "tissue", "subject", "center", "index", "valid"};
+};
 
 }  // namespace
 
-Starter choose_starter(Storage& storage, Layout layout, Reporter& reporter) {
-  Starter starter{std::move(layout)};
-  find_subjects(storage, starter, reporter);
-  std::vector<Headers> all = read_headers(storage, starter, reporter);
-  const bool labelled = !starter.layout.label.empty();
-  const size_t rank = commonest(all, [&](const Headers& headers) {
-    return std::min(spatial_axes(headers.front(), 3).size(), labelled ? spatial_axes(headers.back(), 3).size() : 3);
-  });
-  if (labelled) find_last_channels(all, rank, starter);
-  if (!starter.layout.images_are_certain && drop_other_grids(all, rank, starter.layout))
-    find_subjects(storage, starter, reporter);
-  std::erase_if(all, [&](const Headers& headers) { return spatial_axes(headers.front(), rank).size() != rank; });
-  if (all.empty() || rank == 0) {
-    fail(ErrorCode::kData, "{}: has no spatial axes in common; write the sources by hand",
-         starter.layout.images.front());
-  }
-  if (rank == 3) starter.orientation = common_orientation(all);
-  choose_grid(all, rank, starter);
-  trim_patch(starter);
-  if (labelled) starter.label_dtype = label_dtype(all, starter.layout.described.highest_label);
-  return starter;
+Starter choose_starter(Storage& storage, Layout layout, const std::string& label, Reporter& reporter) {
+  return StarterChooser(storage, std::move(layout), reporter).choose(label);
 }
 
 }  // namespace patchfeed

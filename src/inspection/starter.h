@@ -1,29 +1,46 @@
 #pragma once
 
-#include "base/box.h"
-#include "base/dtype.h"
 #include "base/reporter.h"
 #include "inspection/layout.h"
+#include "inspection/patch_choice.h"
 
 namespace patchfeed {
 
-// The choices of a first spec that the data decides.
-struct Starter {
-  Layout layout;                      // less the images that are not on the others' grid
-  std::vector<std::string> ids;       // in byte order
-  std::vector<std::string> unpaired;  // their ids
-  std::vector<std::string> usable;    // the ids, less those that lack a file or were found damaged
-  std::string image_axes;             // where the channel comes last and the file does not say so
-  std::string orientation;            // the commonest; empty unless all have one
-  std::vector<double> spacing;        // the median; empty unless all have one
-  bool spacing_differs = false;
-  Coords median_shape;  // at that spacing
-  Coords patch;
-  DType label_dtype = DType::kUInt8;
+// How an image is normalised.
+enum class Scheme {
+  kZscore,
+  kCt,
+  kRange,  // from its least to its greatest value
+  kBytes,  // from 0 to 255
+  kNone,
 };
 
-// Reads the headers of some hundred subjects, and passes over those that `patchfeed check` will report. Throws kData
-// if none opens.
-Starter choose_starter(Storage& storage, Layout layout, Reporter& reporter);
+struct StarterImage {
+  SourceSpec source;
+  Scheme scheme = Scheme::kZscore;
+};
+
+// The choices of a first spec that the data decides.
+struct Starter {
+  Layout layout;                     // whose selection excludes the subjects that lack a file, unless it is certain
+  std::vector<StarterImage> images;  // one for each run of channels that are normalised alike
+  std::vector<SourceSpec> labels;    // the sampler aims at the first
+  std::vector<DType> label_dtypes;
+  std::map<int64_t, std::string> classes;  // of the first label, where they have names
+  bool aims_at_label = false;              // it has one channel
+  bool keeps_within_label = false;         // which covers a part of the image
+  std::string tissue;                      // the path of a slide's mask, or empty
+
+  int64_t subjects = 0;
+  std::vector<std::string> ids;       // the values of {id}, in byte order
+  std::vector<std::string> usable;    // those that have a subject with all its files, none of them found damaged
+  std::vector<std::string> unpaired;  // the subjects that lack a file and are not excluded
+  std::string orientation;            // the commonest; empty unless all have one
+  PatchChoice grid;
+};
+
+// Reads the headers of some hundred subjects, and the values of a few. It passes over those that `patchfeed check` will
+// report. `label` is as for choose_roles. Throws kData if none opens.
+Starter choose_starter(Storage& storage, Layout layout, const std::string& label, Reporter& reporter);
 
 }  // namespace patchfeed

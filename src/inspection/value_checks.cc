@@ -1,6 +1,7 @@
 #include "inspection/value_checks.h"
 
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "catalog/scan.h"
@@ -11,6 +12,8 @@ namespace patchfeed {
 namespace {
 
 using Severity = Problem::Severity;
+
+constexpr size_t kMostLabelsCompared = 65536;
 
 class ValueCheck {
  public:
@@ -29,6 +32,9 @@ class ValueCheck {
         checked_.push_back(conversion);
     }
     is_weight_ = job.sampler.kind == "weighted" && job.sampler.source == use.source;
+    // A spec that changes the labels has a numbering of its own.
+    const bool is_as_stored = source_.remap.empty() && source_.classes.empty() && source_.colors.empty();
+    if (use.listed != nullptr && source_.is_label && is_as_stored) tally_.max_classes = kMostLabelsCompared;
   }
 
   void scan(Budget& budget, Heartbeat heartbeat) {
@@ -93,11 +99,26 @@ class ValueCheck {
           "has labels from {:.0f} to {:.0f}{}, which {} cannot all hold; widen fields.{}.dtype", tally_.lowest,
           tally_.highest, volume_.info().nodata ? fmt::format(" and the nodata {}", *volume_.info().nodata) : "",
           name_of(too_narrow_->dtype), too_narrow_->field->name);
+    } else if (all_finite) {
+      report_unlisted();
     }
     if (all_finite && tally_.lowest == 0 && tally_.highest == 0) {
       say(Severity::kWarning, "empty", "has no label but 0; if that is a mistake, fix it or exclude subject {}",
           use_.subject);
     }
+  }
+
+  void report_unlisted() const {
+    std::set<double> unlisted;
+    for (const auto& [value, count] : tally_.classes) {
+      if (std::abs(value) > 0x1p53 || !use_.listed->lists(std::llround(value))) unlisted.insert(value);
+    }
+    if (unlisted.empty()) return;
+    std::vector<std::string> labels;
+    for (const double value : unlisted) labels.push_back(fmt::format("{:.0f}", value));
+    say(Severity::kWarning, "classes",
+        "has labels that {} does not list: {}; list them there, or change them with sources.{}.remap",
+        use_.listed->path, list_text(labels, 8), source_.name);
   }
 
   void report_image() const {

@@ -3,6 +3,7 @@
 #include "base/budget.h"
 #include "catalog/problem.h"
 #include "catalog/source.h"
+#include "inspection/dataset_json.h"
 #include "recipe/job_spec.h"
 
 namespace patchfeed {
@@ -11,9 +12,10 @@ namespace patchfeed {
 struct VolumeInUse {
   std::string subject;
   size_t source = 0;
-  std::vector<SourceArray> arrays;  // all of the one volume: several where `channels` picks apart
-  Box voxels;                       // stored ones
-  bool is_shared = false;           // with later subjects
+  std::vector<SourceArray> arrays;      // all of the one volume: several where `channels` picks apart
+  Box voxels;                           // stored ones
+  bool is_shared = false;               // with later subjects
+  const DatasetJson* listed = nullptr;  // what names its labels, if anything does
 };
 
 // Unpacks the volume and reads those voxels once, in Volume::kPrepareBytes and what `budget` can spare. Reports each

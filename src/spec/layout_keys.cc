@@ -4,6 +4,7 @@
 #include <charconv>
 #include <limits>
 
+#include "catalog/composed_label.h"
 #include "catalog/path_pattern.h"
 #include "formats/text_fields.h"
 #include "spec/keys.h"
@@ -45,6 +46,10 @@ void add_labels(const v1::Source& given, SourceSpec& source) {
   check_labels(given.colors(), key + ".colors");
   source.classes = {given.classes().begin(), given.classes().end()};
   source.colors = colors_from(given.colors(), key + ".colors");
+  if (given.nearest_color() &&
+      (source.colors.empty() || !source.colors.emplace(SourceSpec::kOtherColors, kNearestColor).second)) {
+    refuse(key + ".nearest_color", "needs colors, with no entry \"*\"; add those, or remove it");
+  }
   if (std::ranges::any_of(source.paths, has_class)) {
     if (source.classes.empty())
       refuse(key + ".classes", "missing, though the path has {class}; give each name a label");
@@ -83,6 +88,9 @@ void add_layout_keys(const v1::StreamSpec& spec, CatalogSpec& catalog) {
     const v1::Source& given = spec.sources().at(source.name);
     add_labels(given, source);
     source.is_optional = given.optional();
+    source.has_spacing_file = given.spacing_file();
+    if (source.has_spacing_file && !source.spacing.empty())
+      refuse("sources." + source.name + ".spacing_file", "does not go with spacing; remove one");
     if (source.is_optional && !std::ranges::all_of(source.paths, has_id)) {
       refuse("sources." + source.name + ".optional", "is for files that only some subjects have; put {id} in the path");
     }

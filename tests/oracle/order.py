@@ -91,6 +91,17 @@ def window_centers(n, w):
     return range(start + w // 2, start + w // 2 + count)
 
 
+def weighted_visits(weights, seed, epoch, samples):
+    """The subject of each sample under subject_weights."""
+    count, sums = len(weights), np.cumsum(weights)
+    visits = []
+    for i in range(samples):
+        turn = permute(count, draw(seed, 2, epoch, i // count), i % count)
+        shift = (draw(seed, 2, epoch, i // count, 1)[0] >> 11) / 2**53
+        visits.append(int(np.searchsorted(sums, (turn + shift) / count * sums[-1], "right")))
+    return visits
+
+
 def uniform(shapes, seed, epoch, size, samples, masks=None, locality=None):
     axes = [[window_centers(n, w) for n, w in zip(shape, size, strict=True)] for shape in shapes]
     centers = [centers_of(axes[s], masks[s] if masks else None) for s in range(len(shapes))]

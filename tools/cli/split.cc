@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/url.h"
 #include "catalog/selection.h"
 #include "inspection/pinned_deal.h"
 #include "json_output.h"
@@ -36,7 +37,8 @@ class Splitter {
   explicit Splitter(const SplitFlags& flags)
       : flags_(flags), catalog_(catalog_to_deal(flags)), storage_(storage_options(flags.cache, flags.roots)) {
     std::string& manifest = catalog_.selection.manifest;
-    if (!manifest.empty() && fs::weakly_canonical(storage_.roots.expand(manifest)) == out_) {
+    if (!manifest.empty() && !is_url(storage_.roots.expand(manifest)) &&
+        fs::weakly_canonical(storage_.roots.expand(manifest)) == out_) {
       writes_manifest_ = true;
       if (!out_exists_) manifest.clear();
     }
@@ -61,7 +63,10 @@ class Splitter {
     const std::string& manifest = catalog_.selection.manifest;
     const bool has_own = !manifest.empty() && !writes_manifest_;
     if (!has_own && !out_exists_) return DealTable(deal());
-    DealTable table(storage_, has_own ? manifest : out_.string(), deal());
+    DealTable table(storage_, has_own ? manifest : out_.string(), deal(), further_keys(catalog_.sources));
+    if (table.was_datalist() && !has_own) {
+      fail(ErrorCode::kData, "{}: is a datalist, and a deal is written as CSV; choose another --out", flags_.out);
+    }
     bool loses = table.has_title() && !has_own;
     if (out_exists_ && !writes_manifest_) {
       const DealTable earlier(storage_, out_, deal());
@@ -82,6 +87,8 @@ class Splitter {
     SelectionSpec& selection = all.selection;
     selection.part.clear();
     selection.deal = {};
+    selection.weight.clear();
+    selection.shares.clear();
     // A manifest that only pins the deal grows with the folders.
     if (table.was_dealt() && table.is_bare() && selection.where.empty() && selection.group.empty()) {
       selection.manifest.clear();
@@ -91,10 +98,12 @@ class Splitter {
     const auto heartbeat = [&] { reporter_.progress("listing files", 0, 0); };
     const auto warn = [&](const Problem& problem) { reporter_.warn(problem.message); };
     std::set<std::string> chosen;
-    for (Selected& one : select_subjects(storage_, all, heartbeat, warn, &unpaired)) chosen.insert(std::move(one.id));
+    // The scans that share an {id} share a row, and so a place.
+    for (const Selected& one : select_subjects(storage_, all, heartbeat, warn, &unpaired))
+      chosen.emplace(id_value(one.id, one.keys));
     if (!selection.manifest.empty()) return chosen;
     std::set<std::string> ids = chosen;
-    ids.insert(selection.exclude.begin(), selection.exclude.end());
+    if (further_keys(all.sources).empty()) ids.insert(selection.exclude.begin(), selection.exclude.end());
     for (const std::string& id : ids) table.add(id);
     return chosen;
   }

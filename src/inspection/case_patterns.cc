@@ -1,0 +1,243 @@
+#include "inspection/case_patterns.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "catalog/path_pattern.h"
+#include "formats/text_fields.h"
+#include "inspection/name_patterns.h"
+
+namespace patchfeed {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+// Whether a word, a number or a key ends or starts here.
+bool is_boundary(std::string_view text, size_t at) {
+  if (at == 0 || at >= text.size()) return true;
+  const size_t brace = text.find_last_of("{}", at - 1);
+  if (brace != text.npos && text[brace] == '{') return false;
+  return !(is_digit(text[at - 1]) && is_digit(text[at])) && !(is_letter(text[at - 1]) && is_letter(text[at]));
+}
+
+// The whole words with which all of some different names start, and end.
+struct Affixes {
+  std::string before;
+  std::string after;
+
+  explicit Affixes(const std::set<std::string>& names) {
+    const std::string& first = *names.begin();
+    const size_t shortest = std::ranges::min(names, {}, &std::string::size).size();
+    for (size_t length = 0; length < shortest; ++length) {
+      const auto shares = [&](const std::string& name) {
+        return name.starts_with(first.substr(0, length)) && is_boundary(name, length);
+      };
+      if (std::ranges::all_of(names, shares)) before = first.substr(0, length);
+    }
+    for (size_t length = 0; before.size() + length < shortest; ++length) {
+      const std::string end = first.substr(first.size() - length);
+      const auto shares = [&](const std::string& name) {
+        return name.ends_with(end) && is_boundary(name, name.size() - length);
+      };
+      if (std::ranges::all_of(names, shares)) after = end;
+    }
+  }
+
+  [[nodiscard]] std::string middle(const std::string& name) const {
+    return name.substr(before.size(), name.size() - before.size() - after.size());
+  }
+  [[nodiscard]] bool fit(const std::string& name) const {
+    return name.size() > before.size() + after.size() && name.starts_with(before) && name.ends_with(after) &&
+           middle(name).find_first_of("/{") == std::string::npos;
+  }
+};
+
+std::string without_extension(const std::string& path) {
+  return path.substr(0, path.size() - array_extension(path).size());
+}
+
+// As ACDC's frames: where cases have several scans, each beside a label with its name and a suffix, a key stands for
+// what tells those apart.
+void add_scan_key(std::vector<CaseArrays>& cases) {
+  std::map<std::string, std::set<std::string>> scans;  // by the label's suffix
+  std::map<std::string, size_t> cases_with_several;
+  for (const CaseArrays& arrays : cases) {
+    std::map<std::string, int> counts;
+    for (const FoundArray& image : arrays) {
+      const std::string stem = without_extension(image.path);
+      if (stem == image.path || names_a_label(stem_of(stem))) continue;
+      for (const FoundArray& label : arrays) {
+        const std::string suffix = label.path.starts_with(stem) ? label.path.substr(stem.size()) : "";
+        if (!names_a_label(suffix) || suffix.find_first_of("0123456789/") < without_extension(suffix).size()) continue;
+        scans[suffix].insert(image.path);
+        if (++counts[suffix] == 2) ++cases_with_several[suffix];
+      }
+    }
+  }
+  if (cases_with_several.empty()) return;
+  const std::string suffix =
+      std::ranges::max_element(cases_with_several, {}, [](const auto& one) { return one.second; })->first;
+  const Affixes image(scans[suffix]);
+  if (!std::ranges::all_of(scans[suffix], [&](const std::string& path) { return image.fit(path); })) return;
+  Affixes label = image;
+  label.after = without_extension("x" + image.after).substr(1) + suffix;
+  const std::string key = lowercase(image.before).ends_with("frame") ? "{frame}" : "{scan}";
+  for (CaseArrays& arrays : cases) {
+    // What is not one for each scan, such as the whole cine, is no channel of them.
+    std::erase_if(arrays, [&](const FoundArray& array) { return !image.fit(array.path) && !label.fit(array.path); });
+    for (FoundArray& array : arrays) array.path = image.before + key + (label.fit(array.path) ? label : image).after;
+    std::ranges::sort(arrays, {}, &FoundArray::path);
+    const auto are_same = [](const FoundArray& a, const FoundArray& b) { return a.path == b.path; };
+    arrays.erase(std::unique(arrays.begin(), arrays.end(), are_same), arrays.end());
+  }
+}
+
+// With a star for each date, UID or other number of several digits.
+std::string without_numbers(const std::string& path) {
+  std::string loose;
+  for (size_t at = 0; at < path.size();) {
+    size_t end = at;
+    while (end < path.size() &&
+           (is_digit(path[end]) || (end > at && (path[end] == '.' || path[end] == '-') && is_digit(path[end + 1]))))
+      ++end;
+    loose += end - at >= 2 ? "*" : path.substr(at, 1);
+    at = std::max(end, at + 1);
+  }
+  return loose;
+}
+
+// With a star for each folder that has no key, and for the series' own.
+std::string without_folders(const FoundArray& array) {
+  const std::vector<std::string_view> parts = split(array.path, '/');
+  const bool is_series = !array.modality.empty();
+  std::string loose;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const bool is_case = parts[i] == "{id}" || parts[i] == "{session}";
+    // A folder's name may be all that tells a label from its image.
+    const bool stays = is_case || (!is_series && (i + 1 == parts.size() || names_a_label(parts[i])));
+    loose = joined(loose, stays ? std::string(parts[i]) : "*");
+  }
+  return loose;
+}
+
+// Ever looser patterns for it.
+std::array<std::string, 3> patterns_for(const FoundArray& array) {
+  const auto named = [&](const std::string& path) {
+    const std::string inner = has_star(path) && !array.modality.empty() ? "/" + array.modality : array.inner;
+    return ArrayName{path, inner}.text();
+  };
+  return {ArrayName{array.path, array.inner}.text(), named(without_numbers(array.path)), named(without_folders(array))};
+}
+
+// How many cases have exactly one array for each pattern.
+PatternCounts count_patterns(const std::vector<CaseArrays>& cases) {
+  PatternCounts counts;
+  for (const CaseArrays& arrays : cases) {
+    PatternCounts own;
+    for (const FoundArray& array : arrays) {
+      const std::array<std::string, 3> patterns = patterns_for(array);
+      for (const std::string& pattern : std::set(patterns.begin(), patterns.end())) ++own[pattern];
+    }
+    for (const auto& [pattern, count] : own) counts[pattern] += count == 1 ? 1 : 0;
+  }
+  return counts;
+}
+
+// Whether the names may be those of the people who each drew the same thing.
+bool name_raters(const Names& names) {
+  return std::ranges::any_of(names, [](const std::string& name) {
+    return has_word(name,
+                    {"rater", "reader", "annotator", "expert", "observer", "consensus", "staple", "manual", "auto"});
+  });
+}
+
+}  // namespace
+
+void gather_masks(std::vector<PathCandidate>& candidates) {
+  std::map<std::string, std::set<std::string>> by_folder;
+  for (const PathCandidate& one : candidates) {
+    const size_t slash = one.path.rfind('/');
+    // Either a folder has a file for each class, or each class has a folder.
+    const bool is_in_class_folder =
+        stem_of(one.path).find("{id}") != std::string::npos && one.path.find("{id}") > slash;
+    const std::string folder = one.path.substr(0, is_in_class_folder ? one.path.rfind('/', slash - 1) : slash);
+    if (one.is_named_label && one.classes.empty() && slash != std::string::npos) by_folder[folder].insert(one.path);
+  }
+  for (const auto& [folder, paths] : by_folder) {
+    if (paths.size() < 2) continue;
+    const Affixes affixes(paths);
+    const bool is_in_label_folder = names_a_label(stem_of(folder)) && affixes.before.size() > folder.size();
+    const bool share_label_word =
+        names_a_label(affixes.before.substr(std::min(folder.size(), affixes.before.size())) + " " + affixes.after);
+    PathCandidate masks{affixes.before + "{class}" + affixes.after, true};
+    for (const std::string& path : paths) masks.classes.push_back(affixes.middle(path));
+    const auto is_class = [&](const std::string& path) { return affixes.fit(path) && !has_star(affixes.middle(path)); };
+    if (!(is_in_label_folder || (share_label_word && paths.size() > 2)) || !std::ranges::all_of(paths, is_class) ||
+        name_raters(masks.classes) ||
+        name_raters({affixes.before.substr(std::min(folder.size(), affixes.before.size()))})) {
+      continue;
+    }
+    const std::set<std::string>& gathered = paths;
+    std::erase_if(candidates, [&](const PathCandidate& one) { return gathered.contains(one.path); });
+    candidates.push_back(std::move(masks));
+  }
+}
+
+std::vector<PathCandidate> usual_candidates(std::vector<CaseArrays> cases) {
+  add_scan_key(cases);
+  const PatternCounts counts = count_patterns(cases);
+  std::set<std::string> usual;
+  std::set<std::string> said_labels;
+  PatternCounts rare_labels;
+  for (const CaseArrays& arrays : cases) {
+    for (const FoundArray& array : arrays) {
+      const std::array<std::string, 3> patterns = patterns_for(array);
+      const auto* const found =
+          std::ranges::find_if(patterns, [&](const auto& one) { return 2 * counts.at(one) > std::ssize(cases); });
+      if (array.is_label) said_labels.insert(patterns.begin(), patterns.end());
+      if (found != patterns.end()) {
+        usual.insert(*found);
+      } else if (array.is_label || names_a_label(array.path)) {
+        const std::string& best =
+            *std::ranges::max_element(patterns, {}, [&](const auto& one) { return counts.at(one); });
+        rare_labels[best] = counts.at(best);
+      }
+    }
+  }
+  // A looser pattern covers the cases that a stricter one for the same array does.
+  for (const CaseArrays& arrays : cases) {
+    for (const FoundArray& array : arrays) {
+      const std::array<std::string, 3> patterns = patterns_for(array);
+      for (size_t i = 0; i < 2; ++i) {
+        if (patterns[i] != patterns[2] &&
+            (usual.contains(patterns[2]) || (patterns[i] != patterns[1] && usual.contains(patterns[1]))))
+          usual.erase(patterns[i]);
+      }
+    }
+  }
+  Names images(usual.begin(), usual.end());
+  Names labels = take_labels(images);
+  std::ranges::copy_if(images, std::back_inserter(labels),
+                       [&](const auto& path) { return said_labels.contains(path); });
+  std::erase_if(images, [&](const std::string& path) { return said_labels.contains(path); });
+  if (images.empty()) return {};
+  // Few cases may be labelled.
+  if (std::ranges::all_of(labels, names_only_a_mask)) {
+    const Names rare = usual_patterns(rare_labels, 0);
+    std::ranges::copy_if(rare, std::back_inserter(labels), [&](const std::string& path) {
+      return path == rare.front() || (rare_labels[path] > 1 && 2 * rare_labels[path] > rare_labels[rare.front()]);
+    });
+  }
+  std::vector<PathCandidate> candidates;
+  for (const std::string& path : images) candidates.push_back({path});
+  for (const std::string& path : labels) candidates.push_back({path, true});
+  gather_masks(candidates);
+  return candidates;
+}
+
+}  // namespace patchfeed

@@ -1,0 +1,297 @@
+"""`patchfeed init` on datasets as they are published or saved."""
+
+import json
+
+import dicoms
+import numpy as np
+import patchfeed
+import pytest
+import tifffile
+import yaml
+import zarr
+from PIL import Image
+from programs import run, write_spec
+from scans import SHAPE, affine, nnunet, pair, run_json, save, save_segments
+
+IMAGE, LABEL = pair()
+FLAT_IMAGE, FLAT_LABEL = pair(shape=(48, 64))
+RGB = np.random.default_rng(0).integers(0, 150, (48, 64, 3), "u1")
+
+
+def at(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def init(folder, *flags):
+    """The spec, which must pass check unedited, and what init said."""
+    result = run("init", folder, *flags)
+    path = folder.parent / "job.yaml"
+    path.write_text(result.stdout)
+    assert run_json("check", path)["errors"] == 0
+    return yaml.safe_load(result.stdout), result.stderr
+
+
+def whole(spec, shape=SHAPE):
+    """By subject, each source as one window."""
+    plain = {"sources": spec["sources"], "sampler": {"kind": "grid"}}
+    plain["subjects"] = {key: value for key, value in spec.get("subjects", {}).items() if key == "exclude"}
+    plain["fields"] = {name: {"source": name, "size": list(shape)} for name in spec["sources"]}
+    with patchfeed.Loader(plain) as loader:
+        return {loader.subjects[b["subject"][0]]: {name: b[name][0].copy() for name in plain["fields"]} for b in loader}
+
+
+def assert_labelled(spec, ids, label=LABEL, channels=1):
+    subjects = whole(spec, label.shape)
+    assert list(subjects) == ids
+    for one in subjects.values():
+        assert one["image"].shape == (channels, *label.shape)
+        np.testing.assert_array_equal(one["label"][0], label)
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tmp_path / "data"
+
+
+def test_brats_2018(data):
+    for group, case in ("HGG", "Brats18_2013_2_1"), ("HGG", "Brats18_CBICA_AAB_1"), ("LGG", "Brats18_2013_0_1"):
+        for name, array in ("flair", IMAGE), ("t1", IMAGE), ("t1ce", IMAGE), ("seg", LABEL):
+            save(data / group / case / f"{case}_{name}.nii.gz", array)
+    (data / "survival_data.csv").write_text("BraTS18ID,Age\n")
+    assert_labelled(init(data)[0], ["Brats18_2013_0_1", "Brats18_2013_2_1", "Brats18_CBICA_AAB_1"], channels=3)
+
+
+@pytest.mark.parametrize("labelled", [2, 5])
+def test_kits19_says_which_cases_have_no_label(data, labelled):
+    for case in range(7):
+        save(data / f"case_{case}/imaging.nii.gz", IMAGE)
+        if case < labelled:
+            save(data / f"case_{case}/segmentation.nii.gz", LABEL)
+    spec, said = init(data)
+    assert_labelled(spec, [f"case_{case}" for case in range(labelled)])
+    assert "case_5, case_6" in said
+    run("init", data, "--out", data.parent / "pinned.yaml")
+    assert run("check", data.parent / "pinned.yaml").stdout == f"{labelled} subjects: no problems\n"
+
+
+def test_acdc_keeps_both_frames_of_a_patient_in_one_part(data):
+    ids = []
+    for number in range(6):
+        case = data / f"database/training/patient{number:03}"
+        save(case / f"{case.name}_4d.nii.gz", np.stack([IMAGE] * 3))
+        for frame in 1, 9 + number:
+            save(case / f"{case.name}_frame{frame:02}.nii.gz", IMAGE)
+            save(case / f"{case.name}_frame{frame:02}_gt.nii.gz", LABEL)
+            ids.append(f"{case.name}_{frame:02}")
+    spec, said = init(data)
+    assert_labelled(spec, ids)
+    assert "patient000_4d.nii.gz" in said
+    run("init", data, "--out", data.parent / "pinned.yaml")
+    with patchfeed.Loader(data.parent / "pinned.yaml", part="val") as loader:
+        assert len(loader.subjects) == 2 * len({name[:10] for name in loader.subjects})
+
+
+def test_totalsegmentator_nests_its_classes_and_keeps_their_sides(data):
+    masks = {"kidney_left": LABEL == 1, "kidney_right": LABEL == 2, "cyst": (LABEL == 1) & (np.arange(40) < 8)}
+    for case in "s0001", "s0002":
+        save(data / case / "ct.nii.gz", IMAGE)
+        for name, mask in masks.items():
+            save(data / case / f"segmentations/{name}.nii.gz", mask.astype("u1"))
+    spec, _ = init(data)
+    assert spec["sources"]["label"]["classes"] == {"kidney_left": 1, "kidney_right": 2, "cyst": 3}
+    assert_labelled(spec, ["s0001", "s0002"], np.where(masks["cyst"], 3, LABEL))
+    assert spec["fields"]["image"]["normalize"]["kind"] == "ct"
+    assert not {"flip", "rot90", "preset"} & {key for step in spec["augment"] for key in step}
+
+
+def test_bids_with_sessions(data):
+    ids = ["sub-01_ses-1", "sub-01_ses-2", "sub-02_ses-1"]
+    for name in ids:
+        folder = name.replace("_", "/")
+        for kind in "T1w", "FLAIR":
+            save(data / folder / f"anat/{name}_{kind}.nii.gz", IMAGE)
+        save(data / "derivatives/manual" / folder / f"anat/{name}_label-lesion_mask.nii.gz", LABEL)
+    assert_labelled(init(data)[0], ids, channels=2)
+
+
+def test_a_patients_dated_studies_are_sessions(data):
+    for folder in "ann/20200101", "ann/20210505", "bob/20200707":
+        save(data / folder / "t1.nii", IMAGE), save(data / folder / "seg.nii", LABEL)
+    assert_labelled(init(data)[0], ["ann_20200101", "ann_20210505", "bob_20200707"])
+
+
+@pytest.mark.parametrize("pattern", ["{0}/{1}.nii.gz", "{0}_{1}.nii.gz", "{1}/{0}.nii.gz"])
+def test_ground_truth_is_never_an_input(data, pattern):
+    for case in "case1", "case2":
+        save(data / pattern.format(case, "image"), IMAGE), save(data / pattern.format(case, "tumor"), LABEL)
+    assert_labelled(init(data)[0], ["case1", "case2"])
+    for case in "case1", "case2":
+        save(data / pattern.format(case, "brain_mask"), (LABEL > 0).astype("u1"))
+    question = run("init", data, status=1).stderr
+    assert "tumor" in question and "brain_mask" in question and "--label" in question
+    assert_labelled(init(data, "--label", "tumor")[0], ["case1", "case2"])
+    assert list(init(data, "--label", "none")[0]["sources"]) == ["image"]
+
+
+def test_two_raters_are_not_chosen_between(data):
+    for case in "ab":
+        for name, array in ("t1", IMAGE), ("labels/rater1", LABEL // 2), ("labels/rater2", LABEL // 2):
+            save(data / case / f"{name}.nii", array)
+    assert "rater1.nii, {id}/labels/rater2.nii?" in run("init", data, status=1).stderr
+
+
+def test_all_of_dataset_json(data):
+    nnunet(data, "ab", channels=["CT", "SUV"])
+    labels = {"background": 0, "whole": [1, 3], "core": [3], "ignore": 2}
+    (data / "dataset.json").write_text(json.dumps({"channel_names": {"0": "CT", "1": "SUV"}, "labels": labels}))
+    spec, _ = init(data)
+    assert spec["sampler"]["classes"] == {1: 1, 3: 1} and spec["fields"]["label"]["fill"] == 2
+    assert (spec["fields"]["ct"]["normalize"]["kind"], spec["fields"]["suv"]["normalize"]) == ("ct", "zscore")
+    assert whole(spec)["a"]["suv"].min() >= 1000
+    assert "whole is the labels [1,3]" in " ".join((data.parent / "job.yaml").read_text().replace("#", "").split())
+
+
+def test_spacing_files_beside_tiffs(data):
+    for case, depth in ("a", 2), ("b", 2), ("c", 4):
+        tifffile.imwrite(at(data / f"imagesTr/{case}_0000.tif"), IMAGE)
+        tifffile.imwrite(at(data / f"labelsTr/{case}.tif"), LABEL)
+        (data / f"imagesTr/{case}.json").write_text(json.dumps({"spacing": [depth, 0.5, 0.5]}))
+    spec, _ = init(data)
+    assert spec["spacing"] == [2, 0.5, 0.5]
+    fields = {"y": {"source": "label"}}
+    plain = {"sources": spec["sources"], "spacing": spec["spacing"], "sampler": {"kind": "whole"}, "fields": fields}
+    with patchfeed.Loader(plain) as loader:
+        assert sorted(batch["y"].shape[2] for batch in loader) == [20, 20, 40]
+
+
+def test_slicer_segments_are_numbered_alike(data):
+    for case in "abc":
+        save_segments(data / f"{case}.nrrd", IMAGE)
+    save_segments(data / "a.seg.nrrd", np.uint8([0, 2, 1])[LABEL], [("tumor", 0, 1), ("liver", 0, 2)])
+    save_segments(data / "b.seg.nrrd", LABEL, [("liver", 0, 1), ("tumor", 0, 2)])
+    layers = np.stack([LABEL == 2, LABEL > 0], -1).astype("u1")
+    save_segments(data / "c.seg.nrrd", layers, [("tumor", 0, 1), ("liver", 1, 1)])
+    assert_labelled(init(data)[0], ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("mask", ["indices", "colours", "white", "jpeg"])
+def test_a_set_of_pictures(data, mask):
+    label = FLAT_LABEL if mask in ("indices", "colours") else np.minimum(FLAT_LABEL, 1)
+    saved = np.uint8([[255] * 3, [0, 0, 255], [0, 255, 255]])[label] if mask == "colours" else label
+    saved = saved * 255 if mask in ("white", "jpeg") else saved
+    for case, ending in ("a", "png"), ("b", "png"), ("c", "jpg"):
+        Image.fromarray(RGB).save(at(data / f"images/{case}.{ending}"))
+        Image.fromarray(saved).save(at(data / f"masks/{case}_mask.{'jpg' if mask == 'jpeg' else 'png'}"))
+    assert_labelled(init(data)[0], ["a", "b", "c"], label, channels=3)
+
+
+def test_imagej_slices_that_are_called_channels(data):
+    tifffile.imwrite(at(data / "images/a.tif"), IMAGE.astype("u2"), imagej=True)
+    tifffile.imwrite(at(data / "labels/a.tif"), LABEL, imagej=True)
+    assert_labelled(init(data)[0], ["a"])
+    assert len(init(data / "images")[0]["fields"]["image"]["size"]) == 3
+
+
+def test_flat_images_with_three_axes(data):
+    image, label = pair(shape=(700, 800))
+    save(data / "imagesTr/a_0000.nii", image[None]), save(data / "labelsTr/a.nii", label[None])
+    assert init(data)[0]["fields"]["image"]["size"] == [512, 512]
+
+
+def test_a_modality_on_another_grid_is_kept(data):
+    for case in "ab":
+        save(data / case / "t2.nii", IMAGE), save(data / case / "seg.nii", LABEL)
+        save(data / case / "adc.nii", IMAGE[:, ::2, ::2].copy(), affine((1.6, 1.6, 2), (-15.1, 20.65, 7)))
+        Image.fromarray(RGB).save(data / case / "preview.png")
+    spec, said = init(data)
+    assert_labelled(spec, ["a", "b"], channels=2)
+    assert "preview.png: left out" in said
+
+
+def test_a_labelled_crop_confines_the_windows(data):
+    save(data / "images/a.nii", IMAGE)
+    save(data / "labels/a.nii", LABEL[2:18, :16, :24].copy(), affine(origin=(-15.5, 20.25, 11)))
+    spec, _ = init(data)
+    assert (spec["sampler"]["within"], spec["fields"]["label"]["size"]) == ("label", [16, 16, 24])
+
+
+def ome(path, array, names, scale, unit="micrometer"):
+    group = zarr.open_group(path, mode="w", zarr_format=2)
+    kinds = {"t": {"type": "time"}, "c": {"type": "channel"}}
+    axes = [{"name": name} | kinds.get(name, {"type": "space", "unit": unit}) for name in names]
+    datasets = []
+    for level in range(2):
+        group.create_array(str(level), data=array[..., :: 2**level, :: 2**level])
+        steps = [*scale[:-2], *(step * 2**level for step in scale[-2:])]
+        datasets.append({"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": steps}]})
+    group.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": datasets}]
+    return group
+
+
+def test_ome_zarr_with_labels_time_and_mixed_units(data):
+    for case, unit, step in ("a", "micrometer", 0.5), ("b", "nanometer", 500), ("c", "micrometer", 1):
+        scale = [4 * step, step, step]
+        ome(data / f"{case}.zarr", np.stack([[IMAGE] * 2] * 3), "tczyx", [1, 1, *scale], unit)
+        zarr.open_group(data / f"{case}.zarr/labels", mode="w", zarr_format=2).attrs["labels"] = ["cells"]
+        cells = ome(data / f"{case}.zarr/labels/cells", np.stack([LABEL] * 3), "tzyx", [1, *scale], unit)
+        cells.attrs["image-label"] = {"version": "0.4"}
+    spec, _ = init(data)
+    assert (spec["spacing"], spec["unit"]) == ([0, 2, 0.5, 0.5], "um")
+    with patchfeed.Loader(spec) as loader:
+        batch = next(iter(loader))
+        assert (batch["image"].shape, batch["label"].shape) == ((2, 2, 1, 16, 32, 32), (2, 1, 1, 16, 32, 32))
+
+
+def test_a_datalist(data):
+    entries = [{"image": f"im/{case}.nii", "label": f"gt/{case}.nii"} for case in "abc"]
+    for entry in entries:
+        save(data / entry["image"], IMAGE), save(data / entry["label"], LABEL)
+    (data / "list.json").write_text(json.dumps({"training": entries[:2], "validation": entries[2:]}))
+    path = write_spec(data, run_json("init", data / "list.json"))
+    assert run("check", path).stdout == "3 subjects: no problems\n"
+    with patchfeed.Loader(path, part="val") as loader:
+        assert list(loader.subjects) == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("series", "label"),
+    [
+        ("{0}/CT", "{0}/seg.dcm"),
+        ("{0}", "{0}/seg.dcm"),
+        ("{0}/01-0{1}-2001-chest-4{1}77/{1}.000000-{2}-9{1}", "{0}/01-0{1}-2001-chest-4{1}77/300.0-Segmentation-{1}/1.dcm"),
+        ("{0}/1.2.84.{1}/1.2.84.{1}.7", "{0}/1.2.84.{1}/1.2.84.{1}.8/1.dcm"),
+        ("images/{0}", "labels/{0}.dcm"),
+    ],
+)
+def test_a_dicom_cohort_with_its_segmentations(data, series, label):
+    ids = ["LUNG-1", "LUNG-2", "LUNG-3"]
+    for number, (case, protocol) in enumerate(zip(ids, ["thin", "soft", "venous"], strict=True)):
+        slices = dicoms.slices(IMAGE[:6])
+        dicoms.save_series(data / series.format(case, number, protocol), slices)
+        names, values = (["liver", "mass"], [0, 1, 2]) if number else (["mass", "liver"], [0, 2, 1])
+        dicoms.save(at(data / label.format(case, number)), dicoms.segmentation(slices, np.uint8(values)[LABEL[:6]], names))
+    spec, _ = init(data)
+    classes = spec["sources"]["label"]["classes"]
+    assert_labelled(spec, ids, np.uint8([0, classes["liver"], classes["mass"]])[LABEL[:6]])
+    assert spec["fields"]["image"]["normalize"]["kind"] == "ct"
+
+
+@pytest.mark.parametrize("polygons", ["slides/{}.geojson", "annotations/{}.json"])
+def test_slides_with_polygons(data, polygons):
+    slide = np.full((512, 640, 3), 245, "u1")
+    slide[64:448, 64:512] = np.random.default_rng(0).integers(0, 60, (384, 448, 3)) + [150, 60, 140]
+    for case, names in ("a", ["Stroma", "Tumor"]), ("b", ["Tumor"]):
+        with tifffile.TiffWriter(at(data / f"slides/{case}.tif")) as file:
+            file.write(slide, tile=(128, 128), subifds=1, metadata=None)
+            file.write(slide[::4, ::4], tile=(128, 128), subfiletype=1, metadata=None)
+        features = []
+        for name in names:
+            x = 100 if name == "Tumor" else 300
+            geometry = {"type": "Polygon", "coordinates": [[[x, 100], [x + 99, 100], [x + 99, 200], [x, 200], [x, 100]]]}
+            features.append({"type": "Feature", "geometry": geometry, "properties": {"classification": {"name": name}}})
+        at(data / polygons.format(case)).write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    spec, _ = init(data)
+    assert spec["sampler"]["mask"] == "tissue"
+    tumor = spec["sources"]["label"]["classes"]["Tumor"]
+    assert [one["label"][0, 150, 150] for one in whole(spec, (512, 640)).values()] == [tumor, tumor]
