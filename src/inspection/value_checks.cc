@@ -39,7 +39,15 @@ class ValueCheck {
 
   void scan(Budget& budget, Heartbeat heartbeat) {
     volume_.prepare(heartbeat);
+    if (use_.voxels.empty()) return;
     for (const SourceArray& array : use_.arrays) {
+      // Writers leave out chunks that hold nothing but the fill value, as most of a label's do.
+      const Box all = in_channel(array.extent().start[0], use_.voxels);
+      array.list_reads({all.start, prepend(array.extent().size[0], use_.voxels.size)},
+                       [&](const Volume& volume, const Box& box) {
+                         if (!source_.is_label && (!chunks_ || chunks_->absent == 0))
+                           chunks_ = volume.count_chunks(box, heartbeat);
+                       });
       for (int64_t channel = array.extent().start[0]; channel < array.extent().end(0); ++channel) {
         for_each_slab(array, use_.voxels, sizeof(double), budget, heartbeat,
                       [&](const Box& slab, std::byte* buffer) { scan_slab(array, channel, slab, buffer); });
@@ -48,6 +56,12 @@ class ValueCheck {
   }
 
   void report() const {
+    if (chunks_ && chunks_->absent > 0) {
+      say(Severity::kWarning, "absent",
+          "{} of its {} chunks are absent, such as {}, and read as the fill value; unless that part is empty, copy the "
+          "array again",
+          chunks_->absent, chunks_->all, chunks_->first_absent);
+    }
     const int64_t not_finite = tally_.nans + tally_.infinities;
     if (not_finite > 0) {
       say(Severity::kError, "nan", "holds {} NaN and {} infinite values; replace them{}", tally_.nans,
@@ -156,6 +170,7 @@ class ValueCheck {
   std::vector<const FieldSpec*> converted_;  // those that serve its values in another dtype
   bool is_weight_ = false;
   ValueTally tally_;
+  std::optional<ChunkCount> chunks_;
   std::vector<Conversion> checked_;
   const Conversion* too_narrow_ = nullptr;
 };
