@@ -36,11 +36,12 @@ std::string joined(const std::string& folder, const std::string& name) {
 
 std::string_view array_extension(std::string_view name) {
   // Of a header and its data file, only the header.
-  constexpr std::array kExtensions{
-      ".nii.gz", ".nii",  ".hdr.gz", ".hdr", ".npy",  ".npz",    ".nrrd", ".nhdr",   ".mha",    ".mhd",    ".h5",
-      ".hdf5",   ".hdf",  ".he5",    ".nc",  ".mat",  ".mnc",    ".ims",  ".mrc.gz", ".map.gz", ".mrc",    ".map",
-      ".rec",    ".tiff", ".tif",    ".btf", ".zarr", ".npy.gz", ".png",  ".jpg",    ".jpeg",   ".mgz",    ".mgh",
-      ".sgy",    ".segy", ".dcm",    ".svs", ".ndpi", ".scn",    ".mrxs", ".vms",    ".bif",    ".geojson"};
+  constexpr std::array kExtensions{".nii.gz", ".nii", ".hdr.gz",  ".hdr",      ".npy", ".npz",  ".nrrd", ".nhdr",
+                                   ".mha",    ".mhd", ".h5",      ".hdf5",     ".hdf", ".he5",  ".nc",   ".mat",
+                                   ".mnc",    ".ims", ".mrc.gz",  ".map.gz",   ".mrc", ".map",  ".rec",  ".tiff",
+                                   ".tif",    ".btf", ".zarr",    ".npy.gz",   ".png", ".jpg",  ".jpeg", ".mgz",
+                                   ".mgh",    ".sgy", ".segy",    ".dcm",      ".svs", ".ndpi", ".scn",  ".mrxs",
+                                   ".vms",    ".bif", ".geojson", ".zarr.zip", ".n5"};
   const std::string lower = lowercase(name);
   for (const std::string_view extension : kExtensions) {
     if (lower.size() > extension.size() && lower.ends_with(extension))
@@ -54,15 +55,26 @@ bool is_picture(std::string_view name) {
   return extension == ".png" || extension == ".jpg" || extension == ".jpeg";
 }
 
-bool Folders::is_zarr(const std::string& folder) {
-  return std::ranges::any_of(std::array{"zarr.json", ".zarray", ".zgroup"}, [&](const char* name) {
-    bool is_there = false;
-    succeeds([&] { is_there = !storage_.files.look_at(joined(folder, name)).is_absent(); });
-    return is_there;
-  });
+bool Folders::is_chunked_array(const std::string& folder) {
+  return std::ranges::any_of(
+      std::array{"zarr.json", ".zarray", ".zgroup", "attributes.json", "info"}, [&](const char* name) {
+        bool is_there = false;
+        succeeds([&] {
+          const std::string path = joined(folder, name);
+          is_there = storage_.files.look_at(path).status.kind == FileStatus::Kind::kFile;
+          // The last two are everyday names.
+          if (!is_there || std::string_view(name).find('z') != std::string_view::npos) return;
+          const std::string head = storage_.files.open(path)->read_text(0, 64 * kKiB);
+          is_there = std::ranges::any_of(std::array{"\"n5\"", "\"blockSize\"", "\"scales\""},
+                                         [&](const char* key) { return head.find(key) != std::string::npos; });
+        });
+        return is_there;
+      });
 }
 
-bool Folders::is_folder(const std::string& path) { return storage_.files.look_at(path).is_folder() && !is_zarr(path); }
+bool Folders::is_folder(const std::string& path) {
+  return storage_.files.look_at(path).is_folder() && !is_chunked_array(path);
+}
 
 const FolderListing& Folders::list(const std::string& folder) {
   if (const auto known = listings_.find(folder); known != listings_.end()) return known->second;
@@ -72,14 +84,14 @@ const FolderListing& Folders::list(const std::string& folder) {
   });
   std::ranges::sort(names);
   FolderListing listing;
-  bool has_zarr = false;
+  bool has_chunked = false;
   for (std::string& name : names) {
     const bool is_named = !array_extension(name).empty();
     const std::string path = joined(folder, name);
     bool is_folder = false;
     if (!is_named || listing.arrays.size() < 4) succeeds([&] { is_folder = storage_.files.look_at(path).is_folder(); });
-    if (is_folder && (has_zarr || listing.folders.size() < kMostLooks) && is_zarr(path)) {
-      has_zarr = true;
+    if (is_folder && (has_chunked || listing.folders.size() < kMostLooks) && is_chunked_array(path)) {
+      has_chunked = true;
       listing.arrays.push_back(std::move(name));
     } else {
       (is_folder ? listing.folders : is_named ? listing.arrays : listing.others).push_back(std::move(name));

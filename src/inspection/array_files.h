@@ -37,7 +37,7 @@ class Folders {
 
   [[nodiscard]] Storage& storage() const { return storage_; }
   const FolderListing& list(const std::string& folder);
-  // False for a Zarr, which is an array.
+  // False for a Zarr, an N5 or a precomputed volume, which is an array.
   bool is_folder(const std::string& path);
   // Whether it holds DICOM files.
   bool is_dicom(const std::string& folder);
@@ -51,7 +51,7 @@ class Folders {
   std::vector<std::string> files_under(const std::string& folder, int depth);
 
  private:
-  bool is_zarr(const std::string& folder);
+  bool is_chunked_array(const std::string& folder);
   void find_polygons(const std::string& folder, FolderListing& listing);
   void add_series(const std::string& folder, const std::string& below, std::vector<FoundArray>& found);
   // `visit` gets each folder's path from `top`.
