@@ -8,6 +8,7 @@
 #include "cache/seen_files.h"
 #include "catalog/catalog_table.h"
 #include "catalog/look_log.h"
+#include "catalog/segment_numbers.h"
 #include "catalog/subject_opener.h"
 #include "catalog/variety.h"
 
@@ -180,6 +181,7 @@ class CatalogWriter {
       variety_.add_units(subject);
       opener_->settle(subject, model_, *this);
       variety_.add(subject);
+      segments_.add(spec_, subject, *this);
       CatalogTable::Record& record = opened.record;
       record.id = {next_id_ + std::ssize(ids), std::ssize(subject.id)};
       record.keys = {next_keys_ + std::ssize(keys), std::ssize(subject.keys)};
@@ -245,6 +247,7 @@ class CatalogWriter {
   TableWriter& writer_;
   std::optional<SubjectOpener> opener_;
   Subject model_;
+  SegmentNumbers segments_;
   Variety variety_{spec_};
   int64_t most_further_bytes_ = 0;
   CatalogTable::Summary summary_;

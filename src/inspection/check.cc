@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "catalog/coverage.h"
+#include "catalog/segment_numbers.h"
 #include "catalog/subject_opener.h"
 #include "inspection/evenness.h"
 #include "inspection/value_checks.h"
@@ -178,8 +179,10 @@ class Checker final : private Reporter {
     std::erase_if(sound, [&](Subject* subject) { return !opener.settle(*subject, model, findings_); });
     if (sound.empty()) return;
     check_sizes(sound);
+    SegmentNumbers segments;
     for (const Subject* subject : sound) {
       check_coverage(*subject);
+      segments.add(job_.catalog, *subject, findings_);
       survey_.evenness.add(job_.catalog, *subject, findings_.has_failed(subject->id));
     }
   }
@@ -239,6 +242,8 @@ class Checker final : private Reporter {
 
   void check_all_values() {
     std::vector<VolumeInUse> uses = volumes_in_use();
+    LabelLists lists(storage_);
+    for (VolumeInUse& use : uses) use.listed = lists.find(use.arrays.front().volume().name());
     int64_t per_thread = Volume::kPrepareBytes;
     for (const VolumeInUse& use : uses) {
       per_thread = std::max(per_thread, Volume::kPrepareBytes + use.arrays.front().volume().working_bytes());
