@@ -60,8 +60,9 @@ class Inspection {
   // A folder stands for the arrays under it, and for its TIFF slices if they stack.
   std::vector<std::string> files_at(const std::string& path) {
     std::error_code absent;
-    if (is_url(path) || !fs::is_directory(path, absent) || is_zarr_folder(path)) return {path};
-    std::vector<std::string> files = arrays_under(path, kDeepestFolder);
+    Folders folders(storage_);
+    if (is_url(path) || !fs::is_directory(path, absent) || !folders.is_folder(path)) return {path};
+    std::vector<std::string> files = folders.files_under(path, kDeepestFolder);
     const auto is_slice = [](const std::string& name) {
       return name.find('/') == std::string::npos && lowercase(array_extension(name)).starts_with(".tif");
     };
@@ -74,7 +75,7 @@ class Inspection {
     };
     const bool is_stack = std::ranges::any_of(files, is_slice) && opens();
     if (is_stack) std::erase_if(files, is_slice);
-    for (std::string& file : files) file = fs::path(path) / file;
+    for (std::string& file : files) file = joined(path, file);
     // With no array's name in it, opening it says what it holds instead.
     if (is_stack || files.empty()) files.insert(files.begin(), path);
     return files;
