@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 namespace patchfeed {
 namespace {
@@ -181,7 +180,7 @@ void Resampling::resample(const Resampler& resampler, const Input& input, const 
     std::byte* const buffer = room.block + (capacity_ + 1) * size;
     votes ? reducer_->vote(cells, size, buffer, load) : reducer_->average(cells, buffer, load);
   };
-  const Resampler::Load source = reducer_ ? Resampler::Load(reduce) : Resampler::Load(std::as_const(load));
+  const Resampler::Load source = reducer_ ? Resampler::Load(reduce) : load;
   const uint64_t outside = element_of(input.dtype, input.rules.missing);
   if (votes) return resampler.vote(out, size, outside, room, source);
   if (interpolation_ == Interpolation::kNearest) return resampler.pick(out, size, outside, room, source);

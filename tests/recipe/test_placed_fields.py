@@ -72,7 +72,7 @@ def test_placed_fields_equal_simpleitk(recipe, kind, seed):
         if name == "cubic":
             # ITK mirrors the outermost half voxel, and here it is constant.
             agrees = agrees[ndimage.binary_erosion(expected != 9, np.ones((5, 5, 5)))]
-        assert 0.1 < (expected != 9).mean() and agrees.mean() > 0.998, name
+        assert (expected != 9).mean() > 0.1 and agrees.mean() > 0.998, name
 
 
 @pytest.mark.parametrize("pad", ["constant", "edge", "reflect"])
