@@ -131,7 +131,7 @@ void announce(const Job& job, const JobSpec& spec, const Slots& slots, Activity:
        {"transport", status.transport()}});
 }
 
-void send_subjects(const Job& job, const JobSpec& spec, Storage& storage, Peer& peer) {
+void send_subjects(const Job& job, const JobSpec& spec, Peer& peer) {
   constexpr size_t kMessageBytes = 256 * kKiB;
   const Catalog& catalog = job.catalog();
   for (int64_t next = 0; next < catalog.size();) {
@@ -142,8 +142,7 @@ void send_subjects(const Job& job, const JobSpec& spec, Storage& storage, Peer& 
       // A manifest's numbers reach the batches too.
       const std::vector<double> numbers = catalog.numbers(next);
       message.add_stamps(catalog.stamp(next) + Digest().add(std::as_bytes(std::span(numbers))).low());
-      if (spec.sampler.kind == "grid")
-        bytes += (*message.add_stitch_plans() = stitch_plan(job, spec, storage, next)).size();
+      if (spec.sampler.kind == "grid") bytes += (*message.add_stitch_plans() = stitch_plan(job, spec, next)).size();
     }
     if (!peer.write(response)) fail_gone();
   }
@@ -197,7 +196,7 @@ void serve_stream(Resources& resources, Peer& peer, Activity::Stream& stream) {
   const auto slots = std::make_shared<Slots>(opened.slots(), opened.slot_share(), shared);
   reporter.reset();
   announce(job, spec, *slots, stream);
-  send_subjects(job, spec, resources.storage, peer);
+  send_subjects(job, spec, peer);
   send_opened(job, slots, resources.rings, peer);
 
   Sender sender(peer, opened.scheduler(), *slots, resources.activity, stream);

@@ -59,7 +59,7 @@ bool every_field_is_scaled(const JobSpec& spec) {
 
 }  // namespace
 
-std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& /*storage*/, int64_t number) {
+std::string stitch_plan(const Job& job, const JobSpec& spec, int64_t number) {
   const std::shared_ptr<const Subject> opened = job.catalog().open(number);
   const Subject& subject = *opened;
   StitchPlan plan{.id = subject.id,

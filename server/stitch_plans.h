@@ -7,6 +7,6 @@
 namespace patchfeed {
 
 // The numbered subject's StitchPlan, as JSON. The job is prepared, and has the grid sampler.
-std::string stitch_plan(const Job& job, const JobSpec& spec, Storage& storage, int64_t number);
+std::string stitch_plan(const Job& job, const JobSpec& spec, int64_t number);
 
 }  // namespace patchfeed
