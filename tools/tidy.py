@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+# Earlier versions spend most of their time in system headers.
+CLANG_TIDY = "clang-tidy-22"
 CLEAN = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "patchfeed-tidy"
 
 
@@ -38,7 +40,7 @@ def is_clean(entry: dict[str, str], setup: bytes) -> bool:
     marker = CLEAN / fingerprint(entry, setup)
     if marker.exists():
         return True
-    words = ["clang-tidy", "--quiet", "-p", entry["directory"], entry["file"]]
+    words = [CLANG_TIDY, "--quiet", "-p", entry["directory"], entry["file"]]
     result = subprocess.run(words, capture_output=True, text=True)
     if result.returncode == 0:
         marker.touch()
@@ -49,7 +51,7 @@ def is_clean(entry: dict[str, str], setup: bytes) -> bool:
 
 def main(files: list[str]) -> int:
     CLEAN.mkdir(parents=True, exist_ok=True)
-    setup = subprocess.check_output(["clang-tidy", "--version"]) + (REPOSITORY / ".clang-tidy").read_bytes()
+    setup = subprocess.check_output([CLANG_TIDY, "--version"]) + (REPOSITORY / ".clang-tidy").read_bytes()
     commands = compile_commands()
     entries = []
     for file in files:

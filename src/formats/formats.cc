@@ -18,10 +18,11 @@ namespace {
 namespace fs = std::filesystem;
 
 // Those with the weakest signatures come last.
-const std::array kFileFormats{&kDicomFormat, &kGeoJsonFormat, &kSlideFormat,     &kNpyFormat,
-                              &kZarrFormat,  &kNpzFormat,     &kNrrdFormat,      &kTiffFormat,
-                              &kNiftiFormat, &kHdf5Format,    &kMetaImageFormat, &kMrcFormat};
-const std::array kFolderFormats{&kZarrFormat, &kN5Format, &kPrecomputedFormat, &kTiffSlicesFormat, &kDicomFolderFormat};
+const std::array kFileFormats{&kDicomFormat, &kGeoJsonFormat,   &kSlideFormat, &kPictureFormat, &kNpyFormat,
+                              &kZarrFormat,  &kNpzFormat,       &kNrrdFormat,  &kTiffFormat,    &kNiftiFormat,
+                              &kHdf5Format,  &kMetaImageFormat, &kMghFormat,   &kMrcFormat,     &kSegyFormat};
+const std::array kFolderFormats{&kZarrFormat,       &kN5Format,          &kPrecomputedFormat,
+                                &kTiffSlicesFormat, &kDicomFolderFormat, &kPictureSlicesFormat};
 
 Probe probe_path(Storage& storage, ArrayName name) {
   const FileTable::Entry entry = storage.files.look_at(name.file);
@@ -46,7 +47,7 @@ const Format& format_of(const Probe& probe) {
     names.emplace_back(format->name);
   }
   refuse_foreign_format(probe);
-  if (!probe.file) fail(ErrorCode::kData, "{}: a folder that holds neither Zarr nor TIFF slices; name a file", name);
+  if (!probe.file) fail(ErrorCode::kData, "{}: a folder that holds no Zarr, DICOM series or slices; name a file", name);
   fail(
       ErrorCode::kData,
       "{}: not a format that patchfeed reads, or cut off in its header; convert it to one of {}, or give its shape and "

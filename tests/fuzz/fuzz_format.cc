@@ -33,11 +33,17 @@ const Target& target() {
       {"dicom", {&kDicomFolderFormat, {"a.dcm", "b.dcm"}}},
       {"geojson", {&kGeoJsonFormat, {"a.geojson"}}},
       {"metaimage", {&kMetaImageFormat, {"a.mhd", "a.raw"}}},
+      {"mgh", {&kMghFormat, {"a.mgh"}}},
+      {"mgh", {&kMghFormat, {"a.mgh"}}},
       {"mrc", {&kMrcFormat, {"a.mrc"}}},
       {"nifti", {&kNiftiFormat, {"a.hdr", "a.img"}}},
       {"npy", {&kNpyFormat, {"a.npy"}}},
       {"npz", {&kNpzFormat, {"a.npz"}}},
       {"nrrd", {&kNrrdFormat, {"a.nhdr", "a.raw"}}},
+      {"picture", {&kPictureFormat, {"a.png"}}},
+      {"segy", {&kSegyFormat, {"a.sgy"}}},
+      {"picture", {&kPictureFormat, {"a.png"}}},
+      {"segy", {&kSegyFormat, {"a.sgy"}}},
       {"tiff", {&kTiffFormat, {"a.tif"}}},
       {"zarr", {&kZarrFormat, {"zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0"}}}};
   return targets.at(FUZZ_FORMAT);

@@ -11,9 +11,11 @@ import nibabel
 import nrrd
 import numcodecs
 import numpy as np
+import segyio
 import SimpleITK
 import tifffile
 import zarr
+from PIL import Image
 from pydicom import uid
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, TransposeCodec
 
@@ -80,6 +82,27 @@ def mrc(folder):
         yield ["a.mrc"]
     (folder / "a.gz").write_bytes(gzip.compress((folder / "a.mrc").read_bytes()))
     yield ["a.gz"]
+
+
+def mgh(folder):
+    for name in ["a.mgh", "a.mgz"]:
+        nibabel.save(nibabel.MGHImage(DATA.astype("i2"), np.diag([2, 3, 4, 1])), folder / name)
+        yield [name]
+
+
+def picture(folder):
+    image = Image.fromarray(np.resize(DATA, (9, 17, 3)).astype("u1"))
+    for mode, name in [("RGB", "a.png"), ("P", "a.png"), ("1", "a.png"), ("L", "a.jpg"), ("CMYK", "a.jpg")]:
+        image.convert(mode).save(folder / name, progressive=mode == "L")
+        yield [name]
+
+
+def segy(folder):
+    for code in [1, 5]:
+        segyio.tools.from_array3D(str(folder / "a.sgy"), DATA.astype("f4"), format=code)
+        yield ["a.sgy"]
+    (folder / "a.sgy").write_bytes((folder / "a.sgy").read_bytes()[: -240 - 16])
+    yield ["a.sgy"]
 
 
 def tiff(folder):
@@ -171,7 +194,7 @@ def geojson(folder):
 
 
 def main():
-    for writer in [dicom, geojson, metaimage, mrc, nifti, npy, npz, nrrd_files, tiff, zarr_files]:
+    for writer in [dicom, geojson, metaimage, mgh, mrc, picture, segy, nifti, npy, npz, nrrd_files, tiff, zarr_files]:
         corpus = Path(sys.argv[1]) / writer.__name__.removesuffix("_files")
         corpus.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:

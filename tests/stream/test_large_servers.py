@@ -61,3 +61,19 @@ def test_a_sample_has_the_same_bits_however_many_workers_share_it(tmp_path):
         ):
             digests.append([xxhash.xxh3_64_hexdigest(batch[name]) for batch in loader for name in "ab"])
     assert digests[0] == digests[1]
+
+
+def test_500_streams_share_one_daemon(tmp_path):
+    np.save(tmp_path / "a.npy", np.arange(500))
+    spec = {
+        "sources": {"a": {"path": tmp_path / "a.npy"}},
+        "sampler": {"kind": "grid"},
+        "fields": {"a": {"source": "a", "size": [1]}},
+    }
+    with Daemon(tmp_path, "--memory", "1GiB") as daemon, contextlib.ExitStack() as stack:
+        loaders = [
+            stack.enter_context(patchfeed.Loader(spec, address=daemon.address, rank=rank, world=500))
+            for rank in range(500)
+        ]
+        assert [next(iter(loader))["a"].item() for loader in loaders] == list(range(500))
+        assert daemon.peak_rss() <= 1024 * MIB

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import volumes
+from compare import figure, print_table
 from runs import BUILD
 from workloads import WORKLOADS, Workload
 
@@ -50,7 +51,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.5)
     arguments = parser.parse_args()
     sides: list[tuple[Path, dict[str, str]]] = [(BUILD, {}), (arguments.build, {"PATCHFEED_IO": arguments.io})]
-    print("| workload | samples/s | the other's | ratio |\n|---|--:|--:|--:|")
+    rows = []
     for name in arguments.workloads or WORKLOADS:
         workload, folder = WORKLOADS[name], arguments.data.resolve()
         pairs = [
@@ -59,7 +60,8 @@ def main() -> None:
         ]
         ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
         ratio = statistics.median(one / other for one, other in pairs)
-        print(f"| {workload.title} | {ours:,.0f} | {theirs:,.0f} | {ratio:.2f} |", flush=True)
+        rows.append([workload.title, figure(ours), figure(theirs), f"{ratio:.2f}"])
+    print_table(["workload"], ["samples/s", "the other's", "ratio"], rows)
 
 
 if __name__ == "__main__":
