@@ -25,33 +25,40 @@ constexpr int64_t kMaxWork = 4 * kMiB;
 
 struct Target {
   const Format* format;
-  std::vector<std::string> files;  // the first is opened, or for a format of folders the folder
+  std::vector<std::string> files;
+  bool is_folder = false;  // else the first file is opened
 };
 
 const Target& target() {
   static const std::map<std::string, Target> targets{
-      {"dicom", {&kDicomFolderFormat, {"a.dcm", "b.dcm"}}},
+      {"dicom", {&kDicomFolderFormat, {"a.dcm", "b.dcm"}, true}},
       {"geojson", {&kGeoJsonFormat, {"a.geojson"}}},
       {"metaimage", {&kMetaImageFormat, {"a.mhd", "a.raw"}}},
       {"mgh", {&kMghFormat, {"a.mgh"}}},
-      {"mgh", {&kMghFormat, {"a.mgh"}}},
       {"mrc", {&kMrcFormat, {"a.mrc"}}},
+      {"n5", {&kN5Format, {"attributes.json", "s0/attributes.json", "s0/0/0", "s1/attributes.json"}, true}},
       {"nifti", {&kNiftiFormat, {"a.hdr", "a.img"}}},
       {"npy", {&kNpyFormat, {"a.npy"}}},
       {"npz", {&kNpzFormat, {"a.npz"}}},
       {"nrrd", {&kNrrdFormat, {"a.nhdr", "a.raw"}}},
-      {"picture", {&kPictureFormat, {"a.png"}}},
-      {"segy", {&kSegyFormat, {"a.sgy"}}},
+      {"precomputed", {&kPrecomputedFormat, {"info", "s/0-4_0-3_0-2", "s/0.shard"}, true}},
       {"picture", {&kPictureFormat, {"a.png"}}},
       {"segy", {&kSegyFormat, {"a.sgy"}}},
       {"tiff", {&kTiffFormat, {"a.tif"}}},
-      {"zarr", {&kZarrFormat, {"zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0"}}}};
+      {"zarr",
+       {&kZarrFormat,
+        {"zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0", "0/.zattrs", "x/zarr.json",
+         "x/c.0", "crs/zarr.json"},
+        true}},
+      {"zipped_zarr", {&kZarrFormat, {"a.zip"}}}};
   return targets.at(FUZZ_FORMAT);
 }
 
 class Folder {
  public:
-  Folder() { fs::create_directories(path_ / "data/0"); }
+  Folder() {
+    for (const std::string& name : target().files) fs::create_directories((data() / name).parent_path());
+  }
   Folder(const Folder&) = delete;
   Folder& operator=(const Folder&) = delete;
   ~Folder() {
@@ -124,9 +131,8 @@ void fuzz(std::string_view input) {
   write_files(folder.data(), input);
   Storage storage({.roots = {folder.data()}, .memory = 256 * kMiB, .cache_dir = folder.cache(), .cache_size = 0});
   const Format& format = *target().format;
-  Probe probe = &format == &kZarrFormat || &format == &kDicomFolderFormat
-                    ? Probe{storage, {folder.data(), ""}}
-                    : Probe::of_file(storage, {folder.data() / target().files[0], ""});
+  Probe probe = target().is_folder ? Probe{storage, {folder.data(), ""}}
+                                   : Probe::of_file(storage, {folder.data() / target().files[0], ""});
   if (!format.matches(probe)) return refuse_foreign_format(probe);
   std::vector<std::string> arrays = format.list == nullptr ? std::vector<std::string>{""} : format.list(probe);
   if (auto inner = format.main_array == nullptr ? std::nullopt : format.main_array(probe))

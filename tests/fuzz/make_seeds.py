@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import mrcfile
@@ -13,6 +15,7 @@ import numcodecs
 import numpy as np
 import segyio
 import SimpleITK
+import tensorstore
 import tifffile
 import zarr
 from PIL import Image
@@ -24,6 +27,8 @@ import dicoms  # noqa: E402
 
 SEPARATOR = b"<NEXT FILE>"
 DATA = np.arange(24, dtype="u2").reshape(2, 3, 4)
+ZARR_FILES = ["zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0", "0/.zattrs"]
+ZARR_FILES += ["x/zarr.json", "x/c.0", "crs/zarr.json"]
 
 
 def npy(folder):
@@ -153,7 +158,55 @@ def zarr_files(folder):
     ]:
         group = zarr.create_group(folder, overwrite=True, zarr_format=version, attributes={"multiscales": [image]})
         group.create_array("0", data=DATA.reshape(6, 4), chunks=(3, 4), **options)
-        yield ["zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0"]
+        yield ZARR_FILES
+    packed = {"scale_factor": 2, "_FillValue": 3, "missing_value": [4, 5], "_Unsigned": "false", "grid_mapping": "crs"}
+    placed = {"resolution": [4, 2], "offset": [8, 8], "axistags": '{"axes": [{"key": "y"}, {"key": "x"}]}'}
+    for attributes in [packed, placed, {"frame": "map", "affine": np.eye(3, 4).tolist(), "spacing": [1, 1]}]:
+        group = zarr.create_group(folder, overwrite=True)
+        group.create_array("0", data=DATA[0], dimension_names=["y", "x"], attributes=attributes, **v3)
+        group.create_array("x", data=np.arange(4.0), compressors=None, attributes={"units": "m", "axis": "X"}, **v3)
+        mapping = {"crs_wkt": 'PROJCS[UNIT["metre"],ID["EPSG",1]]', "GeoTransform": "1 2 0 3 0 -2"}
+        group.create_array("crs", shape=(), dtype="i4", attributes=mapping)
+        yield ZARR_FILES
+
+
+def zipped_zarr(folder):
+    for version, method in [(2, zipfile.ZIP_DEFLATED), (3, zipfile.ZIP_STORED)]:
+        zarr.create_array(folder / "a", data=DATA, chunks=(1, 3, 4), zarr_format=version, overwrite=True)
+        with zipfile.ZipFile(folder / "a.zip", "w", method) as archive:
+            for path in (folder / "a").rglob("*"):
+                archive.write(path, path.relative_to(folder))
+        yield ["a.zip"]
+
+
+def n5(folder):
+    (folder / "attributes.json").write_text('{"n5": "2.0.0", "resolution": [1, 2]}')
+    for compression in ["raw", "gzip", "xz"]:
+        for number in range(2):
+            data = DATA[0, :: number + 1, :: number + 1].T
+            metadata = {"dimensions": data.shape, "blockSize": [5, 3], "dataType": "uint16"}
+            metadata |= {"compression": {"type": compression}, "downsamplingFactors": [number + 1] * 2}
+            spec = {"driver": "n5", "kvstore": f"file://{folder}/s{number}/", "metadata": metadata}
+            tensorstore.open(spec, create=True, delete_existing=True).result().write(data).result()
+        yield ["attributes.json", "s0/attributes.json", "s0/0/0", "s1/attributes.json"]
+
+
+def precomputed(folder):
+    bits = {"@type": "neuroglancer_uint64_sharded_v1", "preshift_bits": 0, "minishard_bits": 1, "shard_bits": 0}
+    packed = {"hash": "murmurhash3_x86_128", "minishard_index_encoding": "gzip", "data_encoding": "gzip"}
+    blocks = {"encoding": "compressed_segmentation", "compressed_segmentation_block_size": [2, 2, 2]}
+    for dtype, encoding in [("uint16", {"encoding": "raw"}), ("uint8", {"encoding": "jpeg"}), ("uint64", blocks)]:
+        for sharding in [None, bits | {"hash": "identity"}, bits | packed]:
+            shutil.rmtree(folder)
+            scale = {"key": "s", "size": [4, 3, 2], "chunk_size": [4, 4, 2], "resolution": [4, 4, 8], **encoding}
+            spec = {
+                "driver": "neuroglancer_precomputed",
+                "kvstore": f"file://{folder}/",
+                "multiscale_metadata": {"type": "image", "data_type": dtype, "num_channels": 1},
+                "scale_metadata": scale | {"sharding": sharding},
+            }
+            tensorstore.open(spec, create=True).result()[..., 0].write(DATA.T.astype(dtype)).result()
+            yield ["info", "s/0-4_0-3_0-2", "s/0.shard"]
 
 
 def dicom(folder):
@@ -194,7 +247,24 @@ def geojson(folder):
 
 
 def main():
-    for writer in [dicom, geojson, metaimage, mgh, mrc, picture, segy, nifti, npy, npz, nrrd_files, tiff, zarr_files]:
+    for writer in [
+        dicom,
+        geojson,
+        metaimage,
+        mgh,
+        mrc,
+        n5,
+        nifti,
+        npy,
+        npz,
+        nrrd_files,
+        picture,
+        precomputed,
+        segy,
+        tiff,
+        zarr_files,
+        zipped_zarr,
+    ]:
         corpus = Path(sys.argv[1]) / writer.__name__.removesuffix("_files")
         corpus.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,7 @@
 #include "formats/chunked_volume.h"
 #include "formats/edge_chunk.h"
 #include "formats/precomputed/shards.h"
-#include "formats/tiff/picture_blocks.h"
+#include "formats/tiff/direct_blocks.h"
 
 namespace patchfeed::precomputed {
 namespace {
