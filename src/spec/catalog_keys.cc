@@ -42,12 +42,13 @@ std::vector<double> spacing_from(const Reals& spacing, int rank, bool may_be_zer
 SourceSpec source_from(const std::string& name, const v1::Source& source, int rank) {
   const std::string key = "sources." + name;
   if (source.path().empty()) refuse(key + ".path", "missing; name the file, with {id} where subjects differ");
-  for (const std::string& path : source.path()) checked_path(path, key + ".path");
+  std::vector<std::string> paths;
+  for (const std::string& path : source.path()) paths.push_back(checked_path(path, key + ".path"));
   const std::string axes = lowercase(source.axes());
   if (!std::ranges::all_of(axes, [&](char c) { return c >= 'a' && c <= 'z' && std::ranges::count(axes, c) == 1; })) {
     refuse(key + ".axes", "give each axis a letter of its own, c for the channel, as in zyxc");
   }
-  SourceSpec spec{name, {source.path().begin(), source.path().end()}, source.kind() == "label", axes};
+  SourceSpec spec{name, std::move(paths), source.kind() == "label", axes};
   if (source.has_raw()) spec.raw = raw_from(source.raw(), key + ".raw");
   spec.channels.assign(source.channels().begin(), source.channels().end());
   if (std::ranges::any_of(spec.channels, [](int64_t channel) { return channel < 0; })) {
@@ -105,7 +106,7 @@ SelectionSpec selection_from(const v1::SubjectChoice& choice) {
                      .group = choice.group(),
                      .deal = deal_from(choice),
                      .part = choice.part()};
-  if (!spec.manifest.empty()) checked_path(spec.manifest, "subjects.manifest");
+  if (!spec.manifest.empty()) spec.manifest = checked_path(spec.manifest, "subjects.manifest");
   if (spec.manifest.empty() && (!spec.where.empty() || !spec.group.empty() || !spec.deal.column.empty())) {
     refuse("subjects.manifest", "missing, though where, group or deal names its columns; add it");
   }
