@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/tally.h"
+#include "base/url.h"
 
 namespace patchfeed {
 
@@ -197,6 +198,8 @@ bool ChunkedVolume::prepare(Heartbeat /*heartbeat*/) {
 }
 
 void ChunkedVolume::read(const Box& box, Reader& reader, PieceSink sink) const {
+  // A thread that waits would otherwise wait for each chunk in turn.
+  if (is_url(name())) read_ahead(box);
   for_each_cell(box, [&](const Coords& cell) { Chunk(*this, cell).read(box, reader, sink); });
   check_unchanged();
 }

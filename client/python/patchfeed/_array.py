@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,9 @@ class LazyArray:
         # Imported here, so that a process that only streams loads no format library.
         from patchfeed._io import ArrayFile
 
-        self._path = os.path.expanduser(path)
-        self._file = ArrayFile(os.fsencode(self._path))
+        self._file = ArrayFile(os.fsencode(os.path.expanduser(path)))
+        # For messages, so without a URL's password and query.
+        self._path = re.sub(r"^(https?://|az://)(?:[^/?]*@)?([^?]*).*", r"\1\2", os.path.expanduser(path))
         if self._file.dtype == "bfloat16":
             raise DataError(f"{self._path}: holds bfloat16, which NumPy lacks; stream it with dtype: float32")
         self.shape: tuple[int, ...] = tuple(self._file.shape)

@@ -1,6 +1,7 @@
 #include "formats/hdf5/library.h"
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 
 #include "base/box.h"
@@ -39,8 +40,17 @@ struct Driver {
   };
   static const Handle& handle_of(const H5FD_t* handle) { return *static_cast<const Handle*>(handle); }
 
-  static H5FD_t* open(const char* path, unsigned flags, hid_t /*access*/, haddr_t /*max_address*/) {
+  // The library takes a URL for a relative path, so it puts the working directory before the names beside one.
+  static const char* from_its_scheme(const char* path) {
+    for (const char* at = std::strchr(path, '/'); at != nullptr; at = std::strchr(at + 1, '/')) {
+      if (is_url(at + 1) && !is_url(path)) return at + 1;
+    }
+    return path;
+  }
+
+  static H5FD_t* open(const char* given, unsigned flags, hid_t /*access*/, haddr_t /*max_address*/) {
     if ((flags & H5F_ACC_RDWR) != 0 || current_session == nullptr) return nullptr;
+    const char* path = from_its_scheme(given);
     try {
       // The library tries several folders for a link's target, so absence is no fault yet.
       const std::string file_name = std::filesystem::path(path).filename();
@@ -54,7 +64,8 @@ struct Driver {
       return new Handle{{}, file};
     } catch (...) {
       // Its last resort is the working directory, whose refusal would mislead.
-      if (!current_session->open_fault_ && path[0] == '/') current_session->open_fault_ = std::current_exception();
+      if (!current_session->open_fault_ && (path[0] == '/' || is_url(path)))
+        current_session->open_fault_ = std::current_exception();
       return nullptr;
     }
   }
