@@ -177,13 +177,6 @@ GeoTags read_geotags(const TiffFile& tiff) {
   return tags;
 }
 
-GeoTags read_geotags(std::shared_ptr<const File> file, const Coords& shape) {
-  TiffFile tiff(std::move(file));
-  const auto page = tiff.page().type.shape;
-  if (shape.rank() < 2 || shape.end()[-1] != page[kColumn] || shape.end()[-2] != page[kRow]) return {};
-  return read_geotags(tiff);
-}
-
 GeoTags overview_geotags(GeoTags tags, double across, double down) {
   if (across == 1 && down == 1) return tags;
   const double corner = corner_of(tags);

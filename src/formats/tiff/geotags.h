@@ -1,13 +1,10 @@
 #pragma once
 
 #include <array>
-#include <memory>
 #include <optional>
 #include <string>
 
-#include "base/box.h"
-#include "base/geometry.h"
-#include "cache/file.h"
+#include "base/description.h"
 #include "formats/tiff/tiff_file.h"
 
 namespace patchfeed::tif {
@@ -26,8 +23,6 @@ struct GeoPlace {
 };
 GeoPlace place_of(const GeoTags& tags);
 
-// Those of the file's first image, if its rows and columns are the last two of `shape`; an overview has none.
-GeoTags read_geotags(std::shared_ptr<const File> file, const Coords& shape);
 // Into the current directory. False if libtiff refuses.
 bool write_geotags(tiff* handle, const GeoTags& tags);
 

@@ -11,6 +11,8 @@ namespace patchfeed {
 namespace tif {
 namespace {
 
+constexpr size_t kAskedTogether = 256;
+
 // By name, unlike everything else: a damaged slice must be an error, not a file to pass over.
 std::vector<std::string> slice_names(const Probe& probe) {
   std::vector<std::string> names = names_in_folder(probe, probe.name.file);
@@ -87,13 +89,17 @@ std::unique_ptr<Volume> open_slices(const Probe& probe) {
   const std::string& folder = probe.name.file;
   std::vector<std::string> names = slice_names(probe);
   if (names.empty()) fail(ErrorCode::kData, "{}: its slices vanished; restore them and open again", folder);
-  probe.memory.add(256 * std::ssize(names));
+  probe.memory.add((256 + std::ssize(folder)) * std::ssize(names));
   sort_slices(names, folder);
   Series stack{"TIFF slices"};
   Series masks;
   std::optional<Resolution> model;
-  for (const std::string& name : names) {
-    const Resolution slice = read_slice(probe, fmt::format("{}/{}", folder, name));
+  for (std::string& name : names) name = fmt::format("{}/{}", folder, name);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (i % kAskedTogether == 0) {
+      probe.storage.files.look_ahead(std::span(names).subspan(i, std::min(kAskedTogether, names.size() - i)));
+    }
+    const Resolution slice = read_slice(probe, names[i]);
     if (!model) model = slice;
     check_alike(slice, *model);
     stack.pages.insert(stack.pages.end(), slice.series.pages.begin(), slice.series.pages.end());
