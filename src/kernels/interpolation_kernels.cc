@@ -164,24 +164,36 @@ struct Corners {
   std::array<int32_t, Ballots::kMaxCorners> offsets{};
 };
 
+// Most outputs lie within one label, and need no count. This writes those, lists the others, and returns how many.
+template <typename T, int kCorners>
+int find_contested(const T* labels, const Taps& taps, const Corners& corners, T fill, std::span<T> out,
+                   Taps::Row<int>& contested) {
+  const auto offsets = corners.offsets;  // a copy, which stores cannot alias
+  int contests = 0;
+  for (int j = 0; j < std::ssize(out); ++j) {
+    const T* first = labels + taps.corner[j];
+    const bool is_inside = taps.nearest[j] >= 0;
+    const T label = *first;
+    T differences = 0;
+#pragma GCC unroll 16
+    for (int i = 1; i < kCorners; ++i) differences |= first[offsets[i]] ^ label;
+    out[j] = is_inside ? label : fill;
+    contested[contests] = j;
+    contests += static_cast<int>(differences != 0 && is_inside);
+  }
+  return contests;
+}
+
 template <typename T>
 void vote(const std::byte* block, const Taps& taps, const BlendAxes& blend, uint64_t fill, std::byte* row, int length) {
+  constexpr std::array kByRank{find_contested<T, 1>, find_contested<T, 2>, find_contested<T, 4>, find_contested<T, 8>,
+                               find_contested<T, 16>};
   const Corners corners(blend);
   const int count = 1 << corners.rank;
   const T* labels = reinterpret_cast<const T*>(block);
-  T* out = reinterpret_cast<T*>(row);
-  // Most outputs lie within one label, and need no count.
+  const std::span out(reinterpret_cast<T*>(row), length);
   Taps::Row<int> contested;
-  int contests = 0;
-  for (int j = 0; j < length; ++j) {
-    const T* first = labels + taps.corner[j];
-    T differences = 0;
-#pragma GCC unroll 8
-    for (int i = 1; i < count; ++i) differences |= first[corners.offsets[i]] ^ *first;
-    out[j] = taps.nearest[j] < 0 ? static_cast<T>(fill) : *first;
-    contested[contests] = j;
-    contests += static_cast<int>(differences != 0 && taps.nearest[j] >= 0);
-  }
+  const int contests = kByRank.at(corners.rank)(labels, taps, corners, static_cast<T>(fill), out, contested);
   const auto lanes = static_cast<int>(hn::Lanes(Floats()));
   for (int done = 0; done < contests; done += lanes) {
     Ballots ballots;

@@ -119,7 +119,9 @@ double Resampler::position(int axis, const Coords& output) const {
   return sum;
 }
 
-double Resampler::stored_position(int axis, const Coords& output) const {
+inline double Resampler::stored_position(int axis, const Coords& output) const {
+  // The usual case, which every row asks for.
+  if (!footprint_.map && footprint_.stored[axis] == footprint_.shape[axis]) return position(axis, output);
   if (!axes_[axis].oblique) return footprint_.in_store(axis, position(axis, output));
   double sum = footprint_.map->offset[axis];
   for (int other = 0; other < footprint_.rank(); ++other) {
