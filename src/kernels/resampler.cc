@@ -280,11 +280,10 @@ Resampler::Tap Resampler::tap(int axis, const Coords& output, const Box& block) 
   const double given = position(axis, output);
   const double place = std::clamp(footprint_.in_store(axis, padded(axis, given)) - real(block.start[axis]), 0.0,
                                   real(block.size[axis] - 1));
-  const double corner = blends(axis, block) ? std::min(std::floor(place), real(block.size[axis] - 2)) : place;
   // As for samplers, a tie goes up even where a map's rounding has put it just below.
-  const double half = footprint_.map ? 0.5 + 1e-7 : 0.5;
-  return {static_cast<int64_t>(corner), static_cast<int64_t>(std::floor(place + half)),
-          static_cast<float>(place - corner),
+  const double nearest = std::floor(place + (footprint_.map ? 0.5 + 1e-7 : 0.5));
+  const double corner = blends(axis, block) ? std::min(std::floor(place), real(block.size[axis] - 2)) : nearest;
+  return {static_cast<int64_t>(corner), static_cast<int64_t>(nearest), static_cast<float>(place - corner),
           footprint_.pad == Pad::kConstant && (given < axes_[axis].from || given >= axes_[axis].to)};
 }
 

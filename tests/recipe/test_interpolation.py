@@ -104,13 +104,13 @@ def test_scale_takes_the_mean_and_the_mode_of_whole_blocks(recipe, rng, scale):
 
 
 def test_a_voxel_may_stand_for_more_than_a_block_and_for_many_labels(recipe, rng):
-    labels = rng.integers(10, 2**40, (600, 2200))
-    labels[::97, :1100:89], labels[::97, 1100::89] = 3, 4
+    labels = rng.integers(10, 2**40, (1100, 1000))
+    labels[:550:97, ::89], labels[550::97, ::89] = 3, 4
     recipe.source("y", [labels], kind="label")
     [image] = recipe.source("x", [rng.random(labels.shape, "f4")], spacing=[1, 1])
-    tensors = recipe.dump(WHOLE, {name: {"source": name} for name in "xy"}, spacing=[600, 1100])
+    tensors = recipe.dump(WHOLE, {name: {"source": name} for name in "xy"}, spacing=[550, 999])
     assert tensors["y"].ravel().tolist() == [3, 4]
-    np.testing.assert_allclose(tensors["x"].ravel(), image.reshape(600, 2, 1100).mean((0, 2), "f8"), 1e-6)
+    np.testing.assert_allclose(tensors["x"].ravel(), image.reshape(2, -1).mean(1, "f8"), 1e-6)
 
 
 @pytest.mark.parametrize("pad", ["constant", "edge", "reflect"])
@@ -119,8 +119,8 @@ def test_a_warped_wide_view_is_smooth_and_in_its_place(recipe, rng, pad):
     recipe.source("x", [(y / 7 + x / 9 + rng.standard_normal(y.shape)).astype("f4")])
     field = {"size": [30, 30], "scale": 8, "pad": pad}
     for patch, positions in warped_samples(recipe, field, [*WARPS, ELASTIC]):
-        expected, _, doubtful = augment.resample(y / 7 + x / 9, positions, 1, pad)
-        assert np.median(abs(patch - expected)[~doubtful]) < 0.2
+        expected, inside, doubtful = augment.resample(y / 7 + x / 9, positions, 1, pad)
+        assert np.median(abs(patch - expected)[inside]) < 0.2
         assert abs(patch - expected)[~doubtful].max() < 1.5
 
 

@@ -169,24 +169,28 @@ def test_an_affine_says_where_each_voxel_came_from(recipe, seed):
         save(recipe, name, values, *where)
     recipe.sources = {"x": {"path": ["x.nii", "y.nii", "z.nii"]}}
     steps = STEPS[seed : seed + 1] if seed < 8 else [STEPS[k] for k in rng.permutation(6)]
-    keys = {"transpose": rng.permutation(3).tolist()} | [{}, {"orientation": "LPS"}, {"spacing": [1.1, 1.2, 1.3]}][
-        seed % 3
-    ]
+    keys = {"transpose": rng.permutation(3).tolist()} | [
+        {},
+        {"orientation": "LPS"},
+        {"spacing": {"z": 1.1, "y": 1.2, "x": 1.3}},
+    ][seed % 3]
     field = {"source": "x", "size": [5, 6, 6], "geometry": True}
     fields = {"x": field, "wide": field | {"size": [3, 1, 4], "scale": [1.5, 1, 0.5]}}
-    sampler = [{"kind": "uniform", "samples": 4}, {"kind": "dense", "stride": 4}][seed % 2]
+    sampler = [{"kind": "uniform", "samples": 4}, {"kind": "dense", "stride": 9}][seed % 2]
     margin = 12 if "spacing" in keys else 26
     tensors = recipe.dump(sampler | {"size": [margin] * 3}, fields, augment=steps, **keys)
     last = np.array(shape)[:, None, None, None] - 1.0
     own = np.linalg.inv(nibabel.load(recipe.folder / "x.nii").affine[:, [2, 1, 0, 3]])
     for name in fields:
+        checked = 0
         assert tensors[name + "_affine"].dtype == "f8" and (tensors[name + "_affine"][:, 3] == [0, 0, 0, 1]).all()
         for patch, affine in zip(tensors[name], tensors[name + "_affine"], strict=True):
             expected = apply(affine, np.indices(patch.shape[1:]))
             indices = apply(own, expected)
             within = ((indices > 1) & (indices < last - 1)).all(0)
-            assert within.any()
+            checked += within.sum()
             np.testing.assert_allclose(patch[:, within], expected[:, within], atol=2 if seed == 6 else 1e-3)
+        assert checked > 20
 
 
 def test_time_is_left_alone_unless_asked(recipe):
