@@ -50,7 +50,7 @@ def test_what_ome_zarr_py_writes(tmp_path, version):
     ome_zarr.writer.write_multiscale_labels(pyramid, group, "cells", axes="zyx", label_metadata=names, **options)
 
     affine = [[0.5, 0, 0, 7], [0, 0.5, 0, 7], [0, 0, 2, 5]]
-    conforms(tmp_path, image, axes="tczyx", unit="um", spacing=[9, 0, 2, 0.5, 0.5], affine=affine, frame="plain")
+    conforms(f"{tmp_path}:/s0", image, axes="tczyx", unit="um", spacing=[9, 0, 2, 0.5, 0.5], affine=affine, frame="plain")
     array = patchfeed.open(tmp_path)
     np.testing.assert_array_equal(array.levels[0], levels[1])
     np.testing.assert_allclose(array.levels[0].affine[:3, 3], [7.25, 7.25, 5])

@@ -126,7 +126,7 @@ bool is_coordinate(const Tree& tree, const std::string& folder) try {
   const Document v2 =
       v3.file ? Document{nullptr, {tree.storage().budget, folder}} : read_document(tree, folder + "/.zattrs");
   const Json& names = v3.file ? member(v3.json, "dimension_names") : member(v2.json, "_ARRAY_DIMENSIONS");
-  if (member(member(v3.json, "attributes"), "grid_mapping_name").is_string()) return true;
+  if (member(v3.json, "shape") == Json::array()) return true;
   return names.is_array() &&
          (names.empty() || (names.size() == 1 && folder.ends_with(fmt::format("/{}", text_of(names[0])))));
 } catch (const Error& error) {
