@@ -55,12 +55,12 @@ def test_a_large_picture_is_unpacked_to_the_disk(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["png", "JPG"])
 def test_a_folder_of_slices(tmp_path, suffix):
-    paths = [tmp_path / f"z{z}.{suffix}" for z in range(8, 12)]
+    paths = [tmp_path / f"z{z}.{suffix}" for z in range(8, 14)]
     for z, path in enumerate(paths):
         Image.fromarray(photo((20, 24), z)).save(path)
     conforms(tmp_path, np.stack([np.asarray(Image.open(path)) for path in paths]))
     Image.fromarray(photo((20, 25))).save(paths[2])
-    assert_refused(tmp_path, paths[2].name, "20x25", shape=(4, 20, 24))
+    assert_refused(tmp_path, paths[2].name, "20x25", shape=(6, 20, 24))
     paths[2].unlink()
     assert_refused(tmp_path, str(tmp_path))
 

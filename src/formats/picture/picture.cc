@@ -148,6 +148,7 @@ std::unique_ptr<Volume> open(const Probe& probe, Files files) {
   Digest version = Digest().add("picture 1").add(info.shape.rank());
   for (const std::shared_ptr<const File>& file : files) version.add(file->version());
   if (first.rows * first.row_bytes() > kMaxChunkBytes) {
+    info.access = Access::kUnpacked;
     DiskCache::Recipe recipe = unpacking(first, files);
     recipe.key = version;
     recipe.source = name;
