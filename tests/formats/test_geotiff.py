@@ -14,7 +14,7 @@ from rasterio.transform import Affine
 import patchfeed
 
 NORTH_UP = Affine(10, 0, 500000, 0, -20, 4100000)
-TURNED = Affine.translation(300, 7000) * Affine.rotation(25) * Affine.scale(2, -3)
+TURNED = Affine.translation(300, 7000) @ Affine.rotation(25) @ Affine.scale(2, -3)
 TILES = {"tiled": True, "blockxsize": 16, "blockysize": 16}
 FILL = -7
 
@@ -48,7 +48,7 @@ def as_stored(file, bands):
 
 
 def assert_placed(info, file):
-    middles = file.transform * Affine.translation(0.5, 0.5)
+    middles = file.transform @ Affine.translation(0.5, 0.5)
     np.testing.assert_allclose(np.array(info["affine"])[:2, [0, 1, 3]], np.reshape(middles[:6], (2, 3)), atol=1e-7)
 
 
@@ -122,7 +122,8 @@ def test_scales_and_offsets(tmp_path, scales, interleave):
         wanted = np.where(bands == bands[0, 0, 0], FILL, real_values(file))
     np.testing.assert_array_equal(streamed(path, (45, 67), {"nodata": int(bands[0, 0, 0])}, fill=FILL), wanted)
     with rasterio.open(path, overview_level=0) as file:
-        assert_reads(f"{path}:/1", as_stored(file, real_values(file)))
+        overview = file.read() * np.reshape(scales, (2, 1, 1)) + 100
+        assert_reads(f"{path}:/1", as_stored(file, overview.astype("f4")))
 
 
 @pytest.mark.parametrize(
@@ -138,9 +139,7 @@ def test_a_mask_is_outside_in_streams_only(tmp_path, dtype, count, options):
     with rasterio.open(path) as file:
         conforms(path, as_stored(file, bands))
         assert_streams(path, file)
-    served = streamed(path, (45, 67), fill=1)
-    assert served.dtype == (bands.dtype if dtype == "f4" else served.dtype)
-    np.testing.assert_array_equal(served, np.where(mask, bands, 1).astype(served.dtype))
+    np.testing.assert_array_equal(streamed(path, (45, 67), dtype=bands.dtype.name, fill=1), np.where(mask, bands, 1))
     np.testing.assert_array_equal(streamed(path, (45, 67), {"nodata": "none"}, dtype="float64"), bands)
 
 
@@ -165,7 +164,7 @@ def test_overviews_have_masks_and_both_may_lie_beside_the_file(tmp_path):
     with rasterio.open(masked) as file:
         assert_streams(masked, file)
     with rasterio.open(reduced, overview_level=1) as file:
-        conforms(f"{reduced}:/0/2", as_stored(file, file.read()))
+        conforms(f"{reduced}:/0/2", np.moveaxis(file.read(), 0, -1))
         assert_placed(describe(f"{reduced}:/0/2")[0], file)
 
 
@@ -215,7 +214,7 @@ def test_a_folder_of_dates_is_a_stack_and_one_of_tiles_is_not(tmp_path):
     for day in range(3):
         write(tmp_path / f"day{day}.tif", bands[day : day + 1], mask=masks[day])
     np.testing.assert_array_equal(streamed(tmp_path, bands.shape, fill=FILL)[0], np.where(masks, bands, FILL))
-    write(tmp_path / "day2.tif", bands[:1], mask=masks[0], transform=NORTH_UP * Affine.translation(24, 0))
+    write(tmp_path / "day2.tif", bands[:1], mask=masks[0], transform=NORTH_UP @ Affine.translation(24, 0))
     assert_refused(tmp_path, "day2.tif", "place")
     write(tmp_path / "day2.tif", bands[:1], mask=masks[0], attributes={"scales": [2]})
     assert_refused(tmp_path, "day2.tif", "scale")

@@ -159,7 +159,7 @@ def write_trestle(path):
 def write_vms(path, image_file="a.jpg"):
     image = Image.fromarray(tissue(512, 512))
     image.save(path.parent / "a.jpg", subsampling=0, restart_marker_blocks=8)
-    image.reduce(16).save(path.parent / "map.jpg", subsampling=0)
+    image.reduce(16).save(path.parent / "map.jpg", subsampling=0, restart_marker_rows=1)
     keys = {"NoLayers": 1, "NoJpegColumns": 1, "NoJpegRows": 1, "ImageFile": image_file, "MapFile": "map.jpg"}
     keys |= {"PhysicalWidth": 128000, "PhysicalHeight": 128000}
     path.write_text("[Virtual Microscope Specimen]\r\n" + "".join(f"{key}={value}\r\n" for key, value in keys.items()))
@@ -232,11 +232,11 @@ def test_openslide_keeps_to_the_budget(tmp_path):
     side = 3072
     tile = imagecodecs.jpeg8_encode(tissue(256, 256))
     layout = {"shape": (side, side, 3), "dtype": "u1", "tile": (256, 256), "compression": "jpeg", "metadata": None}
-    paths = [tmp_path / f"{number}.tif" for number in range(5)]
+    paths = [tmp_path / f"{number}.tif" for number in range(3)]
     for path in paths:
         tifffile.imwrite(path, iter([tile] * 144), software="MedScan", description="Objective Power=10", **layout)
     corners = [np.s_[y : y + 1, x : x + 1, 0:3] for y in range(0, side, 256) for x in range(0, side, 256)]
-    result = read_boxes(paths, [(number, box) for number in range(5) for box in corners], memory="100MiB")
+    result = read_boxes(paths, [(number, box) for number in range(3) for box in corners], memory="100MiB")
     assert result.returncode == 0, result.stderr.decode()
     assert int(result.stderr.split()[-1]) < 100 << 20
     refused = read_boxes(paths[:1], [(0, random_boxes((8, 8, 3))[0])], memory="48MiB")

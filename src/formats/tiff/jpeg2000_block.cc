@@ -96,18 +96,26 @@ void interleave(const opj_image_t& image, int64_t rows, std::byte* out) {
   }
 }
 
-// By JFIF's formulas, in fixed point.
+// What each value of chroma adds to a colour under JFIF's formulas, in 65,536ths.
+std::array<int, 256> chroma_terms(double weight) {
+  std::array<int, 256> terms{};
+  for (int chroma = -128; int& term : terms) term = static_cast<int>(std::lround(65536 * weight * chroma++));
+  return terms;
+}
+
 void ycbcr_to_rgb(std::span<std::byte> pixels) {
+  static const std::array kTerms{chroma_terms(1.402), chroma_terms(-0.34414), chroma_terms(-0.71414),
+                                 chroma_terms(1.772)};
   for (size_t at = 0; at < pixels.size(); at += 3) {
     const int luma = std::to_integer<int>(pixels[at]);
-    const int blue = std::to_integer<int>(pixels[at + 1]) - 128;
-    const int red = std::to_integer<int>(pixels[at + 2]) - 128;
-    const auto channel = [&](int chroma) {
-      return static_cast<std::byte>(std::clamp(luma + ((chroma + 32768) >> 16), 0, 255));
+    const auto blue = std::to_integer<size_t>(pixels[at + 1]);
+    const auto red = std::to_integer<size_t>(pixels[at + 2]);
+    const auto colour = [&](int term) {
+      return static_cast<std::byte>(std::clamp(luma + ((term + 32768) >> 16), 0, 255));
     };
-    pixels[at] = channel(91881 * red);
-    pixels[at + 1] = channel(-22554 * blue - 46802 * red);
-    pixels[at + 2] = channel(116130 * blue);
+    pixels[at] = colour(kTerms[0][red]);
+    pixels[at + 1] = colour(kTerms[1][blue] + kTerms[2][red]);
+    pixels[at + 2] = colour(kTerms[3][blue]);
   }
 }
 

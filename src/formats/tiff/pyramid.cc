@@ -16,24 +16,33 @@ std::array<int64_t, 2> pixels_of(const Page& page) { return {page.type.shape[kCo
 // Whether `page` has the samples and the proportions of `full`, in fewer pixels.
 bool is_smaller_copy(const Page& page, const Page& full) {
   PageType type = page.type;
+  if (full.type.shape[kSample] > 1 && type.shape[kPlane] > 1) std::swap(type.shape[kPlane], type.shape[kSample]);
   type.shape[kRow] = full.type.shape[kRow];
   type.shape[kColumn] = full.type.shape[kColumn];
   const auto [width, height] = pixels_of(page);
   const auto [full_width, full_height] = pixels_of(full);
-  if (type != full.type || page.is_mask || width > full_width || height > full_height || page.type == full.type)
+  if (type != full.type || page.is_mask || width > full_width || height > full_height ||
+      pixels_of(page) == pixels_of(full))
     return false;
   const double across = static_cast<double>(width) / static_cast<double>(full_width);
   const double down = static_cast<double>(height) / static_cast<double>(full_height);
   return std::abs(across - down) <= 2 / static_cast<double>(std::min(full_width, full_height));
 }
 
+// With the axes of `full`, whose samples may lie together where its own lie apart, as in GDAL's .ovr files.
+Series shaped_like(const Series& full, std::vector<PlacedPage> pages) {
+  Series level{.shape = full.shape, .axis_of = full.axis_of, .letters = full.letters, .pages = std::move(pages)};
+  const auto& shape = level.page().type.shape;
+  for (const int own : {kRow, kColumn}) level.shape[level.axis_of.at(own)] = shape.at(own);
+  if (shape[kPlane] != full.page().type.shape[kPlane]) std::swap(level.axis_of[kPlane], level.axis_of[kSample]);
+  return level;
+}
+
 // A slide's thumbnail and label, and a camera's preview, are in strips.
 bool is_level(const Series& series, const Series& full) {
   const Page& page = series.page();
-  if (series.pages.size() != full.pages.size() || series.axis_of != full.axis_of ||
-      series.shape.rank() != full.shape.rank() || series.format != "TIFF" || !is_smaller_copy(page, full.page())) {
+  if (series.pages.size() != full.pages.size() || series.one_directory || !is_smaller_copy(page, full.page()))
     return false;
-  }
   return full.contents().is_geotiff() ? page.is_reduced : page.tiled && (page.is_reduced || full.page().tiled);
 }
 
@@ -62,17 +71,14 @@ PlacedPage subdirectory(const Probe& probe, const PlacedPage& parent, size_t num
   return {contents, contents->pages.data()};
 }
 
-void add_subdirectories(const Probe& probe, std::vector<Resolution>& pyramid) {
-  Series level = pyramid[0].series;
-  const PlacedPage parent = level.pages[0];
+void add_subdirectories(const Probe& probe, const Series& full, std::vector<Resolution>& pyramid) {
   for (size_t number = 0; number < kMaxLevels; ++number) {
-    const PlacedPage placed = subdirectory(probe, parent, number);
-    if (placed.page == nullptr || !is_smaller_copy(*placed.page, *parent.page)) return;
-    if (level.format != "OME-TIFF" && !placed.page->is_reduced && !placed.page->tiled) return;
-    level.pages = {placed};
-    for (const int own : {kRow, kColumn}) level.shape[level.axis_of.at(own)] = placed.page->type.shape.at(own);
-    pyramid.push_back(
-        {.inner = fmt::format("{}/{}", pyramid[0].inner, number + 1), .series = level, .subdirectory = number});
+    const PlacedPage placed = subdirectory(probe, full.pages[0], number);
+    if (placed.page == nullptr || !is_smaller_copy(*placed.page, full.page())) return;
+    if (full.format != "OME-TIFF" && !placed.page->is_reduced && !placed.page->tiled) return;
+    pyramid.push_back({.inner = fmt::format("{}/{}", pyramid[0].inner, number + 1),
+                       .series = shaped_like(full, {placed}),
+                       .subdirectory = number});
   }
 }
 
@@ -81,7 +87,7 @@ void add_levels(const std::vector<Series>& candidates, std::string_view prefix, 
                 std::vector<Resolution>& pyramid) {
   for (size_t i = 0; i < candidates.size() && pyramid.size() <= kMaxLevels; ++i) {
     if (is_level(candidates[i], pyramid[0].series))
-      pyramid.push_back({fmt::format("{}/{}", prefix, first + i), candidates[i]});
+      pyramid.push_back({fmt::format("{}/{}", prefix, first + i), shaped_like(pyramid[0].series, candidates[i].pages)});
   }
 }
 
@@ -114,7 +120,7 @@ std::vector<Resolution> pyramid_of(const Probe& probe, const std::vector<Series>
   const bool is_geotiff = full.contents().is_geotiff();
   std::vector<Resolution> pyramid{{fmt::format("/{}", index), full}};
   if (full.axis_of[kRow] >= 0 && full.axis_of[kColumn] >= 0 && !full.one_directory) {
-    if (full.page().has_subdirectories) add_subdirectories(probe, pyramid);
+    if (full.page().has_subdirectories) add_subdirectories(probe, full, pyramid);
     if (pyramid.size() == 1 && index == 0) add_levels(all, "", 0, pyramid);
     if (pyramid.size() == 1 && index == 0 && is_geotiff) add_levels(series_beside(probe, ".ovr"), "/0", 1, pyramid);
   }

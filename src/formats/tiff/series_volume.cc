@@ -202,7 +202,11 @@ std::optional<DenseArray> as_dense(const Series& series, const ArrayInfo& info) 
         placed.page->raw_offset - series.pages[i - 1].page->raw_offset != step)
       return std::nullopt;
   }
-  Coords strides = c_strides(info.shape, element_size);
+  Coords strides = info.shape;
+  const Coords in_page = c_strides(to_coords(first.page->type.shape), element_size);
+  for (int own = 0; own < kPageRank; ++own) {
+    if (series.axis_of.at(own) >= 0) strides[series.axis_of.at(own)] = in_page[own];
+  }
   int64_t pages = 1;
   for (int axis = info.shape.rank() - 1; axis >= 0; --axis) {
     if (std::ranges::count(series.axis_of, axis) == 0)
