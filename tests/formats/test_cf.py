@@ -3,13 +3,12 @@
 import h5py
 import netCDF4
 import numpy as np
+import patchfeed
 import pytest
 import rasterio.crs
 import xarray
 from formats.conformance import assert_reads, describe
 from programs import dump, write_spec
-
-import patchfeed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::xarray.SerializationWarning")
 each_store = pytest.mark.parametrize("store", ["netcdf", "zarr2", "zarr3"])

@@ -5,11 +5,13 @@ import json
 import os
 
 import numpy as np
+import patchfeed
 import pytest
 import tensorstore
+import zarr
+from buckets import Server, folder_on_the_web
 from formats.conformance import assert_reads, assert_refused, conforms, describe, sample
-
-import patchfeed
+from programs import dump, write_spec
 
 CHUNK = [10, 16, 8]  # x first, as both formats list axes
 
@@ -179,3 +181,21 @@ def test_a_truncated_precomputed_file_is_named(tmp_path, scale):
     path = min((tmp_path / "4_4_40").iterdir())
     os.truncate(path, path.stat().st_size // 2)
     assert_refused(tmp_path, path.name, "restore the file", shape=stored.shape)
+
+
+def test_a_web_server_that_lists_nothing(tmp_path):
+    data = sample((1, 13, 37, 29), "u8")
+    data[:, :8, :16, :10] = 0
+    n5(tmp_path / "a.n5/em/s0", data[0], {"type": "gzip"})
+    (tmp_path / "a.n5/attributes.json").write_text('{"n5": "2.0.0"}')
+    precomputed(tmp_path / "files", data, **SEGMENTATION)
+    precomputed(tmp_path / "shards", data, sharding=sharding(True, "gzip"), **SEGMENTATION)
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        zarr.create_array(store, data=data[0], chunks=CHUNK[::-1])
+    with Server(folder_on_the_web(tmp_path, index=False)) as server:
+        for name in ("a.n5:/em", "a.n5/em/s0", "files", "shards", "a.zip"):
+            np.testing.assert_array_equal(patchfeed.open(f"{server.url}/{name}"), data[0])
+            field = {"source": "a", "size": data.shape[1:]}
+            sources = {"a": {"path": f"{server.url}/{name}", "kind": "label"}}
+            spec = write_spec(tmp_path, {"sources": sources, "sampler": {"kind": "grid"}, "fields": {"a": field}})
+            np.testing.assert_array_equal(dump(spec)["a"][0], data)

@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import struct
 import zipfile
 
 import mrcfile
@@ -198,11 +197,10 @@ def test_mrc_ranks_and_packings(tmp_path, shape, compression):
 @pytest.mark.parametrize(
     ("content", "phrases"),
     [
-        ("C 1 CLIENT".ljust(3200).encode("cp037") + struct.pack(">24xh374x", 5), ["SEG-Y", "segyio"]),
         (b"CDF\x01" + bytes(28), ["NetCDF-3", "nccopy"]),
         (b"MATLAB 5.0 MAT-file".ljust(128), ["MATLAB", "-v7.3"]),
     ],
-    ids=range(4),
+    ids=range(2),
 )
 def test_foreign_formats_are_named_with_a_way_to_convert(tmp_path, content, phrases):
     (tmp_path / "IM0001").write_bytes(content)

@@ -6,11 +6,10 @@ import h5py
 import numpy as np
 import ome_zarr.format
 import ome_zarr.writer
+import patchfeed
 import pytest
 import zarr
 from formats.conformance import conforms, describe, sample
-
-import patchfeed
 
 
 def write_image(group, arrays, axes, transforms, version="0.4"):
@@ -50,7 +49,9 @@ def test_what_ome_zarr_py_writes(tmp_path, version):
     ome_zarr.writer.write_multiscale_labels(pyramid, group, "cells", axes="zyx", label_metadata=names, **options)
 
     affine = [[0.5, 0, 0, 7], [0, 0.5, 0, 7], [0, 0, 2, 5]]
-    conforms(f"{tmp_path}:/s0", image, axes="tczyx", unit="um", spacing=[9, 0, 2, 0.5, 0.5], affine=affine, frame="plain")
+    conforms(
+        f"{tmp_path}:/s0", image, axes="tczyx", unit="um", spacing=[9, 0, 2, 0.5, 0.5], affine=affine, frame="plain"
+    )
     array = patchfeed.open(tmp_path)
     np.testing.assert_array_equal(array.levels[0], levels[1])
     np.testing.assert_allclose(array.levels[0].affine[:3, 3], [7.25, 7.25, 5])

@@ -6,13 +6,12 @@ import mrcfile
 import nibabel
 import nrrd
 import numpy as np
+import patchfeed
 import pytest
 import SimpleITK
 from formats.conformance import conforms, describe, sample
-from programs import run
+from programs import dump, run, write_spec
 from scipy.spatial.transform import Rotation
-
-import patchfeed
 
 OBLIQUE = nibabel.affines.from_matvec(Rotation.from_rotvec([0.3, -0.2, 0.5]).as_matrix() * [-0.5, 2, 3], [10, -20, 30])
 
@@ -151,3 +150,24 @@ def test_imod_labels_start_at_zero(tmp_path, shift):
     labels = sample(dtype="u1") % 3
     stored = (labels.astype("i2") - shift).astype("i1")
     conforms(write_bytes(tmp_path / "a.mrc", stored, 1), labels if shift else stored)
+
+
+def whole_volume(path, **keys):
+    source = {"a": {"path": str(path), **keys}}
+    return {"sources": source, "sampler": {"kind": "grid"}, "fields": {"a": {"source": "a", "size": [13, 37, 29]}}}
+
+
+def test_a_label_source_in_imods_signed_bytes_may_reach_255(tmp_path):
+    mask = np.where(sample() > 0, 255, 0)
+    path = write_bytes(tmp_path / "a.mrc", (mask - 128).astype("i1"), 1)
+    np.testing.assert_array_equal(dump(write_spec(tmp_path, whole_volume(path, kind="label")))["a"][0, 0], mask)
+
+
+def test_state_outlives_a_change_in_what_the_bytes_mean(tmp_path):
+    data = sample(dtype="u1")
+    with patchfeed.Loader(whole_volume(write_bytes(tmp_path / "a.mrc", data, 1))) as loader:
+        state = loader.state_dict()
+    (tmp_path / "a.mrc").unlink()
+    with patchfeed.Loader(whole_volume(write_bytes(tmp_path / "a.mrc", data, 0))) as loader:
+        loader.load_state_dict(state)
+        np.testing.assert_array_equal(next(iter(loader))["a"][0, 0], data)
