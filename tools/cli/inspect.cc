@@ -6,11 +6,11 @@
 #include "catalog/problem.h"
 #include "formats/drawing.h"
 #include "formats/formats.h"
+#include "formats/masked_volume.h"
 #include "formats/text_fields.h"
 #include "inspection/array_files.h"
 #include "inspection/read_cost.h"
 #include "local.h"
-#include "formats/masked_volume.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -57,14 +57,15 @@ class Inspection {
   }
 
  private:
-  // A folder stands for the arrays under it, and for its TIFF slices if they stack.
+  // A folder stands for the arrays under it, and for its slices if they stack.
   std::vector<std::string> files_at(const std::string& path) {
     std::error_code absent;
     Folders folders(storage_);
     if (is_url(path) || !fs::is_directory(path, absent) || !folders.is_folder(path)) return {path};
     std::vector<std::string> files = folders.files_under(path, kDeepestFolder);
     const auto is_slice = [](const std::string& name) {
-      return name.find('/') == std::string::npos && lowercase(array_extension(name)).starts_with(".tif");
+      return name.find('/') == std::string::npos &&
+             (is_picture(name) || lowercase(array_extension(name)).starts_with(".tif"));
     };
     const auto opens = [&] {
       return attempt(
