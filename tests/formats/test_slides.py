@@ -142,6 +142,7 @@ def test_shared_jpeg_tables_and_a_short_last_strip(tmp_path):
 def test_no_patient_tag_is_shown_or_written(tmp_path):
     path = write_svs(tmp_path / "a.svs")
     shown = [run("inspect", path), run("inspect", "--json", path), run("convert", path, tmp_path / "out.tif")]
+    assert len(describe(path)) == 1
     assert not any(PATIENT in result.stdout + result.stderr for result in shown)
     assert PATIENT.encode() not in (tmp_path / "out.tif").read_bytes()
 

@@ -117,7 +117,8 @@ PixelRules take_values(const Series& full, ArrayInfo& info) {
       info.channel_axis && *info.channel_axis == std::max(full.axis_of[kPlane], full.axis_of[kSample]);
   // These are GDAL's rules. Elsewhere a fourth channel is data, though tifffile tags it as alpha unasked.
   const bool has_alpha_type = page.type.dtype() == DType::kUInt8 || page.type.dtype() == DType::kUInt16;
-  if (contents.is_geotiff() && page.has_alpha && has_alpha_type && bands_are_channels && (bands == 2 || bands == 4)) {
+  if (contents.is_geotiff() && page.has_alpha && has_alpha_type && bands_are_channels && full.shape.rank() > 1 &&
+      (bands == 2 || bands == 4)) {
     rules.alpha = bands - 1;
   }
   const std::vector<Scale>& scales = contents.band_scales;

@@ -1,3 +1,5 @@
+#include <tiffio.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -63,6 +65,8 @@ PlacedPage subdirectory(const Probe& probe, const PlacedPage& parent, size_t num
   const std::shared_ptr<const File>& file = parent.contents->file;
   const std::vector<uint64_t> offsets = TiffFile(file, parent.page->directory).subdirectories();
   if (number >= offsets.size() || offsets[number] == 0) return {};
+  // Some programs keep other things than images there.
+  if (!Directory(*file, offsets[number]).has(TIFFTAG_IMAGEWIDTH)) return {};
   probe.memory.add(Probe::kBytesForAFile);
   TiffFile tiff(file, offsets[number]);
   auto contents = std::make_shared<Contents>(Contents{.file = file, .pages = {tiff.page()}});
@@ -99,7 +103,7 @@ std::optional<Series> mask_among(const Series& series, const std::vector<Series>
   const auto mask = std::ranges::find_if(candidates, [&](const Series& one) {
     return (one.page().is_mask || !must_be_tagged) && one.page().type.bits <= 8 && one.shape == pixels;
   });
-  return series.page().is_mask || mask == candidates.end() ? std::nullopt : std::optional(*mask);
+  return series.page().is_mask || pixels.rank() == 0 || mask == candidates.end() ? std::nullopt : std::optional(*mask);
 }
 
 void add_masks(const Probe& probe, const std::vector<Series>& all, std::vector<Resolution>& pyramid) {

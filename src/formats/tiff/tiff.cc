@@ -16,7 +16,8 @@ std::vector<Series> read_series(const Probe& probe) {
 
 std::vector<std::string> list(const Probe& probe) {
   const std::vector<Series> all = read_series(probe);
-  if (all.size() == 1 || appended_series(all)) return {""};
+  // A slide's other series are its levels, and photographs of its label and its glass.
+  if (all.size() == 1 || all[0].contents().is_aperio || appended_series(all)) return {""};
   std::vector<std::string> arrays;
   for (size_t i = 0; i < all.size(); ++i) arrays.push_back(fmt::format("/{}", i));
   return arrays;
