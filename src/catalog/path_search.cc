@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/url.h"
+#include "catalog/name_list.h"
 #include "catalog/problem.h"
 #include "formats/formats.h"
 
@@ -13,6 +14,8 @@ namespace {
 
 using Kind = PatternPiece::Kind;
 using PieceSpan = std::span<const PatternPiece>;
+
+constexpr int64_t kLooksAtOnce = 256;
 
 // Matches text to pieces. A key stands for at least one character and a star for any number, but neither for a '/'.
 // Where there is a choice, the earlier one takes the more.
@@ -135,12 +138,40 @@ struct PathSearch::Walk {
     const bool lists_later = std::ranges::any_of(rest, [&](const Pieces& one) { return is_open(one, match); });
     if (!is_open(rest[0], match) && !(has_class(plain) && lists_later)) return from(next + 1, path + plain, entry);
     if (!entry.empty() && !search.storage_.files.look_at(path).is_folder()) return;
+    const auto enter = [&](std::string_view name) {
+      with_match(rest[0], name, [&] { from(next + 1, path + std::string(name), path + std::string(name)); });
+    };
+    // Each look at a URL takes a round trip, so those wait until they can go side by side.
+    const bool defers = is_url(path) && rest.size() > 1;
+    NameList deferred(search.storage_.budget, path);
     search.storage_.files.list(path, [&](std::string_view name) {
       heartbeat();
       // As in a shell's glob; macOS leaves a "._" twin beside every file.
       if (name.starts_with('.') && !rest[0][0].text.starts_with('.')) return;
-      with_match(rest[0], name, [&] { from(next + 1, path + std::string(name), path + std::string(name)); });
+      defers ? deferred.add(name) : enter(name);
     });
+    for (int64_t i = 0; i < deferred.size(); ++i) {
+      if (i % kLooksAtOnce == 0) look_ahead(path, rest, deferred, i);
+      heartbeat();
+      enter(deferred.name(i));
+    }
+  }
+
+  // At the files that a run of the folder's names lead to, where no further listing is needed.
+  void look_ahead(const std::string& folder, std::span<const Pieces> rest, const NameList& names, int64_t first) {
+    std::vector<std::string> files;
+    for (int64_t i = first; i < std::min(first + kLooksAtOnce, names.size()); ++i) {
+      with_match(rest[0], names.name(i), [&] {
+        std::string file = folder + std::string(names.name(i));
+        for (const Pieces& component : rest.subspan(1)) {
+          if (is_open(component, match)) return;
+          file += "/" + filled(component, match);
+        }
+        files.push_back(search.source_.classes.empty() ? file
+                                                       : with_class(file, search.source_.classes.begin()->first));
+      });
+    }
+    search.storage_.files.look_ahead(files);
   }
 
   void with_match(PieceSpan pieces, std::string_view text, FunctionRef<void()> go_on) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "catalog/path_pattern.h"
@@ -61,27 +62,32 @@ std::string without_extension(const std::string& path) {
   return path.substr(0, path.size() - array_extension(path).size());
 }
 
+// What follows the scan's name in its label's, or empty if they are no such pair.
+std::string label_suffix(const std::string& scan, const std::string& label) {
+  const std::string stem = without_extension(scan);
+  if (stem == scan || !label.starts_with(stem) || names_a_label(stem_of(stem))) return "";
+  const std::string suffix = label.substr(stem.size());
+  return names_a_label(suffix) && suffix.find_first_of("0123456789/") >= without_extension(suffix).size() ? suffix : "";
+}
+
 // As ACDC's frames: where cases have several scans, each beside a label with its name and a suffix, a key stands for
 // what tells those apart.
 void add_scan_key(std::vector<CaseArrays>& cases) {
   std::map<std::string, std::set<std::string>> scans;  // by the label's suffix
-  std::map<std::string, size_t> cases_with_several;
+  PatternCounts cases_with_several;
   for (const CaseArrays& arrays : cases) {
-    std::map<std::string, int> counts;
+    PatternCounts counts;
     for (const FoundArray& image : arrays) {
-      const std::string stem = without_extension(image.path);
-      if (stem == image.path || names_a_label(stem_of(stem))) continue;
       for (const FoundArray& label : arrays) {
-        const std::string suffix = label.path.starts_with(stem) ? label.path.substr(stem.size()) : "";
-        if (!names_a_label(suffix) || suffix.find_first_of("0123456789/") < without_extension(suffix).size()) continue;
+        const std::string suffix = label_suffix(image.path, label.path);
+        if (suffix.empty()) continue;
         scans[suffix].insert(image.path);
         if (++counts[suffix] == 2) ++cases_with_several[suffix];
       }
     }
   }
   if (cases_with_several.empty()) return;
-  const std::string suffix =
-      std::ranges::max_element(cases_with_several, {}, [](const auto& one) { return one.second; })->first;
+  const std::string suffix = usual_patterns(cases_with_several, 0).front();
   const Affixes image(scans[suffix]);
   if (!std::ranges::all_of(scans[suffix], [&](const std::string& path) { return image.fit(path); })) return;
   Affixes label = image;
@@ -156,81 +162,89 @@ bool name_raters(const Names& names) {
   });
 }
 
+// Nothing unless the labels at these paths are a mask for each class.
+std::optional<PathCandidate> as_masks(const std::string& folder, const std::set<std::string>& paths) {
+  if (paths.size() < 2) return std::nullopt;
+  const Affixes affixes(paths);
+  const std::string start = affixes.before.substr(std::min(folder.size(), affixes.before.size()));
+  const bool is_in_label_folder = names_a_label(stem_of(folder)) && !start.empty();
+  if (!is_in_label_folder && !(paths.size() > 2 && names_a_label(start + " " + affixes.after))) return std::nullopt;
+  PathCandidate masks{affixes.before + "{class}" + affixes.after, true};
+  for (const std::string& path : paths) {
+    if (!affixes.fit(path) || has_star(affixes.middle(path)) || !ArrayName::parse(path).inner.empty())
+      return std::nullopt;
+    masks.classes.push_back(affixes.middle(path));
+  }
+  return name_raters(masks.classes) || name_raters({start}) ? std::nullopt : std::optional(masks);
+}
+
+struct Survey {
+  std::set<std::string>
+      usual;  // for each array that most cases have, the strictest of the patterns that cover the most
+  std::set<std::string> said_labels;  // all patterns of those that DICOM calls labels
+  PatternCounts rare_labels;
+
+  explicit Survey(const std::vector<CaseArrays>& cases) {
+    const PatternCounts counts = count_patterns(cases);
+    const auto count_of = [&](const std::string& pattern) { return counts.at(pattern); };
+    std::set<std::array<std::string, 3>> all;
+    for (const CaseArrays& arrays : cases) {
+      for (const FoundArray& array : arrays) {
+        const std::array<std::string, 3>& patterns = *all.insert(patterns_for(array)).first;
+        if (array.is_label) said_labels.insert(patterns.begin(), patterns.end());
+        const std::string& widest = *std::ranges::max_element(patterns, {}, count_of);
+        if (2 * count_of(widest) > std::ssize(cases)) {
+          usual.insert(widest);
+        } else if (array.is_label || names_a_label(array.path)) {
+          rare_labels[widest] = count_of(widest);
+        }
+      }
+    }
+    // Two patterns that match one array must not make two channels of it.
+    for (const std::array<std::string, 3>& patterns : all) {
+      const std::string& widest = *std::ranges::max_element(patterns, {}, count_of);
+      std::erase_if(usual, [&](const std::string& one) {
+        return one != widest && std::ranges::count(patterns, one) > 0 && usual.contains(widest);
+      });
+    }
+  }
+};
+
 }  // namespace
 
 void gather_masks(std::vector<PathCandidate>& candidates) {
   std::map<std::string, std::set<std::string>> by_folder;
   for (const PathCandidate& one : candidates) {
     const size_t slash = one.path.rfind('/');
+    if (!one.is_named_label || !one.classes.empty() || slash == std::string::npos) continue;
     // Either a folder has a file for each class, or each class has a folder.
-    const bool is_in_class_folder =
-        stem_of(one.path).find("{id}") != std::string::npos && one.path.find("{id}") > slash;
-    const std::string folder = one.path.substr(0, is_in_class_folder ? one.path.rfind('/', slash - 1) : slash);
-    if (one.is_named_label && one.classes.empty() && slash != std::string::npos) by_folder[folder].insert(one.path);
+    const size_t id = one.path.find("{id}");
+    const bool is_in_class_folder = id != std::string::npos && id > slash;
+    by_folder[one.path.substr(0, is_in_class_folder ? one.path.rfind('/', slash - 1) : slash)].insert(one.path);
   }
-  for (const auto& [folder, paths] : by_folder) {
-    if (paths.size() < 2) continue;
-    const Affixes affixes(paths);
-    const bool is_in_label_folder = names_a_label(stem_of(folder)) && affixes.before.size() > folder.size();
-    const bool share_label_word =
-        names_a_label(affixes.before.substr(std::min(folder.size(), affixes.before.size())) + " " + affixes.after);
-    PathCandidate masks{affixes.before + "{class}" + affixes.after, true};
-    for (const std::string& path : paths) masks.classes.push_back(affixes.middle(path));
-    const auto is_class = [&](const std::string& path) { return affixes.fit(path) && !has_star(affixes.middle(path)); };
-    if (!(is_in_label_folder || (share_label_word && paths.size() > 2)) || !std::ranges::all_of(paths, is_class) ||
-        name_raters(masks.classes) ||
-        name_raters({affixes.before.substr(std::min(folder.size(), affixes.before.size()))})) {
-      continue;
-    }
-    const std::set<std::string>& gathered = paths;
-    std::erase_if(candidates, [&](const PathCandidate& one) { return gathered.contains(one.path); });
-    candidates.push_back(std::move(masks));
+  for (const auto& entry : by_folder) {
+    std::optional<PathCandidate> masks = as_masks(entry.first, entry.second);
+    if (!masks) continue;
+    std::erase_if(candidates, [&](const PathCandidate& one) { return entry.second.contains(one.path); });
+    candidates.push_back(std::move(*masks));
   }
 }
 
 std::vector<PathCandidate> usual_candidates(std::vector<CaseArrays> cases) {
   add_scan_key(cases);
-  const PatternCounts counts = count_patterns(cases);
-  std::set<std::string> usual;
-  std::set<std::string> said_labels;
-  PatternCounts rare_labels;
-  for (const CaseArrays& arrays : cases) {
-    for (const FoundArray& array : arrays) {
-      const std::array<std::string, 3> patterns = patterns_for(array);
-      const auto* const found =
-          std::ranges::find_if(patterns, [&](const auto& one) { return 2 * counts.at(one) > std::ssize(cases); });
-      if (array.is_label) said_labels.insert(patterns.begin(), patterns.end());
-      if (found != patterns.end()) {
-        usual.insert(*found);
-      } else if (array.is_label || names_a_label(array.path)) {
-        const std::string& best =
-            *std::ranges::max_element(patterns, {}, [&](const auto& one) { return counts.at(one); });
-        rare_labels[best] = counts.at(best);
-      }
-    }
-  }
-  // A looser pattern covers the cases that a stricter one for the same array does.
-  for (const CaseArrays& arrays : cases) {
-    for (const FoundArray& array : arrays) {
-      const std::array<std::string, 3> patterns = patterns_for(array);
-      for (size_t i = 0; i < 2; ++i) {
-        if (patterns[i] != patterns[2] &&
-            (usual.contains(patterns[2]) || (patterns[i] != patterns[1] && usual.contains(patterns[1]))))
-          usual.erase(patterns[i]);
-      }
-    }
-  }
-  Names images(usual.begin(), usual.end());
+  const Survey survey(cases);
+  Names images(survey.usual.begin(), survey.usual.end());
   Names labels = take_labels(images);
-  std::ranges::copy_if(images, std::back_inserter(labels),
-                       [&](const auto& path) { return said_labels.contains(path); });
-  std::erase_if(images, [&](const std::string& path) { return said_labels.contains(path); });
+  const auto is_said_label = [&](const std::string& path) { return survey.said_labels.contains(path); };
+  std::ranges::copy_if(images, std::back_inserter(labels), is_said_label);
+  std::erase_if(images, is_said_label);
   if (images.empty()) return {};
   // Few cases may be labelled.
   if (std::ranges::all_of(labels, names_only_a_mask)) {
-    const Names rare = usual_patterns(rare_labels, 0);
+    const Names rare = usual_patterns(survey.rare_labels, 0);
     std::ranges::copy_if(rare, std::back_inserter(labels), [&](const std::string& path) {
-      return path == rare.front() || (rare_labels[path] > 1 && 2 * rare_labels[path] > rare_labels[rare.front()]);
+      return 2 * survey.rare_labels.at(path) > survey.rare_labels.at(rare.front()) &&
+             (path == rare.front() || survey.rare_labels.at(path) > 1);
     });
   }
   std::vector<PathCandidate> candidates;

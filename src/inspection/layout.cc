@@ -1,8 +1,6 @@
 #include "inspection/layout.h"
 
 #include <algorithm>
-#include <map>
-#include <set>
 
 #include "base/error.h"
 #include "base/url.h"
@@ -12,32 +10,16 @@
 #include "formats/text_fields.h"
 #include "inspection/array_files.h"
 #include "inspection/case_folders.h"
-#include "inspection/case_patterns.h"
 #include "inspection/containers.h"
 #include "inspection/name_patterns.h"
-#include "inspection/value_sample.h"
+#include "inspection/paired_files.h"
 
 namespace patchfeed {
 namespace {
 
 using Names = std::vector<std::string>;
 
-// More folders than this are cases, whatever their names.
-constexpr size_t kFewFolders = 16;
-
 bool has(const Names& names, std::string_view name) { return std::ranges::count(names, name) > 0; }
-
-void add_seen(const std::string& folder, const Names& names, Layout& layout) {
-  for (const std::string& name : names) layout.seen.push_back(joined(folder, name));
-}
-
-void add_candidates(const std::string& folder, const Names& patterns, bool are_labels, Layout& layout) {
-  for (const std::string& pattern : patterns) {
-    const std::string path = joined(folder, pattern);
-    if (std::ranges::count(layout.candidates, path, &PathCandidate::path) == 0)
-      layout.candidates.push_back({path, are_labels});
-  }
-}
 
 // nnU-Net's and the Decathlon's, which differ in that nnU-Net has a file for each channel.
 std::optional<Layout> as_challenge(Folders& folders, const std::string& root) {
@@ -71,195 +53,10 @@ std::optional<Layout> as_challenge(Folders& folders, const std::string& root) {
   if ((is_nnunet || pairing.label.empty()) && !labels.empty()) pairing.label = plain_pattern(labels);
 
   layout.name = is_nnunet ? "an nnU-Net raw dataset" : "a Decathlon dataset";
-  add_candidates(joined(root, "imagesTr"), pairing.images, false, layout);
-  if (!labels.empty()) add_candidates(joined(root, "labelsTr"), {pairing.label}, true, layout);
-  add_seen(joined(root, "imagesTr"), images, layout);
+  layout.add_candidates(joined(root, "imagesTr"), pairing.images, false);
+  if (!labels.empty()) layout.add_candidates(joined(root, "labelsTr"), {pairing.label}, true);
+  layout.add_seen(joined(root, "imagesTr"), images);
   return layout;
-}
-
-bool is_training(const std::string& name) { return lowercase(name) == "train" || lowercase(name) == "training"; }
-
-// A folder with an array for each subject.
-struct FileSet {
-  std::string folder;  // which may have a star
-  Names names;
-  Names paths;
-};
-
-// Those that `folder` is or holds. Its folders may be the arrays, the parts of a split, groups, or a label's classes.
-std::vector<FileSet> sets_in(Folders& folders, const std::string& folder) {
-  const FolderListing& listing = folders.list(folder);
-  const auto set_of = [](const std::string& path, const Names& names) {
-    FileSet set{path, names};
-    for (const std::string& name : names) set.paths.push_back(joined(path, name));
-    return set;
-  };
-  if (listing.arrays.size() >= listing.folders.size()) return {set_of(folder, listing.arrays)};
-  if (const auto part = std::ranges::find_if(listing.folders, is_training); part != listing.folders.end()) {
-    return sets_in(folders, joined(folder, *part));
-  }
-  const std::string first = joined(folder, listing.folders.front());
-  if (folders.is_dicom(first) || (folders.is_slices(first) && !names_a_label(stem_of(folder))))
-    return {set_of(folder, listing.folders)};
-  std::vector<FileSet> sets;
-  if (folders.is_slices(first)) sets.push_back(set_of(folder, listing.folders));
-  FileSet all{joined(folder, "*")};
-  for (size_t i = 0; i < listing.folders.size() && listing.folders.size() <= 16 * kFewFolders; ++i) {
-    const std::string inner = joined(folder, listing.folders[i]);
-    const FileSet& set = sets.emplace_back(set_of(inner, folders.list(inner).arrays));
-    all.names.insert(all.names.end(), set.names.begin(), set.names.end());
-    all.paths.insert(all.paths.end(), set.paths.begin(), set.paths.end());
-  }
-  const bool are_groups =
-      listing.folders.size() > 1 && std::set(all.names.begin(), all.names.end()).size() == all.names.size();
-  if (are_groups && !all.names.empty() && !folders.is_slices(first)) return {all};
-  return sets;
-}
-
-// Where one set of scans has several extensions, as PNG and JPEG, a star stands for them.
-std::string for_any_extension(const std::string& pattern, const FileSet& set, Folders& folders) {
-  const std::string start = pattern.substr(0, pattern.rfind('.') + 1);
-  std::set<std::string> stems;
-  for (const std::string& name : set.names) {
-    if (name.find('.') != name.rfind('.') || !fits_pattern(name.substr(0, name.rfind('.') + 1), start)) return pattern;
-    stems.insert(stem_of(name));
-  }
-  const bool is_mixed = !std::ranges::all_of(set.names, [&](const auto& name) { return fits_pattern(name, pattern); });
-  const bool is_alone = set.folder.ends_with('*') || folders.list(set.folder).others.empty();
-  return is_mixed && is_alone && stems.size() == set.names.size() ? start + "*" : pattern;
-}
-
-// Pairs each of the sets with the one that holds the images, by the same {id}.
-void add_paired(Folders& folders, const FileSet& images, const std::vector<FileSet>& sets, bool are_labels,
-                Layout& layout) {
-  for (const FileSet& set : sets) {
-    Names rest = set.names;
-    // A folder may hold several labels for each image.
-    for (int round = 0; round < 8 && &set != &images; ++round) {
-      const Pairing pairing = pair_by_name(images.names, rest);
-      const auto is_known = [&](const std::string& pattern) {
-        const std::string path = joined(images.folder, for_any_extension(pattern, images, folders));
-        return std::ranges::count(layout.candidates, path, &PathCandidate::path) > 0;
-      };
-      const bool is_usual =
-          (are_labels && round == 0) || 2 * pairing.subjects * std::ssize(pairing.images) > std::ssize(images.names);
-      if (pairing.subjects == 0 || !is_usual || !std::ranges::any_of(pairing.images, is_known)) break;
-      const std::string pattern = for_any_extension(pairing.label, set, folders);
-      add_candidates(set.folder, {pattern}, are_labels, layout);
-      if (round == 0) layout.seen.insert(layout.seen.end(), set.paths.begin(), set.paths.end());
-      if (pattern != pairing.label) break;
-      std::erase_if(rest, [&](const std::string& name) { return fits_pattern(name, pairing.label); });
-    }
-  }
-}
-
-std::optional<Layout> as_folder_pair(Folders& folders, const std::string& root) {
-  Names others = folders.list(root).folders;
-  Names named = take_labels(others);
-  if (others.size() > kFewFolders || named.size() > kFewFolders) return std::nullopt;
-  const auto is_images = [](const std::string& name) {
-    return names_an_image(name) && name.find_first_of("0123456789") == std::string::npos;
-  };
-  const auto first_other = std::stable_partition(others.begin(), others.end(), is_images);
-  if (named.empty() && (first_other == others.begin() || others.size() < 2)) return std::nullopt;
-  std::vector<FileSet> images;
-  std::vector<FileSet> labels;
-  for (const std::string& name : others)
-    std::ranges::move(sets_in(folders, joined(root, name)), std::back_inserter(images));
-  for (const std::string& name : named)
-    std::ranges::move(sets_in(folders, joined(root, name)), std::back_inserter(labels));
-
-  Pairing best;
-  const FileSet* main = nullptr;
-  const std::vector<FileSet>& partners = named.empty() ? images : labels;
-  for (size_t i = 0; i < std::min(images.size(), named.empty() ? 1 : kFewFolders); ++i) {
-    for (size_t j = named.empty() ? 1 : 0; j < std::min(partners.size(), kFewFolders); ++j) {
-      Pairing pairing = pair_by_name(images[i].names, partners[j].names);
-      if (pairing.subjects > best.subjects) std::tie(best, main) = std::pair(std::move(pairing), &images[i]);
-    }
-  }
-  if (main == nullptr) return std::nullopt;
-  Layout layout{.name = "a folder of images and one of labels", .root = root, .seen = main->paths};
-  for (const std::string& pattern : best.images)
-    add_candidates(main->folder, {for_any_extension(pattern, *main, folders)}, false, layout);
-  add_paired(folders, *main, images, false, layout);
-  add_paired(folders, *main, labels, true, layout);
-  // Folders of other parts, such as test, may number their files alike.
-  const size_t own = best.images.size();
-  std::erase_if(layout.candidates, [&, nth = size_t{0}](const PathCandidate& one) mutable {
-    const std::string name = layout.from_root(one.path);
-    return nth++ >= own &&
-           has_word(name.substr(0, name.rfind('/')),
-                    {"test", "testing", "val", "valid", "validation", "pred", "prediction"}) &&
-           !has_word(layout.from_root(main->folder), {"test", "testing", "val", "valid", "validation"});
-  });
-  gather_masks(layout.candidates);
-  return layout;
-}
-
-// Those of a folder's arrays that hold a few whole values, going by one file of each kind of name.
-Names take_unnamed_labels(Storage& storage, const std::string& root, Names& names) {
-  constexpr size_t kMostKinds = 64;
-  const auto kind_of_name = [&](const std::string& name) {
-    std::string kind = names.size() <= kMostKinds ? name : name.substr(name.find_last_of("_-") + 1);
-    if (names.size() > kMostKinds && kind.find_first_of("0123456789") == 0) kind = name;
-    if (names.size() > kMostKinds) std::erase_if(kind, [](char c) { return c >= '0' && c <= '9'; });
-    return kind;
-  };
-  std::map<std::string, std::string> examples;
-  for (const std::string& name : names) examples.emplace(kind_of_name(name), name);
-  if (examples.size() < 2 || examples.size() > kMostKinds) return {};
-  std::erase_if(examples, [&](const auto& one) {
-    return sample_values(storage, {joined(root, one.second), ""}).kind != ValueKind::kLabels;
-  });
-  Names labels;
-  Names rest;
-  for (const std::string& name : names) (examples.contains(kind_of_name(name)) ? labels : rest).push_back(name);
-  if (rest.empty()) return {};
-  names = std::move(rest);
-  return labels;
-}
-
-std::optional<Layout> as_one_folder(Folders& folders, const std::string& root) {
-  const Names& all = folders.list(root).arrays;
-  if (all.empty()) return std::nullopt;
-  Layout layout{.name = "images and labels in one folder", .root = root};
-  add_seen(root, all, layout);
-  Names images = all;
-  Names named = take_labels(images);
-  std::ranges::copy_if(images, std::back_inserter(named),
-                       [](const std::string& name) { return name.ends_with(".json"); });
-  std::erase_if(images, [](const std::string& name) { return name.ends_with(".json"); });
-  const Names unnamed = take_unnamed_labels(folders.storage(), root, images);
-  const Pairing pairing = pair_by_name(images, named.empty() ? unnamed : named);
-  if (pairing.subjects > 0 &&
-      (!named.empty() || 2 * pairing.subjects * std::ssize(pairing.images) > std::ssize(images))) {
-    const FileSet set{root, images};
-    for (const std::string& pattern : pairing.images)
-      add_candidates(root, {for_any_extension(pattern, set, folders)}, false, layout);
-    add_paired(folders, set, {{root, named}}, true, layout);
-    add_paired(folders, set, {{root, unnamed}}, false, layout);
-    gather_masks(layout.candidates);
-    return layout;
-  }
-  if (!images.empty() && images.size() <= 4 && (!named.empty() || (images.size() == 1 && !unnamed.empty()))) {
-    layout.name = "one case";
-    add_candidates(root, images, false, layout);
-    add_candidates(root, unnamed, false, layout);
-    add_candidates(root, named, true, layout);
-    return layout;
-  }
-  layout.name = "a folder of images";
-  const std::string pattern = plain_pattern(images.empty() ? all : images);
-  add_candidates(root, {pattern}, false, layout);
-  for (const std::string& name : images.empty() ? Names() : all) {
-    if (fits_pattern(name, pattern) && !std::ranges::binary_search(images, name))
-      layout.selection.exclude.push_back(stem_of(name));
-  }
-  if (!layout.selection.exclude.empty()) {
-    layout.notes.push_back("left out, since they are labels of no image: " + list_text(layout.selection.exclude, 8));
-  }
-  return as_containers(folders.storage(), layout, joined(root, pattern)).value_or(layout);
 }
 
 Layout as_one_array(Storage& storage, const std::string& path) {
@@ -307,7 +104,7 @@ Layout as_manifest(Storage& storage, const std::string& path) {
   const Names& sections = table.sections();
   if (sections.empty()) return layout;
   layout.described = read_dataset_json(storage, path);
-  const auto training = std::ranges::find_if(sections, is_training);
+  const auto training = std::ranges::find_if(sections, names_training);
   if (training != sections.end() && (has(sections, "validation") || has(sections, "val"))) {
     layout.selection.deal.column = "part";
     layout.selection.part = "train";
@@ -321,6 +118,23 @@ Layout as_manifest(Storage& storage, const std::string& path) {
   return layout;
 }
 
+// Whether a folder that has no siblings is the only case or patient, rather than the dataset.
+bool is_one_case(Folders& folders, const std::string& folder) {
+  const FolderListing& within = folders.list(folder);
+  if (is_one_series(folders, folder)) return true;
+  if (!within.arrays.empty()) {
+    Names images = within.arrays;
+    const Names labels = take_labels(images);
+    return labels.empty() ? images.size() <= 4 || !within.folders.empty() : pair_by_name(images, labels).subjects < 2;
+  }
+  const auto has_series = [&](const std::string& parent) {
+    return std::ranges::any_of(folders.list(parent).folders,
+                               [&](const std::string& name) { return folders.is_dicom(joined(parent, name)); });
+  };
+  if (within.folders.size() == 1) return has_series(joined(folder, within.folders.front()));
+  return within.folders.size() <= 4 && std::ranges::any_of(within.folders, names_an_image) && has_series(folder);
+}
+
 // The folder within that holds the data, where this one only holds datasets or their parts; else empty.
 std::string inner_dataset(Folders& folders, const std::string& root) {
   const FolderListing& top = folders.list(root);
@@ -331,28 +145,9 @@ std::string inner_dataset(Folders& folders, const std::string& root) {
   if (datasets.size() > 1)
     fail(ErrorCode::kData, "{}: holds several datasets; name one of {}", root, list_text(datasets));
   if (!datasets.empty()) return datasets.front();
-  if (const auto part = std::ranges::find_if(top.folders, is_training); part != top.folders.end()) return *part;
-  if (top.folders.size() != 1 || !top.arrays.empty()) return "";
-  // The only folder may be the only case, or the only patient of a DICOM cohort.
-  const std::string only = joined(root, top.folders.front());
-  const FolderListing& within = folders.list(only);
-  if (folders.is_dicom(only) && is_one_series(folders, only)) return "";
-  if (within.arrays.empty()) {
-    const auto is_series = [&](const std::string& name) { return folders.is_dicom(joined(only, name)); };
-    const auto has_series = [&](const std::string& name) {
-      return std::ranges::any_of(folders.list(joined(only, name)).folders,
-                                 [&](const auto& inner) { return is_series(name + "/" + inner); });
-    };
-    const bool is_patient = (within.folders.size() == 1 && has_series(within.folders.front())) ||
-                            (within.folders.size() <= 4 && std::ranges::any_of(within.folders, names_an_image) &&
-                             std::ranges::any_of(within.folders, is_series));
-    return is_patient ? "" : top.folders.front();
-  }
-  Names images = within.arrays;
-  const Names labels = take_labels(images);
-  return pair_by_name(images, labels).subjects > 1 || (labels.empty() && images.size() > 4 && within.folders.empty())
-             ? top.folders.front()
-             : "";
+  if (const auto part = std::ranges::find_if(top.folders, names_training); part != top.folders.end()) return *part;
+  const bool is_wrapper = top.folders.size() == 1 && top.arrays.empty();
+  return is_wrapper && !is_one_case(folders, joined(root, top.folders.front())) ? top.folders.front() : "";
 }
 
 Layout recognize(Folders& folders, const std::string& root, int depth) {
@@ -404,6 +199,17 @@ void note_other_folders(Folders& folders, Layout& layout) {
 }
 
 }  // namespace
+
+void Layout::add_candidates(const std::string& folder, const Names& patterns, bool are_labels) {
+  for (const std::string& pattern : patterns) {
+    const std::string path = joined(folder, pattern);
+    if (std::ranges::count(candidates, path, &PathCandidate::path) == 0) candidates.push_back({path, are_labels});
+  }
+}
+
+void Layout::add_seen(const std::string& folder, const Names& names) {
+  for (const std::string& one : names) seen.push_back(joined(folder, one));
+}
 
 Layout recognize_layout(Storage& storage, const std::string& path) {
   const std::string root = normal_path(path);

@@ -27,6 +27,8 @@ struct Layout {
   std::vector<std::string> seen;  // arrays that were found, to tell which of them a spec leaves out
   std::vector<std::string> notes;
 
+  void add_candidates(const std::string& folder, const std::vector<std::string>& patterns, bool are_labels);
+  void add_seen(const std::string& folder, const std::vector<std::string>& names);
   // As messages name it.
   [[nodiscard]] std::string from_root(const std::string& path) const {
     return path.starts_with(root + "/") ? path.substr(root.size() + 1) : path;

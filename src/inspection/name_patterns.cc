@@ -110,6 +110,8 @@ bool names_an_image(std::string_view name) {
                   {"image", "imaging", "img", "raw", "scan", "volume", "slide", "wsi", "dicom", "ct", "mr", "mri"});
 }
 
+bool names_training(std::string_view name) { return lowercase(name) == "train" || lowercase(name) == "training"; }
+
 std::string stem_of(std::string_view path) {
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return std::string(name.substr(0, name.size() - extension_of(name).size()));

@@ -17,6 +17,7 @@ bool names_only_a_mask(std::string_view name);
 bool has_word(std::string_view name, std::initializer_list<std::string_view> wanted);
 // Whether a word of the name is "image", "scan", "raw" or the like.
 bool names_an_image(std::string_view name);
+bool names_training(std::string_view name);
 // The name without its folders and its extension.
 std::string stem_of(std::string_view path);
 // Takes the names of labels out of `names`, and returns them.

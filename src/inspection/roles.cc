@@ -158,9 +158,11 @@ ExaminedList take_images(ExaminedList& all, Layout& layout, bool has_label) {
   if (images.empty())
     images = take_if(all, [](const Examined& one) { return !is_declared(one) && !has_kind(one, ValueKind::kLabels); });
   if (images.empty() && (has_label || std::ranges::any_of(all, is_declared))) {
+    const bool needs_one = layout.wants_all_labels ||
+                           std::ranges::any_of(all, [](const Examined& one) { return one.samples.front().is_drawing; });
     // Only its name, or its place beside its labels, can say that such an array is the image.
     images = take_if(all, [&](const Examined& one) {
-      return !is_declared(one) && (names_an_image(one.name) || layout.wants_all_labels);
+      return !is_declared(one) && (names_an_image(one.name) || stem_of(one.name) == "{id}" || needs_one);
     });
     if (!images.empty())
       layout.notes.push_back(names_of(images) + ": holds only a few whole values; see that it is an image");

@@ -89,6 +89,9 @@ ValueSample sample_values(Storage& storage, const ArrayName& name) {
         sample.is_drawing = dynamic_cast<const Drawing*>(volume.get()) != nullptr;
         sample.lacks_grid = lacks_grid(*volume);
         if (!sample.is_drawing) judge(*volume, sample);
+        // Nobody keeps a label as a pyramid of colours.
+        if (!info.levels.empty() && info.channel_axis == info.shape.rank() - 1 && info.shape[*info.channel_axis] == 3)
+          sample.kind = ValueKind::kImage;
         if (info.is_label) sample.kind = ValueKind::kLabels;
       });
   return sample;
