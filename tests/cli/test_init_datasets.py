@@ -62,6 +62,14 @@ def test_brats_2018(data):
     assert_labelled(init(data)[0], ["Brats18_2013_0_1", "Brats18_2013_2_1", "Brats18_CBICA_AAB_1"], channels=3)
 
 
+def test_groups_in_a_bucket(tmp_path, data, bucket):
+    for case in "HGG/a", "HGG/b", "LGG/c":
+        save(data / case / "t1.nii.gz", IMAGE), save(data / case / "seg.nii.gz", LABEL)
+    spec = run_json("init", bucket.upload(data, "brats"))
+    assert spec["sources"]["image"]["path"] == f"{bucket.url}/brats/*/{{id}}/t1.nii.gz"
+    assert run("check", write_spec(tmp_path, spec)).stdout == "3 subjects: no problems\n"
+
+
 @pytest.mark.parametrize("labelled", [2, 5])
 def test_kits19_says_which_cases_have_no_label(data, labelled):
     for case in range(7):
