@@ -62,15 +62,6 @@ class Folders {
   std::map<std::string, FolderListing> listings_;
 };
 
-inline bool is_zarr_folder(const std::string& path) {
-  Storage storage({});
-  return storage.files.look_at(path).is_folder() && !Folders(storage).is_folder(path);
-}
-inline std::vector<std::string> arrays_under(const std::string& folder, int depth) {
-  Storage storage({});
-  return Folders(storage).files_under(folder, depth);
-}
-
 // With one '/' between them, unless one is empty.
 std::string joined(const std::string& folder, const std::string& name);
 

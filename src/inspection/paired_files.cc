@@ -55,6 +55,7 @@ std::vector<FileSet> sets_in(Folders& folders, const std::string& folder) {
 
 // Where one set of scans has several extensions, as PNG and JPEG, a star stands for them.
 std::string for_any_extension(const std::string& pattern, const FileSet& set, Folders& folders) {
+  if (array_extension(pattern).empty()) return pattern;
   const std::string start = pattern.substr(0, pattern.rfind('.') + 1);
   std::set<std::string> stems;
   for (const std::string& name : set.names) {
