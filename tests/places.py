@@ -66,7 +66,7 @@ def place_of(path, rank, is_patient, itk_unit=1e-3):
             attributes = file["data"].attrs
             return file["data"][...], attributes["affine"][:rank, [*range(rank), 3]] * METRES[attributes["unit"]]
     with rasterio.open(path) as file:
-        return file.read(1), np.reshape(file.transform * rasterio.Affine.translation(0.5, 0.5), (3, 3))[:2]
+        return file.read(1), matrix_of(np.reshape(file.transform, (3, 3))[:2, :2], file.xy(0, 0))
 
 
 def write_itk(path, values, direction):

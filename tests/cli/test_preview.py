@@ -14,10 +14,14 @@ def preview(spec, *flags):
     return facts["samples"], sheet
 
 
-def pixels(sheet, plane, zoom):
+def pixels(sheet, plane, shape):
     """One pixel for each voxel of the plane."""
     x, y, width, height = plane["box"]
-    return sheet[y : y + height : zoom, x : x + width : zoom].astype(int)
+    rows, columns = (
+        ((np.arange(count) + 0.5) * length / count).astype(int)
+        for count, length in zip(shape, (height, width), strict=True)
+    )
+    return sheet[np.ix_(y + rows, x + columns)].astype(int)
 
 
 def assert_shows(shown, image, label=None):
@@ -33,7 +37,7 @@ def test_the_sheet_shows_the_streams_own_samples(tmp_path):
     spec = write_spec(tmp_path, nnunet_spec(augment=[{"flip": {}}, {"rotate": {}}, {"noise": {"sigma": 5}}]))
     batch = dump(spec, "--epoch", 2, "--start", 3, "--batches", 1)
     with Daemon(tmp_path) as daemon:
-        samples, sheet = preview(spec, "--epoch", 2, "--start", 3, "--size", 48, "--address", daemon.address)
+        samples, sheet = preview(spec, "--epoch", 2, "--start", 3, "--size", 192, "--address", daemon.address)
     assert [sample["index"] for sample in samples] == [9, 10, 11]
     for row, sample in enumerate(samples):
         assert (sample["subject"], sample["center"]) == ("ab"[batch["subject"][row]], list(batch["center"][row]))
@@ -41,7 +45,7 @@ def test_the_sheet_shows_the_streams_own_samples(tmp_path):
         for plane in sample["planes"]:
             image, label = (batch[name][row, 0].take(plane["position"], plane["axis"]) for name in ("image", "label"))
             assert label.any() == batch["label"][row].any()
-            assert_shows(pixels(sheet, plane, 2), image, label)
+            assert_shows(pixels(sheet, plane, image.shape), image, label)
 
 
 def test_captions_name_the_subject(tmp_path):
@@ -65,11 +69,12 @@ def test_whole_subjects_stand_upright(tmp_path, collate):
         "fields": {"x": {"source": "v"}},
         "batch": 2,
     }
-    samples, sheet = preview(write_spec(tmp_path, spec), "--size", 40)
+    samples, sheet = preview(write_spec(tmp_path, spec), "--size", 160)
     for sample, array in zip(samples, arrays, strict=True):
         for plane in sample["planes"]:
             assert plane["position"] == array.shape[plane["axis"]] // 2
-            assert_shows(pixels(sheet, plane, 1), array.take(plane["position"], plane["axis"])[::-1])
+            upright = array.take(plane["position"], plane["axis"])[::-1]
+            assert_shows(pixels(sheet, plane, upright.shape), upright)
 
 
 def test_slices_channels_and_what_is_not_finite(tmp_path):
@@ -83,8 +88,8 @@ def test_slices_channels_and_what_is_not_finite(tmp_path):
         ("x", 0, None),
         ("x", 1, None),
     ]
-    assert_shows(pixels(sheet, sample["planes"][0], 1), image[0])
-    assert np.argwhere((pixels(sheet, sample["planes"][1], 1) == MAGENTA).all(-1)).tolist() == [[3, 20]]
+    assert_shows(pixels(sheet, sample["planes"][0], (32, 32)), image[0])
+    assert np.argwhere((pixels(sheet, sample["planes"][1], (32, 32)) == MAGENTA).all(-1)).tolist() == [[3, 20]]
 
 
 def test_only_an_earlier_preview_is_replaced(tmp_path):

@@ -14,7 +14,7 @@ import SimpleITK as sitk
 import tifffile
 import xarray
 import zarr
-from places import NORTH_UP, itk_matrix, ome_nodes, place_of, write_geotiff, write_itk, write_mrc, write_ome
+from places import itk_matrix, ome_nodes, place_of, write_geotiff, write_itk, write_mrc, write_ome
 from programs import run
 from stitching import grid_spec, stitch, values_of
 
@@ -36,7 +36,10 @@ SOURCES = {
     "new.zarr": (lambda path: write_ome(path, VOLUME), [*ROTATING, ".zarr", ".mrc"]),
     "old.zarr": (lambda path: write_ome(path, IMAGE, "yx", "0.4"), [*ROTATING, ".zarr", ".mrc"]),
     "map.tif": (lambda path: write_geotiff(path, IMAGE), [*ROTATING, ".zarr", ".tif"]),
-    "turned.tif": (lambda path: write_geotiff(path, IMAGE, NORTH_UP * NORTH_UP.rotation(20)), [".h5", ".tif"]),
+    "turned.tif": (
+        lambda path: write_geotiff(path, IMAGE, rasterio.Affine(28, 7, 500000, 10.5, -18.5, 4100000)),
+        [".h5", ".tif"],
+    ),
 }
 
 
@@ -86,8 +89,8 @@ def test_a_place_that_the_format_cannot_hold_is_named_and_the_spacing_stays(tmp_
     with mrcfile.open(tmp_path / "o.mrc") as file:
         assert file.voxel_size.item() == pytest.approx((8e6, 11e6, 25e6))
     assert mrcfile.validate(tmp_path / "o.mrc", io.StringIO())
-    assert sitk.ReadImage(tmp_path / "o.tif").GetSpacing()[:2] == pytest.approx((0.8, 1.1))
     with tifffile.TiffFile(tmp_path / "o.tif") as file:
+        assert file.pages[0].resolution == pytest.approx((1 / 0.8, 1 / 1.1))
         assert (file.imagej_metadata["spacing"], file.imagej_metadata["unit"]) == (2.5, "mm")
     # OME's transforms cannot rotate, so the rest is in an attribute.
     assert run("convert", tmp_path / "v.nrrd", tmp_path / "o.zarr").stderr == ""

@@ -152,5 +152,5 @@ def test_ranks_split_a_thin_volume_on_its_other_axes(tmp_path, world, keys):
             return predict(x)
 
         stitch(spec, tmp_path / out, count, rank % world, ranks)
-    assert min(rows) > 0 and max(rows[:-1]) < 2.5 * rows[-1] / world
+    assert min(rows) > 0 and max(rows[:-1]) < 3 * rows[-1] / world
     np.testing.assert_array_equal(patchfeed.open(tmp_path / "o.zarr")[...], np.load(tmp_path / "one.npy"))

@@ -57,6 +57,9 @@ Geometry geometry_from(const ArrayInfo& info, const Coords& kept_axes) {
   }
   geometry.affine = with_columns(info.affine, columns);
   geometry.other_affine = with_columns(info.other_affine, columns);
+  // ITK and the tools on it name no unit, and mean millimetres.
+  if (info.frame == Frame::kPatient && info.unit == 0 && geometry.affine && !info.is_placeholder)
+    geometry.unit = unit_named("mm");
   if (info.nifti && std::ranges::is_sorted(columns)) {
     NiftiForms& forms = geometry.nifti.emplace(*info.nifti);
     zero_unless_finite(forms.pixdim);
