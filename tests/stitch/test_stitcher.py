@@ -90,6 +90,7 @@ def oblique_nifti(path, values, signs=(1, 1, 1)):
     image = nibabel.Nifti1Image(values.T, affine)
     image.header.set_xyzt_units("micron")
     image.set_sform(affine, "mni")
+    image.set_qform(affine, "scanner")
     nibabel.save(image, path)
     return affine
 
