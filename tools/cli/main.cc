@@ -58,10 +58,13 @@ void add_cache_flags(CLI::App& command, CacheFlags& flags) {
 
 void add_convert(CLI::App& app) {
   const auto [command, flags] =
-      add_command(app, "convert", "Write a whole array as NPY, HDF5, Zarr, NIfTI or TIFF, in bounded memory",
+      add_command(app, "convert", "Write a whole array in another format, where it lies and in bounded memory",
                   "patchfeed convert scan.nii.gz scan.zarr --chunks 32x64x64 --codec zstd", convert);
   command->add_option("ARRAY", flags->array, "FILE, or FILE:/inner")->required();
-  command->add_option("OUT", flags->out, "A name in .npy, .h5, .h5:/inner, .zarr, .nii, .nii.gz or .tif")->required();
+  command
+      ->add_option("OUT", flags->out,
+                   "A name in .npy, .h5, .h5:/inner, .zarr, .nii, .nii.gz, .tif, .nrrd, .mha or .mrc")
+      ->required();
   command->add_option("--chunks", flags->chunks, "For HDF5 and Zarr; by default 64x64x64, or 512x512");
   offer(command->add_option("--codec", flags->codec, "By default zstd for Zarr, and gzip for HDF5"),
         "zstd,blosc,gzip,none");
