@@ -1,6 +1,8 @@
 """Servers on loopback that stand in for buckets and the web, with delays and faults on request."""
 
+import atexit
 import contextlib
+import functools
 import http.client
 import http.server
 import os
@@ -149,7 +151,7 @@ def answer_file(path, exchange):
     headers = {"ETag": f'"{status.st_mtime_ns}-{status.st_size}"'}
     if exchange.headers["If-None-Match"] == headers["ETag"]:
         return 304, headers, b""
-    wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", exchange.headers.get("Range", ""))
+    wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", exchange.headers["Range"] or exchange.headers["x-ms-range"] or "")
     if not wanted:
         return 200, headers, path.read_bytes()
     first, end = int(wanted[1]), min(int(wanted[2]) + 1, status.st_size)
@@ -266,10 +268,16 @@ class Bucket:
         return folder
 
 
+@functools.cache
+def shared_s3_server():
+    server = S3Server()
+    atexit.register(server.__exit__)
+    return server
+
+
 @pytest.fixture(scope="session")
 def s3_server():
-    with S3Server() as server:
-        yield server
+    return shared_s3_server()
 
 
 @pytest.fixture

@@ -104,7 +104,8 @@ void FileTable::look_ahead(std::span<const std::string> paths, const OpenHint& h
       FileStatus status;
       if (!is_url(paths[i])) return;
       const std::string url = store_.resolve(paths[i]);
-      watchdog_.watch(url, [&] { remote_->open(url, hint, status); });
+      const bool is_folder = url.ends_with(".zarr") || url.ends_with(".n5");
+      watchdog_.watch(url, [&] { is_folder ? (void)remote_->look_at(url) : (void)remote_->open(url, hint, status); });
     });
   } catch (const Error&) {
     return;

@@ -13,7 +13,8 @@ namespace patchfeed {
 // What a server said of an object, and when.
 struct Sighting {
   ObjectStatus status;
-  int64_t asked = 0;  // nanoseconds since 1970, just before the request
+  int64_t asked = 0;     // nanoseconds since 1970, just before the request
+  int64_t answered = 0;  // 0 if it comes from the disk
 };
 
 // The pages of objects in the disk cache, as they were fetched. Each 64 MiB of an object share a sparse file:

@@ -103,8 +103,7 @@ RemoteFiles::RemoteFiles(const ObjectStore& store, Budget& budget, BlockCache& b
       budget_(budget),
       blocks_(blocks),
       disk_(folder),
-      started_(now()),
-      fresh_since_(started_),
+      fresh_since_(now()),
       most_recent_(std::clamp<int64_t>(budget.total() / 256 / kBytesForASighting, 1024, 16384)) {}
 
 RemoteFiles& RemoteFiles::of(const File& file) { return *file.table_.remote_; }
@@ -116,14 +115,14 @@ int64_t RemoteFiles::prefetch_bytes() const { return std::clamp<int64_t>(budget_
 Digest RemoteFiles::place_of(const std::string& url) const { return Digest().add(store_.location_of(url)).add(url); }
 
 // The ETag stands in for the mtime, so whatever compares files by size and mtime goes by it. With no ETag or date,
-// nothing that another process cached is believed.
+// nothing that was cached for an earlier stream is believed.
 FileStatus RemoteFiles::file_status(const std::string& url, const ObjectStatus& status) const {
   const Url parts(url);
   FileStatus result{.kind = status.kind, .mount = Digest().add(parts.scheme).add(parts.host).low()};
   if (status.kind != Kind::kFile) return result;
   result.size = status.size;
   result.modified = static_cast<int64_t>(Digest().add(status.size == 0 ? "" : status.etag).low() >> 2U);
-  result.changed = status.etag.empty() ? started_ : 0;
+  result.changed = status.etag.empty() ? fresh_since_.load() : 0;
   return result;
 }
 
@@ -157,6 +156,8 @@ ObjectStatus RemoteFiles::sight(const std::string& url, const OpenHint& hint, in
   const BlockKey key{place_of(url), kObject};
   const auto serves = [&](const std::optional<Sighting>& seen) {
     if (!seen) return false;
+    // A confirmation may share a request that was under way.
+    if (hint.bytes < kPage && seen->answered >= since) return true;
     // A time to come is that of another host's clock.
     if (seen->asked >= since && seen->asked <= now()) return true;
     return hint.version != 0 && describe(url, seen->status).version.low() == hint.version;
@@ -166,14 +167,18 @@ ObjectStatus RemoteFiles::sight(const std::string& url, const OpenHint& hint, in
   if (serves(seen)) return seen->status;
 
   const Descriptor lock = disk_.lock(key.owner, -1, 1);
-  if (std::optional<Sighting> stored = disk_.sighting_of(key.owner)) seen = std::move(stored);
+  const std::optional<Sighting> stored = disk_.sighting_of(key.owner);
+  if (stored) seen = stored;
   if (!serves(seen)) {
     const int64_t asked = now();
-    const bool is_known = seen && seen->status.kind == Kind::kFile;
+    // Hearing that an object is unchanged saves nothing if its bytes must be fetched anyway.
+    const bool is_known =
+        seen && seen->status.kind == Kind::kFile &&
+        (stored || hint.bytes < kPage || blocks_.contains(File::page_key(describe(url, seen->status).version, 0)));
     // With no ETag to ask by, one byte tells whether what is cached still holds.
     const bool has_date = is_known && seen->status.etag.ends_with(" GMT");
-    seen = Sighting{ask(url, has_date ? 1 : hint.bytes, is_known ? &seen->status : nullptr, fetched), asked};
-    if (!seen->status.etag.empty() || is_known) disk_.note(describe(url, seen->status), *seen);
+    seen = Sighting{ask(url, has_date ? 1 : hint.bytes, is_known ? &seen->status : nullptr, fetched), asked, now()};
+    if (!seen->status.etag.empty() || stored) disk_.note(describe(url, seen->status), *seen);
   }
   remember(key, *seen);
   return seen->status;

@@ -77,7 +77,6 @@ class RemoteFiles {
   Budget& budget_;
   BlockCache& blocks_;
   ObjectCache disk_;
-  const int64_t started_;
   std::atomic<int64_t> fresh_since_;
   std::atomic<int64_t> bytes_from_disk_ = 0;
 

@@ -8,6 +8,7 @@
 #include "json_output.h"
 #include "open_stream.h"
 #include "progress_bar.h"
+#include "local.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -29,6 +30,7 @@ int64_t rows_written_by_us(const fs::path& path) {
 
 // Only an earlier dump's files may be replaced: any other array of the same name could be the user's data.
 void prepare_folder(const fs::path& folder, const std::vector<std::string>& names) {
+  check_replaceable(folder, true);
   make_folder_for(folder / "index.npy");
   const int64_t earlier_rows = rows_written_by_us(folder / "index.npy");
   for (const std::string& name : names) {

@@ -82,6 +82,8 @@ class Azure final : public Cloud {
     if (const std::string& sas = call.query.empty() ? account_.sas : call.query; !sas.empty()) {
       request.url += (query.empty() ? "?" : "&") + sas;
     } else if (!account_.key.empty()) {
+      // Azure's libraries and its documents disagree on how Range is signed, and agree on this.
+      if (auto range = request.headers.extract("range")) request.headers["x-ms-range"] = range.mapped();
       sign_for_azure(request, query, account_.name, account_.key, std::time(nullptr));
     } else if (const std::string token = identity_.get().token; !token.empty()) {
       request.headers["authorization"] = "Bearer " + token;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -32,6 +33,8 @@ class HttpClient {
   class Race;
 
   void count(const Transfer& transfer, const std::string& origin, bool is_second_try);
+  [[noreturn]] void give_up(const std::string& name, const std::string& fault);
+  void refuse_if_given_up(const std::string& name);
   [[nodiscard]] bool has_answered(const std::string& origin) const;
   [[nodiscard]] double straggler_seconds() const;
 
@@ -42,6 +45,11 @@ class HttpClient {
   RemoteCounters counters_;
   double usual_latency_ = 0;
   std::set<std::string> answered_;
+  struct Defeat {
+    double when = 0;
+    std::string message;
+  };
+  std::map<std::string, Defeat> defeats_;  // of the last moments, by name
 };
 
 }  // namespace patchfeed::remote
