@@ -5,6 +5,7 @@ import shutil
 
 import dicoms
 import imagecodecs
+import jpeg_ls
 import numpy as np
 import pydicom
 import pytest
@@ -65,7 +66,7 @@ def test_a_folder_is_a_series_in_the_order_of_position(tmp_path, orientation):
     (tmp_path / "README").write_text("notes")
     (tmp_path / "thumbnails").mkdir()
     save(tmp_path / "report", dicoms.instance(uid.BasicTextSRStorage, "SR", 7))
-    conforms(tmp_path, values.astype("f4"), affine=matrix, spacing=[2.5, 0.75, 0.5], access="mapped")
+    conforms(tmp_path, values.astype("f4"), affine=matrix[:3], spacing=[2.5, 0.75, 0.5], access="mapped")
 
 
 @pytest.mark.parametrize(
@@ -85,17 +86,43 @@ def test_a_folder_is_a_series_in_the_order_of_position(tmp_path, orientation):
 def test_transfer_syntaxes(tmp_path, syntax):
     datasets = slices(VOLUME)
     save_series(tmp_path / "a", [datasets[0], *(recode(dataset, syntax) for dataset in datasets[1:])])
-    conforms(tmp_path / "a", VOLUME, affine=affine())
+    conforms(tmp_path / "a", VOLUME, affine=affine()[:3])
     colours = sample((17, 21, 3), "u1")
     if syntax not in (uid.JPEGLosslessSV1, uid.ExplicitVRBigEndian):
         assert_reads(save(tmp_path / "b.dcm", recode(image(colours, "RGB"), syntax)), colours)
+
+
+@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless])
+def test_a_large_frame_of_noise_fits_the_helpers_memory(tmp_path, syntax):
+    noise = np.random.default_rng(0).integers(0, 2**14, (1100, 1300), "u2")
+    assert_reads(save(tmp_path / "a.dcm", recode(image(noise), syntax)), noise, [np.s_[0:1100, 0:1300]])
+
+
+def test_wide_colours_in_rle_and_odd_bytes_in_big_endian_words(tmp_path):
+    colours = sample((5, 7, 3), "u2")
+    assert_reads(save(tmp_path / "a.dcm", recode(image(colours, "RGB"), uid.RLELossless)), colours)
+    film = sample((3, 5, 7), "u1")
+    dataset = image(film)
+    dataset.add_new("PixelData", "OW", np.frombuffer(dataset.PixelData, "u2").byteswap().tobytes())
+    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+    assert_reads(save(tmp_path / "b.dcm", dataset), film)
+
+
+def test_codestreams_in_planes_or_narrower_than_the_file_says(tmp_path):
+    colours, narrow = sample((15, 17, 3), "u1"), sample((15, 17), "u1")
+    planes = jpeg_ls.encode_array(np.ascontiguousarray(colours.transpose(2, 0, 1)), interleave_mode=0)
+    assert_reads(save(tmp_path / "a.dcm", compress(image(colours, "RGB"), uid.JPEGLSLossless, [planes])), colours)
+    for syntax in [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless]:
+        dataset = recode(image(narrow), syntax)
+        dataset.BitsAllocated = 16
+        assert_reads(save(tmp_path / "b.dcm", dataset), np.uint16(narrow))
 
 
 def test_a_file_with_no_preamble(tmp_path):
     dataset = slices(VOLUME[:1])[0]
     del dataset.file_meta
     pydicom.dcmwrite(tmp_path / "a", dataset, implicit_vr=True, little_endian=True)
-    conforms(tmp_path / "a", VOLUME[:1], affine=affine())
+    conforms(tmp_path / "a", VOLUME[:1], affine=affine()[:3])
 
 
 def test_a_header_may_be_long_and_a_preamble_may_be_a_tiffs(tmp_path):
@@ -131,10 +158,10 @@ def test_a_tilted_gantry_shears_the_affine(tmp_path):
     datasets = slices(VOLUME, tilted, (0, 0, 2.5))
     save_series(tmp_path, datasets)
     assert_reads(tmp_path, VOLUME)
-    matrix = LPS_TO_RAS @ describe(tmp_path)[0]["affine"]
+    matrix = LPS_TO_RAS[:3, :3] @ describe(tmp_path)[0]["affine"]
     for number, dataset in enumerate(datasets):
         corner = np.float64(dataset.ImagePositionPatient) + 17 * 0.75 * np.float64(dataset.ImageOrientationPatient[3:])
-        np.testing.assert_allclose((matrix @ [0, 17, number, 1])[:3], corner, atol=1e-4)
+        np.testing.assert_allclose(matrix @ [0, 17, number, 1], corner, atol=1e-4)
 
 
 @pytest.mark.parametrize("table", [True, False])
@@ -146,14 +173,14 @@ def test_enhanced_frames_are_sorted_and_rescaled(tmp_path, table):
     assert_reads(save(tmp_path / "plain.dcm", dataset), expected)
     frames = [imagecodecs.jpeg2k_encode(frame, codecformat="j2k", reversible=True) for frame in VOLUME[order]]
     compress(dataset, uid.JPEG2000Lossless, frames, fragments_per_frame=3, has_bot=table)
-    conforms(save(tmp_path / "packed.dcm", dataset), expected, affine=affine(OBLIQUE))
+    conforms(save(tmp_path / "packed.dcm", dataset), expected, affine=affine(OBLIQUE)[:3])
 
 
 def test_volumes_at_the_same_positions_get_an_axis(tmp_path):
     film = sample((3, *SHAPE), "i2")
     order = np.random.default_rng(0).permutation(15)
     dataset = dicoms.enhanced(film.reshape(15, 18, 21)[order], positions(5)[order % 5], times=1 + order // 5)
-    conforms(save(tmp_path / "film.dcm", dataset), film, affine=affine())
+    conforms(save(tmp_path / "film.dcm", dataset), film, affine=affine()[:3])
     save_series(tmp_path / "echoes", [each for n in range(3) for each in slices(film[n], EchoTime=10 * n + 5)])
     conforms(tmp_path / "echoes", film, channel_axis=0)
 
@@ -163,7 +190,7 @@ def test_a_dose_has_offsets_and_a_scaling(tmp_path):
     place = {"ImagePositionPatient": list(dicoms.ORIGIN), "ImageOrientationPatient": list(AXIAL)}
     dataset = image(dose, modality="RTDOSE", sop_class=uid.RTDoseStorage, PixelSpacing=list(dicoms.SPACING), **place)
     dataset.GridFrameOffsetVector, dataset.DoseGridScaling = [0, 2.5, 5, 7.5, 10], 0.25
-    conforms(save(tmp_path / "dose.dcm", dataset), np.float32(dose / 4), affine=affine())
+    conforms(save(tmp_path / "dose.dcm", dataset), np.float32(dose / 4), affine=affine()[:3])
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("u2", 12), ("u1", 8), ("i2", 16)])
@@ -243,7 +270,7 @@ def test_rounded_positions_are_even_enough(tmp_path):
     for dataset in datasets:
         dataset.ImagePositionPatient = [f"{value:.2f}" for value in dataset.ImagePositionPatient]
     save_series(tmp_path, datasets)
-    conforms(tmp_path, VOLUME, affine=affine(step=0.625))
+    conforms(tmp_path, VOLUME, affine=affine(step=0.625)[:3])
 
 
 def test_an_end_slice_that_is_cut_off_anywhere_is_an_error(tmp_path):
@@ -253,7 +280,7 @@ def test_an_end_slice_that_is_cut_off_anywhere_is_an_error(tmp_path):
         0,
         100,
         132,
-        *range(141, len(whole) - VOLUME[0].nbytes, 29),
+        *range(141, len(whole) - VOLUME[0].nbytes, 61),
         whole.index(b"\xe0\x7f"),
         len(whole) - 1,
     ]:

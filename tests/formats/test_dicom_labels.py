@@ -48,12 +48,9 @@ def test_a_seg_is_read_and_placed_as_by_highdicom(tmp_path, kind, syntax):
     dataset.file_meta.TransferSyntaxUID = syntax
     path = save(tmp_path / "ct" / "seg.dcm", dataset)
     expected = highdicom.seg.segread(path).get_volume(combine_segments=True)
-    if (
-        expected.handedness.value == "LEFT_HANDED"
-        or np.dot(expected.affine[:3, 0], affine(OBLIQUE)[:3, 2] * [-1, -1, 1]) < 0
-    ):
+    if np.dot(expected.affine[:3, 0], affine(OBLIQUE)[:3, 2] * [-1, -1, 1]) < 0:
         expected = expected.flip_spatial(0)
-    conforms(path, np.uint8(expected.array), affine=LPS_TO_RAS @ expected.affine[:, [2, 1, 0, 3]])
+    conforms(path, np.uint8(expected.array), affine=LPS_TO_RAS[:3] @ expected.affine[:, [2, 1, 0, 3]])
     np.testing.assert_array_equal(served(tmp_path, "ct:/SEG"), LABEL)
 
 

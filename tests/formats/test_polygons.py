@@ -184,8 +184,8 @@ def test_a_slides_polygons_are_drawn_only_where_they_are_read(tmp_path):
     disc = shapely.Point(side / 2, side / 2).buffer(side / 3, 5000)
     spec = json.loads(spec_for(tmp_path, [qupath(disc, "Tumor")], "big.tif", shape=(64, 64)).read_text())
     y, x = side // 2 + 40_000, side // 2 + 53_333
-    (tmp_path / "points.csv").write_text(f"y,x\n{y},{x}\n")
-    spec["sampler"] = {"kind": "points", "path": "points.csv", "coordinates": ["y", "x"]}
+    (tmp_path / "points.csv").write_text(f"id,y,x\nbig,{y},{x}\n")
+    spec["sampler"] = {"kind": "points", "path": "points.csv"}
     expected = rasterize([disc], (64, 64), transform=rasterio.Affine.translation(x - 32, y - 32))
     assert 0.3 < expected.mean() < 0.7
     np.testing.assert_array_equal(dump(write_spec(tmp_path, spec), "--memory", "96MiB")["label"][0, 0], expected)

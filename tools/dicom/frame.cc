@@ -17,13 +17,13 @@ namespace {
 
 std::unique_ptr<gdcm::ImageCodec> codec_for(const Request& request, int64_t size) {
   if (request.question == Question::kJpeg) return std::make_unique<gdcm::JPEGCodec>();
-  if (request.question == Question::kJpeg2000) return std::make_unique<gdcm::JPEG2000Codec>();
-  if (request.question == Question::kJpegLs) {
-    auto codec = std::make_unique<gdcm::JPEGLSCodec>();
-    codec->SetBufferLength(size);
+  if (request.question == Question::kJpeg2000) {
+    auto codec = std::make_unique<gdcm::JPEG2000Codec>();
+    // It would start a thread for each processor, with a stack of its own, for every frame.
+    codec->SetNumberOfThreadsForDecompression(0);
     return codec;
   }
-  auto codec = std::make_unique<gdcm::RLECodec>();
+  auto codec = std::make_unique<gdcm::JPEGLSCodec>();
   codec->SetBufferLength(size);
   return codec;
 }
@@ -39,72 +39,81 @@ bool has_stated_shape(const Request& request, const std::string& bytes, int64_t 
          codec->GetPixelFormat().GetSamplesPerPixel() == request.samples;
 }
 
-// GDCM hands on the planes of a JPEG-LS stream that has a scan for each component.
-bool has_planes(const Request& request, std::string_view bytes) {
-  if (request.question != Question::kJpegLs || request.samples == 1) return false;
-  const auto at = [&](size_t place) { return static_cast<uint8_t>(bytes.at(place)); };
-  constexpr uint8_t kStartOfScan = 0xda;
-  size_t marker = 2;
-  while (at(marker + 1) != kStartOfScan) marker += 2 + (at(marker + 2) << 8 | at(marker + 3));
-  return at(marker + 4) == 1;
+// It has no bytes if that fails. It takes `bytes`, to spare a copy.
+gdcm::DataElement decode(gdcm::ImageCodec& codec, const Request& request, const gdcm::PixelFormat& format,
+                         std::string& bytes) {
+  const std::array dimensions{static_cast<unsigned>(request.columns), static_cast<unsigned>(request.rows), 1U};
+  codec.SetNumberOfDimensions(2);
+  codec.SetDimensions(dimensions.data());
+  codec.SetPlanarConfiguration(0);
+  // Told this, it converts no colours but those of JPEG 2000's own transform.
+  codec.SetPhotometricInterpretation(format.GetSamplesPerPixel() == 1 ? gdcm::PhotometricInterpretation::MONOCHROME2
+                                                                      : gdcm::PhotometricInterpretation::RGB);
+  codec.SetPixelFormat(format);
+
+  if (bytes.size() % 2 != 0) bytes.push_back('\0');
+  gdcm::Fragment fragment;
+  fragment.SetByteValue(bytes.data(), static_cast<uint32_t>(bytes.size()));
+  std::string().swap(bytes);
+  const gdcm::SmartPointer<gdcm::SequenceOfFragments> fragments = new gdcm::SequenceOfFragments;
+  fragments->AddFragment(fragment);
+  gdcm::DataElement packed(gdcm::Tag(0x7fe0, 0x0010));
+  packed.SetValue(*fragments);
+  gdcm::DataElement unpacked;
+  return codec.Decode(packed, unpacked) ? unpacked : gdcm::DataElement();
 }
 
-// From planes of `count` units each to units that alternate.
-std::string interleaved(std::string_view planes, size_t count, size_t unit) {
-  std::string out(planes.size(), '\0');
-  const size_t ways = planes.size() / count / unit;
-  for (size_t way = 0; way < ways; ++way) {
-    for (size_t i = 0; i < count; ++i) planes.copy(&out[(i * ways + way) * unit], unit, (way * count + i) * unit);
+// Values are padded to an even length.
+bool has_length(const gdcm::ByteValue& value, int64_t length) {
+  return (int64_t{value.GetLength()} + 1) / 2 == (length + 1) / 2;
+}
+
+// RLE has a plane for each byte of each sample, the highest first. GDCM mixes up those of wide colours, so it is asked
+// for the planes alone.
+Outcome answer_rle(const Request& request, std::string& bytes, std::string& out) {
+  const int64_t pixels = int64_t{request.rows} * request.columns;
+  const int unit = request.bits_allocated / 8;
+  const int planes = request.samples * unit;
+  if (!bytes.starts_with(bytes_of(planes))) return Outcome::kDamaged;
+  gdcm::RLECodec codec;
+  codec.SetBufferLength(pixels * planes);
+  const gdcm::DataElement decoded = decode(codec, request, gdcm::PixelFormat(1, 8, 8, 7, 0), bytes);
+  const gdcm::ByteValue* const value = decoded.GetByteValue();
+  if (value == nullptr || !has_length(*value, pixels * planes)) return Outcome::kDamaged;
+  out.resize(pixels * planes);
+  for (int plane = 0; plane < planes; ++plane) {
+    const char* const in = value->GetPointer() + plane * pixels;
+    char* const first = &out[plane / unit * unit + unit - 1 - plane % unit];
+    for (int64_t i = 0; i < pixels; ++i) first[i * planes] = in[i];
   }
-  return out;
+  return Outcome::kDone;
 }
 
 }  // namespace
 
 Outcome answer_frame(const Request& request, std::string& bytes, std::string& out) {
-  const int64_t pixels = int64_t{request.rows} * request.columns;
-  const int64_t count = pixels * request.samples;
+  if (request.question == Question::kRle) return answer_rle(request, bytes, out);
+  const int64_t count = int64_t{request.rows} * request.columns * request.samples;
   const int64_t size = count * request.bits_allocated / 8;
   if (!has_stated_shape(request, bytes, size)) return Outcome::kDamaged;
-  const bool is_planar = has_planes(request, bytes);
-
-  const std::unique_ptr<gdcm::ImageCodec> codec = codec_for(request, size);
-  const std::array<unsigned, 3> dimensions{static_cast<unsigned>(request.columns), static_cast<unsigned>(request.rows),
-                                           1};
-  codec->SetNumberOfDimensions(2);
-  codec->SetDimensions(dimensions.data());
-  codec->SetPlanarConfiguration(0);
-  // Told this, it converts no colours but those of JPEG 2000's own transform.
-  codec->SetPhotometricInterpretation(request.samples == 1 ? gdcm::PhotometricInterpretation::MONOCHROME2
-                                                           : gdcm::PhotometricInterpretation::RGB);
   // Only JPEG has a decoder for each precision. The caller clears the unused bits.
   const int stored =
       request.question == Question::kJpeg && request.bits_allocated > 8 ? request.bits_stored : request.bits_allocated;
-  codec->SetPixelFormat(
-      gdcm::PixelFormat(request.samples, request.bits_allocated, stored, stored - 1, request.is_signed));
-
-  gdcm::DataElement packed(gdcm::Tag(0x7fe0, 0x0010));
-  {
-    if (bytes.size() % 2 != 0) bytes.push_back('\0');
-    gdcm::Fragment fragment;
-    fragment.SetByteValue(bytes.data(), static_cast<uint32_t>(bytes.size()));
-    std::string().swap(bytes);
-    const gdcm::SmartPointer<gdcm::SequenceOfFragments> fragments = new gdcm::SequenceOfFragments;
-    fragments->AddFragment(fragment);
-    packed.SetValue(*fragments);
+  const gdcm::PixelFormat format(request.samples, request.bits_allocated, stored, stored - 1, request.is_signed);
+  const std::unique_ptr<gdcm::ImageCodec> codec = codec_for(request, size);
+  const gdcm::DataElement decoded = decode(*codec, request, format, bytes);
+  const gdcm::ByteValue* const value = decoded.GetByteValue();
+  if (value == nullptr) return Outcome::kDamaged;
+  // A codestream of up to 8 bits gives bytes, though the file may allocate 16.
+  const bool is_narrow =
+      request.bits_allocated == 16 && (!has_length(*value, size) || codec->GetPixelFormat().GetBitsAllocated() == 8);
+  if (!has_length(*value, size) && !(is_narrow && has_length(*value, count))) return Outcome::kDamaged;
+  if (is_narrow) {
+    out.resize(size);
+    for (int64_t i = 0; i < count; ++i) out[2 * i] = value->GetPointer()[i];
+  } else {
+    out.assign(value->GetPointer(), size);
   }
-  gdcm::DataElement unpacked;
-  if (!codec->Decode(packed, unpacked) || unpacked.GetByteValue() == nullptr) return Outcome::kDamaged;
-  const gdcm::ByteValue& value = *unpacked.GetByteValue();
-  // A codestream of up to 8 bits gives bytes, though the file may allocate 16. Values are padded to an even length.
-  const auto has_length = [&](int64_t length) { return (int64_t{value.GetLength()} + 1) / 2 == (length + 1) / 2; };
-  const bool is_narrow = request.question != Question::kRle && request.bits_allocated == 16 &&
-                         codec->GetPixelFormat().GetBitsAllocated() == 8;
-  const int64_t unit = has_length(size) && !is_narrow ? size / count : 1;
-  if (!has_length(size) && !(request.bits_allocated == 16 && has_length(count))) return Outcome::kDamaged;
-  out.assign(value.GetPointer(), count * unit);
-  if (is_planar) out = interleaved(out, pixels, unit);
-  if (std::ssize(out) < size) out = interleaved(out.append(count, '\0'), count, 1);
   return Outcome::kDone;
 }
 

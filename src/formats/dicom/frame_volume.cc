@@ -199,8 +199,7 @@ class FrameVolume final : public ChunkedVolume {
         table_(std::move(table)),
         has_many_files_(has_many_files) {
     for (const StoredFrame& frame : frames_) {
-      const bool is_rearranged = needs_rearranging(frame.pixels) || !table_.entries.empty();
-      int64_t bytes = is_rearranged ? stored_bytes(frame) : 0;
+      int64_t bytes = needs_buffer(frame.pixels) ? stored_bytes(frame) : 0;
       if (frame.pixels.coding == Coding::kDeflated) bytes += kInflaterBytes;
       if (frame.pixels.is_encapsulated()) bytes += frame.bytes.size + kHelperBytes + helper_memory(frame);
       decoder_bytes_ = std::max(decoder_bytes_, bytes);
@@ -208,6 +207,10 @@ class FrameVolume final : public ChunkedVolume {
   }
 
  private:
+  [[nodiscard]] bool needs_buffer(const Pixels& pixels) const {
+    return needs_rearranging(pixels) || pixels.coding == Coding::kBigEndian || !table_.entries.empty();
+  }
+
   static int64_t stored_bytes(const StoredFrame& frame) {
     return frame.pixels.is_encapsulated() ? frame.pixels.frame_bits() / 8 : frame.bytes.size;
   }
@@ -220,8 +223,8 @@ class FrameVolume final : public ChunkedVolume {
     const StoredFrame& frame = frames_[cell[0]];
     const Pixels& pixels = frame.pixels;
     std::optional<WorkBuffer> buffer;
-    if (needs_rearranging(pixels) || !table_.entries.empty()) buffer.emplace(storage().blocks, stored_bytes(frame));
-    const Bytes samples = buffer ? buffer->bytes() : out;
+    if (needs_buffer(pixels)) buffer.emplace(storage().blocks, stored_bytes(frame));
+    Bytes samples = buffer ? buffer->bytes() : out;
     if (pixels.is_encapsulated()) {
       decode_with_gdcm(storage().blocks, frame, samples);
     } else if (pixels.coding == Coding::kDeflated) {
@@ -231,9 +234,15 @@ class FrameVolume final : public ChunkedVolume {
     }
     if (pixels.coding == Coding::kBigEndian) to_little_endian(pixels, samples);
     if (pixels.bits_allocated == 1) return unpack_bits(samples.data(), frame.first_bit, out);
+    samples = samples.subspan(frame.first_bit / 8);
     if (!table_.entries.empty()) return look_up(pixels, table_, samples, out);
-    if (pixels.is_planar) interleave(pixels, samples, out);
-    if (pixels.colour == Colour::kYbrHalved) share_chroma(samples, out);
+    if (pixels.is_planar) {
+      interleave(pixels, samples, out);
+    } else if (pixels.colour == Colour::kYbrHalved) {
+      share_chroma(samples, out);
+    } else if (buffer) {
+      std::memcpy(out.data(), samples.data(), out.size());
+    }
     if (pixels.colour == Colour::kYbr || pixels.colour == Colour::kYbrHalved) ybr_to_rgb(out);
   }
 

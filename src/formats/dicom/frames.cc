@@ -62,12 +62,14 @@ Pixels pixels_of(const Header& header, const PixelPlace& place) {
     return header.data.binary<uint16_t>(tag).value_or(otherwise);
   };
   const int samples = value(Tag::kSamples, 1);
-  const int allocated = value(Tag::kBitsAllocated, 0);
+  int allocated = value(Tag::kBitsAllocated, 0);
   Pixels pixels{.rows = value(Tag::kRows, 0),
                 .columns = value(Tag::kColumns, 0),
                 .is_float = place.is_float != 0,
                 .is_words = place.is_words != 0,
                 .coding = coding_of(header)};
+  // Its decoder gives a byte for each bit.
+  if (allocated == 1 && pixels.coding == Coding::kJpeg2000) allocated = 8;
   if (pixels.area() == 0) fail_damaged(*header.file, "it has no rows or no columns");
   if (pixels.is_encapsulated() != (place.length == PixelPlace::kEncapsulated)) {
     fail_damaged(*header.file, "its pixels are not stored as its transfer syntax says");
@@ -104,7 +106,9 @@ std::vector<StoredFrame> native_frames(const Header& header, const Pixels& pixel
   const auto from = static_cast<int32_t>(header.data.number(Tag::kDeflatedFrom).value_or(0));
   const int64_t bits = pixels.frame_bits();
   const int64_t room = from > 0 ? max_unpacked_size(Packing::kDeflate, file.size()) : file.size() - place.offset;
-  const int64_t needed = ceil_div(count * bits, 8);
+  // Bytes that are swapped in pairs are read in pairs.
+  const int64_t unit = pixels.coding == Coding::kBigEndian && pixels.is_words ? 16 : 8;
+  const int64_t needed = round_up(count * bits, unit) / 8;
   if (needed > std::min(place.length, room)) {
     fail_damaged(file, fmt::format("its pixels take {} bytes, but it has {}", needed, std::min(place.length, room)));
   }
@@ -116,8 +120,9 @@ std::vector<StoredFrame> native_frames(const Header& header, const Pixels& pixel
   std::vector<StoredFrame> frames;
   frames.reserve(count);
   for (int64_t bit = 0; bit < count * bits; bit += bits) {
-    const Extent bytes{header.file, place.offset - from + bit / 8, ceil_div(bit % 8 + bits, 8)};
-    frames.push_back({bytes, pixels, from, static_cast<uint8_t>(bit % 8)});
+    const int64_t first = bit - bit % unit;
+    const Extent bytes{header.file, place.offset - from + first / 8, (round_up(bit + bits, unit) - first) / 8};
+    frames.push_back({bytes, pixels, from, static_cast<uint8_t>(bit - first)});
   }
   return frames;
 }

@@ -44,7 +44,7 @@ struct StoredFrame {
   Extent bytes;  // fragments come with their heads; in a deflated file, it counts in the inflated stream
   Pixels pixels;
   int32_t deflated_from = 0;
-  uint8_t first_bit = 0;  // within the first byte
+  uint8_t first_bit = 0;  // within `bytes`
 };
 
 // A palette, or a modality's table: what each stored value stands for.

@@ -72,8 +72,8 @@ bool looks_like_dicom(std::string_view head) {
   if (head.size() >= kMetaStart && head.substr(kMetaStart - 4).starts_with("DICM")) return true;
   // With no preamble, at one of the usual first elements. An MRC file starts with its width, which may be 8.
   if (head.starts_with("\x08\0\0\0"sv)) return head.size() > 14 && head.substr(12).starts_with("\x08\0"sv);
-  return std::ranges::any_of(std::array{"\x02\0\0\0UL"sv, "\x08\0\x05\0"sv, "\x08\0\x08\0"sv, "\x08\0\x12\0"sv,
-                                        "\x08\0\x16\0"sv, "\0\x08\0\x05"sv},
+  return std::ranges::any_of(std::array{"\x02\0\0\0UL"sv, "\x02\0\x01\0OB"sv, "\x02\0\x10\0UI"sv, "\x08\0\x05\0"sv,
+                                        "\x08\0\x08\0"sv, "\x08\0\x12\0"sv, "\x08\0\x16\0"sv, "\0\x08\0\x05"sv},
                              [&](std::string_view first) { return head.starts_with(first); });
 }
 
