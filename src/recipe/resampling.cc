@@ -73,7 +73,7 @@ Resampling::Resampling(const Framing& framing, const Field& field, const SourceA
     footprint_.stored = array.stored_shape();
   }
   if (footprint_.region.empty()) return;
-  if (!array.levels().empty()) choose_level(framing);
+  if (capacity_ > 0 && !array.levels().empty()) choose_level(framing);
   choose_kernels(shrinkage_of(footprint_, framing));
 }
 
@@ -88,6 +88,8 @@ void Resampling::choose_level(const Framing& framing) {
     const Point own = shrinkage_of(footprint, framing);
     bool is_fine_enough = true;
     for (int axis = 0; axis < footprint.rank(); ++axis) {
+      // A lone slice stays one, whatever thickness its levels claim.
+      if (array.extent().size[axis + 1] == 1) continue;
       is_fine_enough &= own[axis] * kLevelRounding >= std::min(1.0, finest[axis]);
     }
     const double voxels = own[0] * own[1] * own[2] * own[3];

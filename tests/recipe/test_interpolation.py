@@ -104,13 +104,14 @@ def test_scale_takes_the_mean_and_the_mode_of_whole_blocks(recipe, rng, scale):
 
 
 def test_a_voxel_may_stand_for_more_than_a_block_and_for_many_labels(recipe, rng):
-    labels = rng.integers(10, 2**40, (1100, 1000))
-    labels[:550:97, ::89], labels[550::97, ::89] = 3, 4
+    labels = rng.integers(10, 2**40, (300, 2400))
+    labels[::97, :1200:89], labels[::97, 1200::89] = 3, 4
     recipe.source("y", [labels], kind="label")
     [image] = recipe.source("x", [rng.random(labels.shape, "f4")], spacing=[1, 1])
-    tensors = recipe.dump(WHOLE, {name: {"source": name} for name in "xy"}, spacing=[550, 999])
-    assert tensors["y"].ravel().tolist() == [3, 4]
-    np.testing.assert_allclose(tensors["x"].ravel(), image.reshape(2, -1).mean(1, "f8"), 1e-6)
+    fields = {name: {"source": name, "size": [2, 2], "scale": [150, 600]} for name in "xy"}
+    tensors = recipe.dump({"kind": "uniform", "samples": 1, "size": [300, 1200]}, fields, spacing=[1, 2])
+    assert tensors["y"].ravel().tolist() == [3, 4, 3, 4]
+    np.testing.assert_allclose(tensors["x"][0, 0], image.reshape(2, 150, 2, 1200).mean((1, 3), "f8"), 1e-6)
 
 
 @pytest.mark.parametrize("pad", ["constant", "edge", "reflect"])
