@@ -79,7 +79,8 @@ Coords tile_for(Coords shape) {
 
 // Through a link, this is not the file that was named.
 std::shared_ptr<const File> file_holding(Session& session, const Id& dataset) {
-  const std::string path = text_from([&](char* text, size_t size) { return H5Fget_name(dataset.get(), text, size); });
+  const std::string name = text_from([&](char* text, size_t size) { return H5Fget_name(dataset.get(), text, size); });
+  const std::string path = from_its_scheme(name.c_str());
   if (std::shared_ptr<const File> file = session.file_at(path)) return file;
   return session.storage().files.open(path);
 }

@@ -32,6 +32,13 @@ struct NeedsMemory {
 
 }  // namespace
 
+const char* from_its_scheme(const char* path) {
+  for (const char* at = std::strchr(path, '/'); at != nullptr; at = std::strchr(at + 1, '/')) {
+    if (is_url(at + 1) && !is_url(path)) return at + 1;
+  }
+  return path;
+}
+
 // A read-only virtual file driver over File. No exception may cross the library, so the session keeps them.
 struct Driver {
   struct Handle : H5FD_t {
@@ -39,14 +46,6 @@ struct Driver {
     haddr_t end_of_addresses = 0;
   };
   static const Handle& handle_of(const H5FD_t* handle) { return *static_cast<const Handle*>(handle); }
-
-  // The library takes a URL for a relative path, so it puts the working directory before the names beside one.
-  static const char* from_its_scheme(const char* path) {
-    for (const char* at = std::strchr(path, '/'); at != nullptr; at = std::strchr(at + 1, '/')) {
-      if (is_url(at + 1) && !is_url(path)) return at + 1;
-    }
-    return path;
-  }
 
   static H5FD_t* open(const char* given, unsigned flags, hid_t /*access*/, haddr_t /*max_address*/) {
     if ((flags & H5F_ACC_RDWR) != 0 || current_session == nullptr) return nullptr;

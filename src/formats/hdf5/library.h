@@ -127,4 +127,8 @@ void with_header_memory(HeaderMemory& memory, FunctionRef<void()> work);
 // The result of one of the library's calls that fill a buffer with a name, or give its length.
 std::string text_from(FunctionRef<ssize_t(char*, size_t)> get);
 
+// The library takes a URL for a relative path, so it puts the working directory before the names beside one. This
+// takes it off again.
+const char* from_its_scheme(const char* path);
+
 }  // namespace patchfeed::hdf5

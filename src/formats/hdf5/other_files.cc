@@ -18,7 +18,8 @@ constexpr int kMaxVirtualDepth = 4;
 constexpr int64_t kBytesForASource = 2 * kKiB;
 
 fs::path file_of(const Id& dataset) {
-  return text_from([&](char* text, size_t size) { return H5Fget_name(dataset.get(), text, size); });
+  const std::string name = text_from([&](char* text, size_t size) { return H5Fget_name(dataset.get(), text, size); });
+  return from_its_scheme(name.c_str());
 }
 
 // In the names of a source, %b stands for the number of a block and %% for a percent sign.
