@@ -162,6 +162,8 @@ std::unique_ptr<Volume> make_array_volume(const Tree& tree, const std::string& f
   info.codec = codecs_text(array.codecs);
   info.access = array.codecs.empty() ? Access::kInPlace : Access::kDecoded;
   Digest version = Digest(array.document->version()).add(tree.real_path(folder));
+  // Statistics are cached by version, and neither of these need follow from the array's own document.
+  version.add(array.key_separator);
   if (info.declared_dtype) version.add(name_of(info.encoding.dtype));
   return std::make_unique<ArrayVolume>(tree.storage(), name, array, version, std::move(files));
 }
