@@ -81,7 +81,7 @@ def test_spacing_and_rotation_are_one_resample(recipe):
 def test_headers_that_lack_or_contradict_geometry_are_errors(recipe, rng):
     pair = nifti_pair(recipe, rng, np.eye(4))
     nibabel.save(nibabel.Nifti1Image(pair["y"], np.diag([-1, 1, 1, 1])), recipe.folder / "y.nii")
-    assert "y.nii: orientation LAS differs from" in recipe.messages(WHOLE, BOTH, orientation="RAS")
+    assert "set sources.y.aligned: true to pair" in recipe.messages(WHOLE, BOTH, orientation="RAS")
     assert "orientation: give one each" in recipe.messages(WHOLE, BOTH, orientation="RLS")
     recipe.source("x", [pair["x"].T])
     assert "gives no usable orientation" in recipe.messages(WHOLE, BOTH, orientation="RAS")
