@@ -1,15 +1,21 @@
 """The rules of docs/grids.md: the reference, placing, units, and axes as files name them."""
 
 import json
+import sys
 
 import h5py
+import netCDF4
 import nibabel as nib
 import numpy as np
 import pytest
 import tifffile
 import zarr
 from grids import geotiff, moved, nifti, ome, placed
-from programs import run
+from programs import BUILD, run, write_spec
+
+sys.path.insert(0, str(BUILD / "python"))
+
+import patchfeed  # noqa: E402
 
 SHAPE = (6, 8, 10)
 IMAGE = np.arange(480, dtype="i2").reshape(SHAPE)
@@ -241,3 +247,28 @@ def test_check_counts_the_absent_chunks_of_an_image(recipe):
     recipe.sources = {"x": {"path": "x.zarr"}, "y": {"path": "y.zarr", "kind": "label"}}
     [problem] = problems(recipe.spec(GRID, fields("x", "y")))
     assert (problem["kind"], "x.zarr: 1 of its 8 chunks" in problem["message"]) == ("absent", True)
+
+
+@pytest.mark.parametrize("corrected", ["colours", "packing", "names"])
+def test_state_outlives_a_corrected_reading(recipe, corrected):
+    """A file that says nothing reads as every file once did, so its state stands for one that was saved then."""
+    photo = IMAGE.reshape(16, 10, 3)
+    np.save(recipe.folder / "x.npy", photo)
+    before = {"sources": {"x": {"path": "x.npy"}}, "sampler": WHOLE, "fields": {"x": {"source": "x"}}}
+    if corrected == "colours":
+        tifffile.imwrite(recipe.folder / "x.tif", photo, photometric="rgb")
+        after = before | {"sources": {"x": {"path": "x.tif"}}}
+    elif corrected == "packing":
+        with netCDF4.Dataset(recipe.folder / "x.nc", "w") as file:
+            axes = [file.createDimension(name, length) for name, length in zip("zyx", photo.shape, strict=True)]
+            file.createVariable("v", "i2", axes).scale_factor = 0.5
+        after = before | {"sources": {"x": {"path": "x.nc:/v"}}}
+    else:
+        before |= {"sources": {"x": {"path": "x.npy", "spacing": [1, 1, 1]}}, "spacing": [2, 0, 1]}
+        before |= {"sampler": GRID, "fields": fields("x")}
+        after = before | {"spacing": {"z": 2, "x": 1}, "unit": "mm"}
+    states = []
+    for spec in [before, after]:
+        with patchfeed.Loader(write_spec(recipe.folder, spec)) as loader:
+            states.append(loader.state_dict())
+    assert states[0] == states[1]

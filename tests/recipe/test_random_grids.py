@@ -1,11 +1,13 @@
 """Two sources on random grids give what SimpleITK and rasterio resample, in fields, samplers, masks and statistics."""
 
+import itertools
+
 import nibabel as nib
 import numpy as np
 import pytest
 import rasterio
 import SimpleITK as sitk
-from grids import nifti, placed
+from grids import moved, nifti, placed
 from programs import MIB, Daemon, dump, sparse_npy
 from rasterio.warp import Resampling, reproject
 from scipy.spatial.transform import Rotation
@@ -103,11 +105,14 @@ def test_fields_agree_with_simpleitk(recipe, address, seed):
         "y": {"source": "y", "size": size, "fill": OUTSIDE, "interpolation": "nearest"},
     }
     tensors = recipe.dump({"kind": "grid"}, fields, "--address", address, reference="ref", transpose=order, **keys)
-    image = resampled(scene.x, scene.other, shape, onto, sitk.sitkLinear, -1).transpose(order)
-    label = resampled(scene.y, scene.other, shape, onto, sitk.sitkNearestNeighbor, OUTSIDE).transpose(order)
-    # Headers hold float32, so a voxel that lies on a boundary may go either way.
-    assert (label != OUTSIDE).any() and (tensors["y"][0, 0] != label).mean() < 2e-3
-    assert (np.abs(tensors["x"][0, 0] - image) > 2e-3).mean() < 2e-3
+    # A voxel that lies on a boundary may go either way, so each must agree on some side of it.
+    images, labels = [], []
+    for nudge in itertools.product([-2e-4, 2e-4], repeat=3):
+        near = moved(onto, *nudge)
+        images.append(resampled(scene.x, scene.other, shape, near, sitk.sitkLinear, -1).transpose(order))
+        labels.append(resampled(scene.y, scene.other, shape, near, sitk.sitkNearestNeighbor, OUTSIDE).transpose(order))
+    assert (tensors["y"] != OUTSIDE).any() and (tensors["y"][0] == labels).any(axis=0).all()
+    assert np.abs(tensors["x"][0] - images).min(axis=0).max() < 2e-3
     np.testing.assert_array_equal(tensors["x_inside"], tensors["x"] != -1)
     np.testing.assert_allclose(tensors["x_affine"][0], onto[:, [*(2 - np.array(order)), 3]], atol=1e-4)
 
@@ -158,10 +163,10 @@ def test_statistics_take_a_mask_from_another_grid(recipe, address, seed):
 def test_rasters_agree_with_rasterio(recipe, address, seed):
     rng = np.random.default_rng(seed)
     grid = rasterio.Affine(10, 0, 500000, 0, -10, 4100000)
-    other = grid * rasterio.Affine.translation(*rng.uniform(-4, 12, 2))
-    other *= rasterio.Affine.rotation(rng.uniform(-30, 30) * (seed % 2)) * rasterio.Affine.scale(*rng.uniform(1, 4, 2))
+    other = grid @ rasterio.Affine.translation(*rng.uniform(-4, 12, 2))
+    other @= rasterio.Affine.rotation(rng.uniform(-30, 30) * (seed % 2)) @ rasterio.Affine.scale(*rng.uniform(1, 4, 2))
     if seed % 4 >= 2:
-        other *= rasterio.Affine(1, 0, 0, 0, -1, 14)  # south up
+        other @= rasterio.Affine(1, 0, 0, 0, -1, 14)  # south up
     arrays = {"a": rng.random((40, 50), "f4"), "b": rng.random((14, 17), "f4"), "y": rng.integers(0, 9, (14, 17), "u1")}
     for name, array in arrays.items():
         place = {"crs": "EPSG:32633", "transform": grid if name == "a" else other}
