@@ -208,7 +208,7 @@ class Parser {
 
   void read_text(const YAML::Node& node, Message& message, const FieldDescriptor& field, const std::string& key) const {
     const std::string& text = node.Scalar();
-    if (printable(text) != text) {
+    if (printable(text) != redacted(text)) {
       fail_at(node, key, "holds a control character or is not UTF-8; save the file as UTF-8, and write / in paths");
     }
     if (const std::string fault = choice_fault(field, text); !fault.empty()) fail_at(node, key, fault);
