@@ -38,8 +38,12 @@ class Inspection {
   // A lone file's fault is thrown. Among several, it is reported and the others go on.
   int run() {
     std::vector<std::string> files;
-    for (const std::string& path : flags_.paths) std::ranges::move(files_at(path), std::back_inserter(files));
-    is_listing_ = files.size() > 1 || files != flags_.paths;
+    std::vector<std::string> paths = flags_.paths;
+    for (std::string& path : paths) {
+      path = without_secrets(path);
+      std::ranges::move(files_at(path), std::back_inserter(files));
+    }
+    is_listing_ = files.size() > 1 || files != paths;
     for (size_t i = 0; i < files.size(); ++i) {
       if (!flags_.stats) reporter_.progress("reading headers", static_cast<int64_t>(i), std::ssize(files));
       guarded(files[i], [&] { add_file(ArrayName::parse(files[i])); });
@@ -61,7 +65,8 @@ class Inspection {
   std::vector<std::string> files_at(const std::string& path) {
     std::error_code absent;
     Folders folders(storage_);
-    if (is_url(path) || !fs::is_directory(path, absent) || !folders.is_folder(path)) return {path};
+    const bool may_be_folder = is_url(path) ? find_inner(path) == std::string::npos : fs::is_directory(path, absent);
+    if (!may_be_folder || !folders.is_folder(path)) return {path};
     std::vector<std::string> files = folders.files_under(path, kDeepestFolder);
     const auto is_slice = [](const std::string& name) {
       return name.find('/') == std::string::npos &&
