@@ -4,14 +4,13 @@ import sqlite3
 from pathlib import Path
 
 import numpy as np
+import patchfeed
 import pytest
 import rasterio
 import tifffile
 from formats.conformance import assert_reads, assert_refused, conforms, describe, sample
 from formats.streamed import streamed
 from rasterio.transform import Affine
-
-import patchfeed
 
 NORTH_UP = Affine(10, 0, 500000, 0, -20, 4100000)
 TURNED = Affine.translation(300, 7000) @ Affine.rotation(25) @ Affine.scale(2, -3)

@@ -204,6 +204,39 @@ def test_hamamatsu(tmp_path):
     matches_openslide(write_vms(tmp_path / "a.vms"), "hamamatsu", format="Hamamatsu slide")
 
 
+def test_philips(tmp_path):
+    """Its levels are padded to whole tiles, and only its XML says how much they are shrunk."""
+
+    def attribute(name, content):
+        return f'<Attribute Name="{name}">{content}</Attribute>'
+
+    def objects(name, kind, *contents):
+        listed = "".join(f'<DataObject ObjectType="{kind}">{content}</DataObject>' for content in contents)
+        return attribute(name, f"<Array>{listed}</Array>")
+
+    spacings = [attribute("DICOM_PIXEL_SPACING", f'"{mm}" "{mm}"') for mm in (0.00025, 0.0005)]
+    levels = objects("PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE", "PixelDataRepresentation", *spacings)
+    scan = attribute("PIM_DP_IMAGE_TYPE", "WSI") + spacings[0] + levels
+    images = attribute("DICOM_PATIENT_NAME", PATIENT) + objects("PIM_DP_SCANNED_IMAGES", "DPScannedImage", scan)
+    options = {"tile": (TILE, TILE), "compression": "jpeg", "software": "Philips DP v1.0", "metadata": None}
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        xml = f'<?xml version="1.0"?><DataObject ObjectType="DPUfsImport">{images}</DataObject>'
+        file.write(tissue(192, 320), description=xml, **options)
+        file.write(tissue(128, 192), subfiletype=1, **options)
+    matches_openslide(tmp_path / "a.tif", "philips", format="Philips slide", spacing=[0.25, 0.25, 0])
+    assert PATIENT not in run("inspect", tmp_path / "a.tif").stdout
+
+
+def test_ventana_starts_with_its_label(tmp_path):
+    xml = b'<iScan Magnification="40" ScanRes="0.25"/>'
+    options = {"tile": (TILE, TILE), "compression": "jpeg", "metadata": None}
+    with tifffile.TiffWriter(tmp_path / "a.bif") as file:
+        file.write(tissue(40, 56), description="Label_Image", extratags=[(700, "B", len(xml), xml)], metadata=None)
+        file.write(tissue(128, 256), description="level=0 mag=40 quality=90", **options)
+        file.write(tissue(64, 128), description="level=1 mag=20 quality=90", **options)
+    matches_openslide(tmp_path / "a.bif", "ventana", format="Ventana slide", spacing=[0.25, 0.25, 0])
+
+
 def test_mirax(tmp_path):
     path = write_mirax(tmp_path / "a.mrxs")
     matches_openslide(path, "mirax", format="MIRAX slide")

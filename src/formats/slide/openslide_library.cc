@@ -24,6 +24,7 @@ struct Library {
     return handle == nullptr ? nullptr : reinterpret_cast<Function*>(dlsym(handle, name));
   }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define PATCHFEED_FUNCTION(name) decltype(&openslide_##name) name = find<decltype(openslide_##name)>("openslide_" #name)
   PATCHFEED_FUNCTION(open);
   PATCHFEED_FUNCTION(close);

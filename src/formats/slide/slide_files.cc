@@ -24,15 +24,16 @@ std::string_view tiff_vendor(const Probe& probe) {
   const tif::Directory first(*probe.file);
   // Beyond 4 GiB its first directory is not where the header says.
   if (first.has(kNdpiTag) || lowercase(probe.name.file).ends_with(".ndpi")) return "Hamamatsu";
-  if (!first.has(TIFFTAG_TILEWIDTH)) return "";
   const std::string software = first.bytes(TIFFTAG_SOFTWARE, 16);
   const std::string description = first.bytes(TIFFTAG_IMAGEDESCRIPTION, kKiB);
+  // Ventana's first page is the photograph of the label, which may be in strips.
+  if (!first.has(TIFFTAG_TILEWIDTH) && !description.starts_with("Label")) return "";
   // A converter may copy the scanner's tags beside its own description.
   if (description.starts_with("Aperio") || contains(description, "<OME")) return "";
   if (software.starts_with("MedScan")) return "Trestle";
   if (software.starts_with("Philips") && contains(description, "DPUfsImport")) return "Philips";
   if (contains(description, "leica-microsystems.com/scn")) return "Leica";
-  return contains(first.bytes(TIFFTAG_XMLPACKET, kKiB), "<iScan") ? "Ventana" : "";
+  return contains(first.bytes(TIFFTAG_XMLPACKET, 16 * kKiB), "<iScan") ? "Ventana" : "";
 }
 
 class Finder {
