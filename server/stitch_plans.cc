@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/stitch_plan.h"
+#include "catalog/path_pattern.h"
 #include "formats/writing/geometry_from.h"
 #include "recipe/augment.h"
 
@@ -34,6 +35,24 @@ NodataSource nodata_of(const SourceArray& array) {
   const std::string& name = array.volume().name();
   return {name, file_mark(ArrayName::parse(name).file), array.spatial_axes(), fmt::format("{:.21g}", *nodata),
           !info.encoding.scale && !info.encoding.narrow && !info.shows_nodata_as_nan};
+}
+
+void list_sources(const CatalogSpec& spec, const Subject& subject, StitchPlan& plan) {
+  const auto add = [&](const std::string& text) {
+    const ArrayName name = ArrayName::parse(text);
+    plan.source_files.push_back(name.file);
+    plan.source_marks.push_back(file_mark(name.file));
+    plan.source_arrays.push_back(name.file + name.inner);
+  };
+  for (size_t source = 0; source < subject.sources.size(); ++source) {
+    if (subject.sources[source].is_absent) continue;
+    for (const SourceArray& array : subject.sources[source].arrays) {
+      const std::string& name = array.volume().name();
+      add(name);
+      if (!has_class(name)) continue;
+      for (const auto& [own, label] : spec.sources[source].classes) add(with_class(name, own));
+    }
+  }
 }
 
 void count_windows(const Job& job, const JobSpec& spec, int64_t subject, StitchPlan& plan) {
@@ -78,14 +97,7 @@ std::string stitch_plan(const Job& job, const JobSpec& spec, int64_t number) {
                   .rows_split = spec.world > 1 && !job.sharded(),
                   .by_block = spec.sampler.shard == Shard::kBlock,
                   .grid = subject.grid};
-  for (const Source& source : subject.sources) {
-    for (const SourceArray& array : source.arrays) {
-      const ArrayName name = ArrayName::parse(array.volume().name());
-      plan.source_files.push_back(name.file);
-      plan.source_marks.push_back(file_mark(name.file));
-      plan.source_arrays.push_back(name.file + name.inner);
-    }
-  }
+  list_sources(spec.catalog, subject, plan);
   if (plan.owned.empty()) return plan_to_json(plan);
   count_windows(job, spec, number, plan);
   const SourceArray& reference = job.catalog().reference(subject);

@@ -153,6 +153,7 @@ Renderer::Renderer(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spe
               .dtype = spec.dtype,
               .chunk = with_channel(1, chunk_for(plan, spec.run != nullptr), has_channels_),
               .geometry = has_channels_ ? plan.geometry.with_channel_first() : plan.geometry,
+              .may_move_axes = true,
               .overwrite = spec.overwrite,
               .run = spec.run} {
   const OutputFormat& format = output_format(spec.name);

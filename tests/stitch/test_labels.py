@@ -72,3 +72,12 @@ def test_an_output_that_got_labels_is_not_replaced(tmp_path):
 def test_a_folder_of_results_may_be_called_labels(tmp_path):
     stitch(grid_spec(saved(tmp_path, VALUES)), tmp_path / "labels" / "{id}.zarr")
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "labels" / "v.zarr")[...], VALUES)
+
+
+def test_the_file_of_each_class_is_source_data(tmp_path):
+    spec = grid_spec(saved(tmp_path, VALUES))
+    for name in ("liver", "tumour"):
+        saved(tmp_path, np.zeros(VALUES.shape[1:], "u1"), f"{name}.npy")
+    spec["sources"]["b"] = {"path": f"{tmp_path}/{{class}}.npy", "kind": "label", "classes": {"liver": 1, "tumour": 2}}
+    with pytest.raises(patchfeed.UsageError, match="source data"):
+        stitch(spec, tmp_path / "tumour.npy", overwrite=True)

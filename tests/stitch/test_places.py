@@ -14,6 +14,7 @@ import SimpleITK as sitk
 import tifffile
 import xarray
 import zarr
+from dicoms import OBLIQUE, save_series, slices
 from places import itk_matrix, ome_nodes, place_of, write_geotiff, write_itk, write_mrc, write_ome
 from programs import run
 from stitching import grid_spec, stitch, values_of
@@ -248,3 +249,65 @@ def test_mrc_widens_bytes_and_refuses_what_it_cannot_hold(tmp_path):
     np.testing.assert_array_equal(mrcfile.read(tmp_path / "o.mrc"), VOLUME + 150)
     np.save(tmp_path / "v.npy", VOLUME.astype("i4"))
     assert "MRC has no int32" in run("convert", tmp_path / "v.npy", tmp_path / "p.mrc", status=2).stderr
+
+
+@both_ways
+def test_a_dicom_series_lies_where_itk_puts_it(tmp_path, how):
+    save_series(tmp_path / "series", slices(VOLUME, OBLIQUE))
+    source = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path / "series")))
+    for name in ("o.nii.gz", "o.nrrd", "o.mha"):
+        write_with(how, tmp_path / "series", tmp_path / name)
+        # ITK refuses images that lie differently.
+        assert not sitk.GetArrayFromImage(
+            source - sitk.Cast(sitk.ReadImage(tmp_path / name), source.GetPixelID())
+        ).any()
+
+
+@both_ways
+@pytest.mark.parametrize("name", ["v.ome.tif", "v.h5"])
+def test_a_microscopes_volume_becomes_an_ome_zarr_in_its_place(tmp_path, how, name):
+    if name == "v.h5":
+        with h5py.File(tmp_path / name, "w") as file:
+            # The offset is that of the first voxel's corner.
+            attributes = {"resolution": [2000, 250, 500], "offset": [-1000, -125, 750], "units": ["nm"] * 3}
+            file.create_dataset("raw", data=VOLUME).attrs.update(attributes)
+    else:
+        sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 2}
+        planes = {"PositionX": [1] * 6, "PositionY": [0] * 6, "PositionZ": list(range(0, 12, 2))}
+        planes |= {f"{key}Unit": ["µm"] * 6 for key in planes}
+        tifffile.imwrite(tmp_path / name, VOLUME, metadata={"axes": "ZYX", **sizes, "Plane": planes})
+    write_with(how, tmp_path / name, tmp_path / "o.zarr")
+    values, matrix = place_of(tmp_path / "o.zarr", 3, False)
+    np.testing.assert_array_equal(values, VOLUME)
+    np.testing.assert_allclose(matrix * 1e6, np.c_[np.diag([0.5, 0.25, 2]), [1, 0, 0]], atol=1e-9)
+
+
+def test_a_place_that_the_spec_states_is_written(tmp_path):
+    np.save(tmp_path / "v.npy", VOLUME)
+    spec = grid_spec(tmp_path / "v.npy", [6, 10, 14], [0, 0, 0], unit="um")
+    spec["sources"]["a"] |= {"spacing": [2, 0.25, 0.5], "offset": [-8, 100, 12.5]}
+    spec["fields"]["x"]["geometry"] = True
+    stitch(spec, tmp_path / "o.zarr")
+    with patchfeed.Loader(spec) as loader:
+        affine = next(iter(loader))["x_affine"][0]
+    np.testing.assert_allclose(place_of(tmp_path / "o.zarr", 3, False)[1] * 1e6, affine[:3, [2, 1, 0, 3]])
+    np.testing.assert_allclose(np.diag(affine[:3, 2::-1]), [0.5, 0.25, 2])
+
+
+@pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:4326", "+proj=laea +lat_0=52 +lon_0=11 +ellps=GRS80 +units=m"])
+def test_a_netcdfs_crs_reaches_a_geotiff(tmp_path, crs):
+    crs = rasterio.CRS.from_string(crs)
+    coordinates = {"y": 50.0 - np.arange(10), "x": 3.0 + np.arange(14), "map": ((), 0, {"crs_wkt": crs.to_wkt()})}
+    data = xarray.Dataset({"v": (("time", "y", "x"), VOLUME, {"grid_mapping": "map"})}, coordinates)
+    data.to_netcdf(tmp_path / "v.nc")
+    assert run("convert", f"{tmp_path}/v.nc:/v", tmp_path / "o.tif").stderr == ""
+    with rasterio.open(tmp_path / "o.tif") as file:
+        assert (file.crs, file.xy(0, 0)) == (crs, (3, 50))
+        np.testing.assert_array_equal(file.read(), VOLUME)
+
+
+def test_the_frames_of_a_time_lapse_are_stitched_into_one(tmp_path):
+    values = values_of("u1", (3, 2, 1, 10, 14))
+    source = write_ome(tmp_path / "v.zarr", values, "tczyx")
+    stitch(grid_spec(source, [1, 1, 8, 8], [0] * 4), tmp_path / "o.zarr")
+    np.testing.assert_equal(place_of(tmp_path / "o.zarr", 3, False), place_of(source, 3, False))

@@ -17,7 +17,12 @@ PreviewFiles::PreviewFiles(CatalogSpec& spec, const StreamFlags& flags) : spec_(
     void warn(const std::string& /*message*/) override {}
   } quiet;
   storage_ = std::make_unique<Storage>(storage_options(flags.cache));
-  spec = catalog_.emplace(*storage_, spec, CatalogUse(), reading_threads(), quiet).spec();
+  try {
+    spec = catalog_.emplace(*storage_, spec, CatalogUse(), reading_threads(), quiet).spec();
+  } catch (const Error&) {
+    // The environment may name a daemon that sees other files.
+    catalog_.reset();
+  }
 }
 
 std::string PreviewFiles::class_name(int64_t subject, size_t source, double label) const {

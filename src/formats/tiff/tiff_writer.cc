@@ -238,7 +238,9 @@ void check_tiff_output(const OutputSpec& spec) {
 
 // Off a map it has only a spacing, and that of slices only in a plain stack.
 bool holds_place(const Geometry& geometry) {
-  if (geometry.frame == Frame::kMap) return true;
+  constexpr int kGeoKeysTag = 34735;
+  if (geometry.frame == Frame::kMap)
+    return geometry.crs.empty() || tif::geotags_for(geometry).numbers.contains(kGeoKeysTag);
   const size_t space = geometry.axes_of(AxisKind::kSpace).size();
   const Affine affine = geometry.affine_or_spacing();
   for (size_t row = 0; row < space; ++row) {

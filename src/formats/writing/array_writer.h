@@ -21,6 +21,7 @@ struct OutputSpec {
   Geometry geometry;
   std::optional<long double> nodata;  // a value of `dtype`
   bool has_mask = false;              // only where OutputFormat::holds_mask says so
+  bool may_move_axes = false;         // time and channels, where the format prefers another order
   bool overwrite = false;
   // Set if the array is written in place, by several ranks or several attempts, which only Zarr allows.
   ZarrRun* run = nullptr;

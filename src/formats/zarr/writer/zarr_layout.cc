@@ -194,7 +194,8 @@ ZarrLayout::ZarrLayout(const OutputSpec& spec)
          "{}: OME-Zarr has two or three axes in space, and at most one each of time and channels; name a plain .zarr",
          spec.name);
   }
-  is_ome = is_asked_for || (spec.geometry.is_placed() && suits_ome(spec.geometry) && std::ranges::is_sorted(order));
+  is_ome = is_asked_for || (spec.geometry.is_placed() && suits_ome(spec.geometry) &&
+                            (spec.may_move_axes || std::ranges::is_sorted(order)));
   if (!is_ome) std::iota(order.begin(), order.end(), 0);
 }
 
