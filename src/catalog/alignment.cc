@@ -74,7 +74,10 @@ class Pair {
   }
 
   void judge() {
-    if (own_.rank() != shape_.rank()) return report_shape("");
+    if (own_.rank() != shape_.rank()) {
+      const Placed& longer = own_.rank() > shape_.rank() ? placed_ : model_;
+      return report_shape(fmt::format(", or mark a channel axis in sources.{}.axes", longer.source->name));
+    }
     pair_by_names();
     if (placed_.source->is_aligned() || model_.source->is_aligned()) return require_equal_shapes("");
     const std::vector<VoxelMap> maps = maps_by_headers();
@@ -235,7 +238,7 @@ class Pair {
     report(Severity::kError, "shape",
            fmt::format("shape {} differs from {} ({}); fix the pair or exclude subject {}{}", shape_text(own_),
                        name(model_), shape_text(shape_), subject_,
-                       spec_.every_axis_is_spatial ? ", or give one source companion: true" : remedy));
+                       remedy + (spec_.every_axis_is_spatial ? ", or give one source companion: true" : "")));
   }
 
   void report_displacement(Severity severity, const VoxelMap& by_headers) {

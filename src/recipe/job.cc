@@ -87,8 +87,10 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
       if (field.normalizer) measuring = std::max(measuring, field.normalizer->prepare_bytes());
     }
     const int64_t per_thread = Volume::kPrepareBytes + measuring + catalog_.working_bytes();
-    const auto threads = static_cast<int>(
-        std::clamp<int64_t>(storage_.budget.unreserved() / 2 / per_thread, 1, std::min(threads_, kMaxOpeningThreads)));
+    // Ranks that open together each hold this while they wait for one build.
+    const int64_t room = storage_.budget.unreserved() / 2 / spec_.neighbours();
+    const auto threads =
+        static_cast<int>(std::clamp<int64_t>(room / per_thread, 1, std::min(threads_, kMaxOpeningThreads)));
     const Budget::Share share = storage_.budget.reserve(threads * per_thread, "unpacking and indexing");
     sampler_ = make_sampler({spec_.sampler, spec_.seed, catalog_, storage_, threads, reporter});
     for (Field& field : fields_) {
