@@ -142,7 +142,7 @@ void send_subjects(const Job& job, const JobSpec& spec, Peer& peer) {
       // A manifest's numbers reach the batches too.
       const std::vector<double> numbers = catalog.numbers(next);
       message.add_stamps(catalog.stamp(next) + Digest().add(std::as_bytes(std::span(numbers))).low());
-      if (spec.sampler.kind == "grid") bytes += (*message.add_stitch_plans() = stitch_plan(job, spec, next)).size();
+      if (spec.sampler.traits().tiles) bytes += (*message.add_stitch_plans() = stitch_plan(job, spec, next)).size();
     }
     if (!peer.write(response)) fail_gone();
   }

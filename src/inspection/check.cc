@@ -204,7 +204,7 @@ class Checker final : private Reporter {
   }
 
   void check_sizes(const Subjects& subjects) const {
-    if (job_.sampler.kind == "whole") return;
+    if (job_.sampler.traits().is_ragged) return;
     const Coords& window = job_.sampler.window;
     for (const Subject* subject : subjects) {
       if (Box::whole(subject->region.size).contains(Box::whole(window))) continue;

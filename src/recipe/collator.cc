@@ -33,7 +33,7 @@ Collator::Collator(const Catalog& catalog, const std::vector<Field>& fields, con
       fields_(fields),
       columns_(columns),
       sampler_(sampler),
-      ragged_(sampler.kind == "whole"),
+      ragged_(sampler.traits().is_ragged),
       packed_(sampler.packed) {
   size_t next = fields.size() + kBuiltIns;
   for (const Field& field : fields) {

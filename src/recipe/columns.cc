@@ -10,7 +10,7 @@ namespace patchfeed {
 
 std::vector<Column> resolve_columns(Storage& storage, JobSpec& spec) {
   std::vector<std::string> of_points;
-  if (spec.sampler.kind == "points") {
+  if (spec.sampler.traits().has_points) {
     const PointColumns table = find_point_columns(storage, spec.sampler);
     for (const size_t column : table.numbers) of_points.push_back(table.header[column]);
   }

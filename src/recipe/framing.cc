@@ -51,7 +51,7 @@ Framing::Framing(const CatalogSpec& catalog, const SamplerSpec& sampler, const F
   footprint.warp = pose.warp;
   is_mirrored = !field.mirrored_remap.empty() && (pose.flipped >> left_right_axis(subject) & 1U) != 0;
 
-  const bool holds_center = sampler.draws_voxels();
+  const bool holds_center = sampler.traits().draws_voxels;
   const Point drift = holds_center ? displacement_at_pivot(footprint.warp, rank) : Point{};
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t length = footprint.size[axis];

@@ -6,6 +6,7 @@
 
 #include "base/box.h"
 #include "kernels/value_map.h"
+#include "sampling/traits.h"
 
 namespace patchfeed {
 
@@ -48,8 +49,7 @@ struct SamplerSpec {
   int64_t max_voxels = 0;  // 0 for no limit
   int64_t max_rows = kMaxCount;
 
-  // A sample is a voxel and not a window, so spatial steps must leave that voxel in place.
-  [[nodiscard]] bool draws_voxels() const { return kind == "dense" || kind == "points"; }
+  [[nodiscard]] const SamplerTraits& traits() const { return traits_of(kind); }
 };
 
 }  // namespace patchfeed

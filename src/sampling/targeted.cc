@@ -33,7 +33,7 @@ TallyIndex index_targets(const SamplerContext& context) {
   const SamplerSpec& spec = context.spec;
   context.catalog.require_one_channel(spec.source, "sampler.source");
   TallySpec tally{spec.classes.empty() ? TallySpec::Kind::kNonZero : TallySpec::Kind::kClasses, spec.source, spec.mask};
-  if (spec.kind == "weighted") tally.kind = TallySpec::Kind::kWeights;
+  if (spec.traits().target == SamplerTraits::Target::kWeights) tally.kind = TallySpec::Kind::kWeights;
   for (const auto& [label, weight] : spec.classes) tally.classes.push_back(label);
   if (spec.outside.rank() > 0)
     std::tie(tally.hole, tally.hole_digest) = std::pair(hole_of(spec), with_outside({}, spec));
@@ -97,7 +97,7 @@ class TargetedSampler final : public Sampler {
   [[nodiscard]] int64_t index_bytes() const override { return voxels_.index_bytes() + index_.file_bytes(); }
 
  private:
-  [[nodiscard]] bool weighs() const { return spec_.kind == "weighted"; }
+  [[nodiscard]] bool weighs() const { return spec_.traits().target == SamplerTraits::Target::kWeights; }
   [[nodiscard]] double weight(int64_t subject, size_t column) const {
     return index_.total(subject, column) > 0 ? weights_[column] : 0;
   }

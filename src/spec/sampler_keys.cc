@@ -38,8 +38,8 @@ Coords window_from(const v1::Sampler& sampler, const std::vector<FieldSpec>& fie
     for (int axis = 0; axis < field.size.rank(); ++axis) window[axis] = std::max(window[axis], field.size[axis]);
   }
   const auto differs = [&](const FieldSpec& field) { return field.size.rank() > 0 && field.size != window; };
-  if ((sampler.kind() == "grid" || sampler.kind() == "label" || sampler.kind() == "weighted") &&
-      std::ranges::any_of(fields, differs)) {
+  const SamplerTraits& traits = traits_of(sampler.kind());
+  if ((traits.tiles || traits.target != SamplerTraits::Target::kNone) && std::ranges::any_of(fields, differs)) {
     refuse("sampler.size", "missing, and the fields' sizes differ; give the window");
   }
   return window;
@@ -76,7 +76,7 @@ Coords overlap_from(const Numbers& numbers, const Coords& window) {
 
 void add_targets(const v1::Sampler& sampler, const std::vector<SourceSpec>& sources, SamplerSpec& spec) {
   spec.source = source_number(sources, sampler.source(), "sampler.source");
-  if (spec.kind == "weighted") return;
+  if (spec.traits().target == SamplerTraits::Target::kWeights) return;
   if (!sampler.has_foreground() && sampler.classes().empty()) {
     refuse("sampler.foreground",
            "missing; give the probability of a window on foreground, or classes: {value: weight}");
@@ -112,7 +112,7 @@ void apply_shard(const v1::StreamSpec& stream, SamplerSpec& spec) {
   if (shard == "none") spec.shard = Shard::kNone;
   if (shard.empty() || shard == "none") return;
   spec.shard = shard == "block" ? Shard::kBlock : Shard::kSubject;
-  if (spec.kind != "grid" && (shard == "block" || (spec.kind != "dense" && spec.kind != "whole"))) {
+  if (!(shard == "block" ? spec.traits().tiles : spec.traits().shards)) {
     refuse("shard", fmt::format("{} does not go with sampler kind {}; remove it, or use grid", shard, spec.kind));
   }
   if (sampler.shuffle() || sampler.has_locality())
@@ -134,13 +134,13 @@ SamplerSpec sampler_from(const v1::StreamSpec& stream, const JobSpec& job) {
   }
   if (sampler.stride_size() > 1) spec.stride = lengths(sampler.stride(), rank, "sampler.stride");
   spec.shuffle = !sampler.has_shuffle() || sampler.shuffle();
-  const bool targeted = spec.kind == "label" || spec.kind == "weighted";
-  if (spec.kind == "uniform" || targeted) {
+  const bool targeted = spec.traits().target != SamplerTraits::Target::kNone;
+  if (spec.traits().is_random) {
     if (!sampler.has_samples()) refuse("sampler.samples", "missing; give the number of samples in an epoch");
     spec.samples = in_range(sampler.samples(), kMaxCount, "sampler.samples");
   }
   if (targeted) add_targets(sampler, job.catalog.sources, spec);
-  if (spec.kind == "points") add_points(sampler, spec);
+  if (spec.traits().has_points) add_points(sampler, spec);
   spec.packed = sampler.collate() == "packed";
   if (sampler.has_max_voxels()) spec.max_voxels = in_range(sampler.max_voxels(), kMaxCount, "sampler.max_voxels");
   spec.max_rows = stream.has_batch() ? job.batch : kMaxBatch;

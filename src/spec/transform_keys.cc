@@ -173,7 +173,7 @@ AugmentSpec augment_from(const v1::StreamSpec& spec) {
 }
 
 void add_views(const AugmentSpec& steps, SamplerSpec& sampler) {
-  if (sampler.kind != "grid") {
+  if (!sampler.traits().tiles) {
     if (std::ranges::none_of(steps, &AugmentStep::all)) return;
     refuse("augment", "all serves each window of a grid several times; remove it, or use sampler: {kind: grid}");
   }
