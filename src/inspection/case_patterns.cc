@@ -70,6 +70,34 @@ std::string label_suffix(const std::string& scan, const std::string& label) {
   return names_a_label(suffix) && suffix.find_first_of("0123456789/") >= without_extension(suffix).size() ? suffix : "";
 }
 
+// Keeps each path with the key once. What is not one for each scan, such as the whole cine, is no channel of them.
+void keep_once(std::vector<CaseArrays>& cases, const std::string& key) {
+  for (CaseArrays& arrays : cases) {
+    std::set<std::string> kept;
+    std::erase_if(arrays, [&](const FoundArray& array) {
+      return array.path.find(key) == std::string::npos || !kept.insert(array.path).second;
+    });
+  }
+}
+
+// Numbered frames are scans of their own, with or without labels.
+void add_frame_key(std::vector<CaseArrays>& cases) {
+  std::vector<CaseArrays> keyed = cases;
+  for (CaseArrays& arrays : keyed) {
+    for (FoundArray& array : arrays) {
+      const size_t word = lowercase(array.path).rfind("frame");
+      const size_t first = word == std::string::npos ? word : array.path.find_first_not_of("_-", word + 5);
+      if (first == std::string::npos || !is_digit(array.path[first])) continue;
+      array.path.replace(first, array.path.find_first_not_of("0123456789", first) - first, "{frame}");
+    }
+  }
+  keep_once(keyed, "{frame}");
+  const auto has_scan = [](const CaseArrays& arrays) {
+    return std::ranges::any_of(arrays, [](const FoundArray& array) { return !names_a_label(array.path); });
+  };
+  if (2 * std::ranges::count_if(keyed, has_scan) > std::ssize(cases)) cases = std::move(keyed);
+}
+
 // As ACDC's frames: where cases have several scans, each beside a label with its name and a suffix, a key stands for
 // what tells those apart.
 void add_scan_key(std::vector<CaseArrays>& cases) {
@@ -86,7 +114,7 @@ void add_scan_key(std::vector<CaseArrays>& cases) {
       }
     }
   }
-  if (cases_with_several.empty()) return;
+  if (cases_with_several.empty()) return add_frame_key(cases);
   const std::string suffix = usual_patterns(cases_with_several, 0).front();
   const Affixes image(scans[suffix]);
   if (!std::ranges::all_of(scans[suffix], [&](const std::string& path) { return image.fit(path); })) return;
@@ -94,13 +122,12 @@ void add_scan_key(std::vector<CaseArrays>& cases) {
   label.after = without_extension("x" + image.after).substr(1) + suffix;
   const std::string key = lowercase(image.before).ends_with("frame") ? "{frame}" : "{scan}";
   for (CaseArrays& arrays : cases) {
-    // What is not one for each scan, such as the whole cine, is no channel of them.
-    std::erase_if(arrays, [&](const FoundArray& array) { return !image.fit(array.path) && !label.fit(array.path); });
-    for (FoundArray& array : arrays) array.path = image.before + key + (label.fit(array.path) ? label : image).after;
-    std::ranges::sort(arrays, {}, &FoundArray::path);
-    const auto are_same = [](const FoundArray& a, const FoundArray& b) { return a.path == b.path; };
-    arrays.erase(std::unique(arrays.begin(), arrays.end(), are_same), arrays.end());
+    for (FoundArray& array : arrays) {
+      if (image.fit(array.path) || label.fit(array.path))
+        array.path = image.before + key + (label.fit(array.path) ? label : image).after;
+    }
   }
+  keep_once(cases, key);
 }
 
 // With a star for each date, UID or other number of several digits.

@@ -132,8 +132,10 @@ std::optional<Layout> as_containers(Storage& storage, const Layout& outer, const
   if (inners.empty() || inners.front().empty()) return std::nullopt;
   if (const auto group = ome_group(storage, example, inners)) return as_ome_zarr(outer, pattern, inners, *group);
   const std::optional<ArrayInfo> main = info_of(storage, {example, ""});
-  // A slide's label is the sticker on its glass, and a pyramid's other arrays are its parts.
-  if (inners.size() == 1 || (main && !main->levels.empty())) return std::nullopt;
+  // A slide's label is the sticker on its glass, and numbered pages are the levels and masks of the main one.
+  const auto is_page = [](const std::string& inner) { return parse_number<int64_t>(inner.substr(1)).has_value(); };
+  if (inners.size() == 1 || (main && (!main->levels.empty() || std::ranges::all_of(inners, is_page))))
+    return std::nullopt;
   return as_arrays(storage, outer, pattern, example, inners);
 }
 

@@ -181,6 +181,12 @@ std::optional<Layout> as_folder_pair(Folders& folders, const std::string& root) 
   Layout layout{.name = "a folder of images and one of labels", .root = root, .seen = main->paths};
   for (const std::string& pattern : pairing.images)
     layout.add_candidates(main->folder, {for_any_extension(pattern, *main, folders)}, false);
+  const std::string parent = main->folder.substr(0, main->folder.rfind('/'));
+  if (parent != root && names_training(stem_of(main->folder))) {
+    Names parts = folders.list(parent).folders;
+    std::erase_if(parts, names_training);
+    if (!parts.empty()) layout.notes.push_back(fmt::format("{}: left out the folders {}", parent, list_text(parts, 6)));
+  }
   add_paired(folders, *main, images, false, layout);
   add_paired(folders, *main, labels, true, layout);
   gather_masks(layout.candidates);

@@ -60,6 +60,16 @@ bool are_masks(const Examined& one) {
   });
 }
 
+// Whether one channel holds numbers that start at 0 or 1 and fit a byte, as opposed to a few measurements.
+bool counts_classes(const Examined& one) {
+  return has_kind(one, ValueKind::kLabels) && std::ranges::all_of(one.samples, [](const ValueSample& sample) {
+           const ArrayInfo& info = *sample.info;
+           const bool has_channels = info.channel_axis && info.shape[*info.channel_axis] > 1;
+           return !has_channels &&
+                  (sample.values.empty() || (*sample.values.begin() <= 1 && *sample.values.rbegin() <= UINT8_MAX));
+         });
+}
+
 ExaminedList examine_all(Storage& storage, Layout& layout, Reporter& reporter) {
   const Roster roster = find_roster(storage, layout, sources_of(layout), reporter);
   ExaminedList all;
@@ -153,6 +163,7 @@ Examined take_ground_truth(ExaminedList& labels, const Layout& layout) {
 // Takes the images out of `all`, and leaves what may be labels.
 ExaminedList take_images(ExaminedList& all, Layout& layout, bool has_label) {
   if (layout.is_certain) return take_if(all, [](const Examined& one) { return !one.candidate.is_named_label; });
+  if (all.size() == 1 && !is_declared(all.front()) && !counts_classes(all.front())) return std::exchange(all, {});
   ExaminedList images =
       take_if(all, [](const Examined& one) { return !is_declared(one) && has_kind(one, ValueKind::kImage); });
   if (images.empty())

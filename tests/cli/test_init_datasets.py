@@ -100,6 +100,18 @@ def test_acdc_keeps_both_frames_of_a_patient_in_one_part(data):
         assert len(loader.subjects) == 2 * len({name[:10] for name in loader.subjects})
 
 
+def test_frames_without_labels_are_no_channels(data):
+    for name in "a/a_frame01", "a/a_frame12", "b/b_frame01", "b/b_frame12":
+        save(data / f"{name}.nii", IMAGE)
+    assert list(whole(init(data)[0])) == ["a_01", "a_12", "b_01", "b_12"]
+
+
+def test_labels_alone_are_no_input_but_a_few_measurements_are(data):
+    save(data / "classes/a.nii", LABEL), save(data / "heights/a.nii", 2720 + 32 * LABEL.astype("u2"))
+    assert list(init(data / "classes")[0]["sources"]) == ["label"]
+    assert list(init(data / "heights")[0]["sources"]) == ["image"]
+
+
 def test_totalsegmentator_nests_its_classes_and_keeps_their_sides(data):
     masks = {"kidney_left": LABEL == 1, "kidney_right": LABEL == 2, "cyst": (LABEL == 1) & (np.arange(40) < 8)}
     for case in "s0001", "s0002":
