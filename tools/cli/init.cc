@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/url.h"
 #include "catalog/deal.h"
 #include "formats/text_fields.h"
 #include "inspection/pinned_deal.h"
@@ -81,7 +82,7 @@ std::string yaml_of(const Starter& starter, const std::vector<Entry>& entries) {
 }
 
 void check_writable_as_path(const std::string& path) {
-  if (printable(path) == path) return;
+  if (printable(path) == redacted(path)) return;
   fail(ErrorCode::kData, "{}: a spec cannot hold a control character, or what is not UTF-8; rename it", path);
 }
 
