@@ -1,11 +1,15 @@
 """The one check that every format passes: random boxes equal what the reference library holds."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
+from urllib.parse import quote
 
 import numpy as np
+from buckets import Bucket, Server, folder_on_the_web, shared_s3_server
 from programs import BUILD, run
 
 READ_BOXES = BUILD / "tests" / "read_boxes"
@@ -59,8 +63,22 @@ def describe(path):
     return json.loads(run("inspect", "--json", path).stdout)["arrays"]
 
 
+def published(array):
+    """Yields the array's URL on a web server and in a bucket, with its folder around it. Only CI asks for it."""
+    if not os.environ.get("CONFORM_OVER_URLS"):
+        return
+    file, colon, inner = str(array).partition(":/")
+    folder = Path(file).parent
+    name = Path(file).name + colon + inner
+    with Server(folder_on_the_web(folder.parent)) as server:
+        yield f"{server.url}/{quote(folder.name)}/{quote(Path(file).name)}{colon}{inner}"
+    bucket = Bucket(shared_s3_server())
+    with mock.patch.dict(os.environ, bucket.variables):
+        yield f"{bucket.upload(folder, 'data')}/{name}"
+
+
 def conforms(array, expected, **facts):
-    """Checks the header, then reads as from a remote store, and with the disk cache off, cold and warm.
+    """Checks the header, then reads as from a remote store and from URLs, and with the disk cache off, cold and warm.
 
     `facts` are keys of `inspect --json`.
     """
@@ -73,6 +91,8 @@ def conforms(array, expected, **facts):
             assert info[key] == value, key
     assert_reads(array, expected)
     assert_reads(array, expected, store="remote")
+    for url in published(array):
+        assert_reads(url, expected, random_boxes(expected.shape, 2), store="remote", root=url.partition("//")[0] + "//")
     if info["access"] != "mapped":
         with tempfile.TemporaryDirectory() as cache:
             for _ in ("cold", "warm"):
