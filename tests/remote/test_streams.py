@@ -2,6 +2,7 @@
 
 import collections
 import json
+import os
 import random
 import subprocess
 import threading
@@ -256,3 +257,35 @@ def test_every_command_takes_a_bucket(tmp_path, bucket):
     run("convert", f"{top}/images/0.npy", tmp_path / "0.npy")
     np.testing.assert_array_equal(np.load(tmp_path / "0.npy"), np.load(tmp_path / "set/images/0.npy"))
     assert "local name" in run("dump", spec, "--out", f"{top}/out", status=2, cwd=tmp_path).stderr
+
+
+def test_a_pass_over_a_whole_volume_is_announced_and_may_take_a_coarse_level(tmp_path, web):
+    group = zarr.create_group(web.folder / "a.zarr")
+    levels = []
+    for number, step in enumerate((1, 8)):
+        level = group.create_array(str(number), shape=(256 // step,) * 3, chunks=(128,) * 3, dtype="u1")
+        level[: 32 // step, : 32 // step, : 32 // step] = 1
+        levels.append({"path": str(number), "coordinateTransformations": [{"type": "scale", "scale": [step] * 3}]})
+    axes = [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
+    group.attrs["ome"] = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": levels}]}
+    url = f"{web.url}/a.zarr"
+    for level, is_announced in (("1", False), ("0", True)):
+        sources = {"x": {"path": url}, "where": {"path": f"{url}:/{level}", "kind": "label"}}
+        sampler = {"kind": "label", "source": "where", "samples": 2, "foreground": 1}
+        spec = spec_for(tmp_path, url, sources=sources, sampler=sampler)
+        assert ("at most 16" in run("dump", spec, "--out", tmp_path / "out").stderr) == is_announced
+        assert np.load(tmp_path / "out/x.npy").any()
+        assert any(each.path == "/a.zarr/0/c/1/1/1" for each in web.log) == is_announced
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_leaves_its_parents_connections_alone(web):
+    write_array(web.folder, "a.npy")
+    array = patchfeed.open(f"{web.url}/a.npy")
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(0 if np.array_equal(array[10:], VOLUME[10:]) else 1)
+        finally:
+            os._exit(2)
+    np.testing.assert_array_equal(array[5:30], VOLUME[5:30])
+    assert os.waitpid(child, 0)[1] == 0
