@@ -1,15 +1,18 @@
 #include "formats/tissue_mask.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <mutex>
+#include <vector>
 
 #include "base/error.h"
 #include "base/number.h"
 #include "base/search.h"
 #include "formats/formats.h"
-#include "formats/header_fields.h"
 
 namespace patchfeed {
 namespace {
@@ -43,13 +46,17 @@ void add_to_ranges(const View& piece, const ArrayInfo& info, const BasicView<Ran
   Coords row_shape = Coords::filled(last + 1, 1);
   // Along the columns, even where the channels come after them.
   const int along = info.channel_axis == last ? last - 1 : last;
-  row_shape[along] = piece.box.size[along];
+  const int64_t count = row_shape[along] = piece.box.size[along];
+  const int64_t stride = piece.strides[along];
+  const bool is_swapped = info.encoding.swapped;
   for_each_tile(piece.box, row_shape, [&](const Box& row) {
     const char* const in = reinterpret_cast<const char*>(piece.at(row.start));
     Range* const out = ranges.at(row.start);
-    for (int64_t i = 0; i < row.size[along]; ++i) {
-      const auto stored = static_cast<double>(
-          HeaderFields({in + i * piece.strides[along], sizeof(T)}, info.encoding.swapped).get<T>(0));
+    for (int64_t i = 0; i < count; ++i) {
+      std::array<char, sizeof(T)> bytes;
+      std::memcpy(bytes.data(), in + i * stride, sizeof(T));
+      if (is_swapped) std::ranges::reverse(bytes);
+      const auto stored = static_cast<double>(std::bit_cast<T>(bytes));
       if (stored == nodata) continue;
       const auto value = static_cast<float>(stored * scale.slope + scale.intercept);
       out[i] = {std::min(out[i].least, value), std::max(out[i].most, value)};

@@ -9,7 +9,7 @@ import rasterio
 import shapely
 import tifffile
 from formats.conformance import assert_refused
-from programs import dump, run, write_spec
+from programs import MIB, Daemon, dump, run, write_spec
 from rasterio.features import rasterize
 from shapely import affinity
 
@@ -20,7 +20,9 @@ def blobs(seed, count=70):
     """With holes and islands, some of them beyond the image's edge."""
     random = np.random.default_rng(seed)
     discs = shapely.buffer(
-        shapely.points(random.uniform(-10, 1.05 * np.flip(SHAPE), (count, 2))), random.uniform(2, 30, count), 20
+        shapely.points(random.uniform(-10, 1.05 * np.flip(SHAPE), (count, 2))),
+        random.uniform(2, 30, count),
+        quad_segs=20,
     )
     return [disc - affinity.scale(disc, 0.4, 0.6) | affinity.scale(disc, 0.1, 0.1) for disc in discs]
 
@@ -162,11 +164,12 @@ def test_polygons_of_another_place_are_refused(tmp_path):
         ('{"type": "Polygon", "coordinates": [[[0, 0], [1, NaN], [1, 1]]]}', "not finite"),
         ('{"type": "Polygon", "coordinates": [[0, 0], [1, 0], [1, 1]]}', "nested"),
         ('{"type": "Polygon", "coordinates": [[[0, 0], [1], [1, 1]]]}', "nested"),
+        ('{"type": "Polygon", "coordinates": [[[0, 0], [1, 0], [1, 1]], [5, 5]]}', "nested"),
         ('{"type": "MultiPoint", "coordinates": [[0, 0], [1, 0], [1, 1]]}', "only points or lines"),
         ('{"type": "Feature", "a": ' + "[" * 70, "more than 64 deep"),
         ('{"type": "Feature", "a": "' + "a" * 2**21, "more than 1"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_faulty_files_are_named(tmp_path, content, phrase):
     (tmp_path / "a.json").write_text(content)
@@ -181,7 +184,7 @@ def test_an_unknown_property_lists_the_others(tmp_path):
 def test_a_slides_polygons_are_drawn_only_where_they_are_read(tmp_path):
     side = 200_000
     tifffile.imwrite(tmp_path / "big.tif", shape=(side, side), dtype="u1", bigtiff=True)
-    disc = shapely.Point(side / 2, side / 2).buffer(side / 3, 5000)
+    disc = shapely.Point(side / 2, side / 2).buffer(side / 3, quad_segs=5000)
     spec = json.loads(spec_for(tmp_path, [qupath(disc, "Tumor")], "big.tif", shape=(64, 64)).read_text())
     y, x = side // 2 + 40_000, side // 2 + 53_333
     (tmp_path / "points.csv").write_text(f"id,y,x\nbig,{y},{x}\n")
@@ -189,3 +192,18 @@ def test_a_slides_polygons_are_drawn_only_where_they_are_read(tmp_path):
     expected = rasterize([disc], (64, 64), transform=rasterio.Affine.translation(x - 32, y - 32))
     assert 0.3 < expected.mean() < 0.7
     np.testing.assert_array_equal(dump(write_spec(tmp_path, spec), "--memory", "96MiB")["label"][0, 0], expected)
+
+
+def test_polygons_that_outgrow_the_budget_are_parsed_again(tmp_path):
+    count = 10
+    for number in range(count):
+        np.save(tmp_path / f"{number}.npy", np.zeros((12, 12), "u1"))
+        ring = "[0,0]," * 250_000 + f"[{number + 1},0],[{number + 1},9],[0,9]"
+        (tmp_path / f"{number}.geojson").write_text(f'{{"type": "Polygon", "coordinates": [[{ring}]]}}')
+    sources = {"image": {"path": "{id}.npy"}, "label": {"path": "{id}.geojson"}}
+    fields = {name: {"source": name, "size": [12, 12]} for name in sources}
+    spec = write_spec(tmp_path, {"sources": sources, "sampler": {"kind": "grid"}, "fields": fields})
+    with Daemon(tmp_path, "--memory", "72MiB", "--threads", 1) as daemon:
+        labels = dump(spec, "--address", daemon.address)["label"]
+        assert daemon.peak_rss() < 72 * MIB
+    assert labels.sum((1, 2, 3)).tolist() == [9 * (number + 1) for number in range(count)]

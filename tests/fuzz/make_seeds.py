@@ -210,7 +210,7 @@ def precomputed(folder):
 
 
 def dicom(folder):
-    planes = DATA.astype("i2")
+    planes = DATA.astype("i2").repeat(2, 1).repeat(4, 2)
     for syntax in [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless, uid.JPEGLSLossless]:
         for name, dataset in zip("ab", dicoms.slices(planes, bits=16, RescaleSlope=2, RescaleIntercept=1), strict=True):
             if syntax.is_compressed:

@@ -125,7 +125,7 @@ class SegmentationVolume final : public Volume, public Drawing {
     int64_t layer = 0;
     int64_t slice = 0;
     int64_t frame = 0;
-    auto operator<=>(const Entry&) const = default;
+    auto operator<=>(const Entry&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   SegmentationVolume(const ArrayInfo& info, const Digest& version, std::shared_ptr<const Segmentation> file,

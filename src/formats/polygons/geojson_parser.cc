@@ -158,7 +158,10 @@ class Parser final : public nlohmann::json_sax<nlohmann::json> {
     if (scope.depth == 1) builder_.add_point(position_);
     if (scope.depth == 2) builder_.end_ring();
     if (scope.depth == 3) builder_.end_shape({.value = 0});
-    if (scope.depth > 0) top().depth = std::max(top().depth, scope.depth + (top().role == Role::kCoordinates ? 1 : 0));
+    if (scope.depth == 0) return true;
+    const int depth = scope.depth + (top().role == Role::kCoordinates ? 1 : 0);
+    if (top().depth != 0 && top().depth != depth) fail_coordinates();
+    top().depth = depth;
     return true;
   }
 
