@@ -6,9 +6,9 @@
 #include "formats/npy.h"
 #include "formats/npy/npy_writer.h"
 #include "json_output.h"
+#include "local.h"
 #include "open_stream.h"
 #include "progress_bar.h"
-#include "local.h"
 
 namespace patchfeed::cli {
 namespace {
