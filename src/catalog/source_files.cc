@@ -122,6 +122,8 @@ std::shared_ptr<Volume> open_source_volume(Storage& storage, const SourceSpec& s
   });
 }
 
+bool is_stand_in(const Volume& volume) { return dynamic_cast<const ZeroVolume*>(&volume) != nullptr; }
+
 void stand_in_for_absent(Subject& subject, const CatalogSpec& spec, const SourceArray& reference) {
   for (size_t i = 0; i < subject.sources.size(); ++i) {
     Source& source = subject.sources[i];

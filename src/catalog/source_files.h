@@ -19,5 +19,6 @@ std::shared_ptr<Volume> open_source_volume(Storage& storage, const SourceSpec& s
 // An absent source is opened as another subject's arrays. This replaces them with one that has their channels and
 // dtype, no header, the stored voxels of `reference`, and nodata throughout.
 void stand_in_for_absent(Subject& subject, const CatalogSpec& spec, const SourceArray& reference);
+bool is_stand_in(const Volume& volume);
 
 }  // namespace patchfeed

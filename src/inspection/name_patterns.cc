@@ -154,7 +154,12 @@ Pairing pair_by_name(const std::vector<std::string>& images, const std::vector<s
   // Any one label may be a stray.
   std::set<std::string> tried;
   for (const std::string* model : {&labels.front(), &labels[labels.size() / 2], &labels.back()}) {
-    for (const Cut& cut : cuts_of(*model)) {
+    std::vector<Cut> cuts = cuts_of(*model);
+    std::ranges::stable_sort(cuts, std::greater(), [](const Cut& cut) { return cut.id.size(); });
+    for (const Cut& cut : cuts) {
+      // Each try goes through every name, and in a large set no shorter id will pair many more.
+      if (best.subjects > 1000 && 10 * best.subjects > 9 * std::min(std::ssize(images), std::ssize(labels)))
+        return best;
       if (!tried.insert(cut.pattern()).second) continue;
       Pairing pairing = pair_at(cut, images, labels);
       // Among equals, the longest id.

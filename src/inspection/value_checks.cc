@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "catalog/scan.h"
+#include "catalog/source_files.h"
 #include "inspection/value_tally.h"
 #include "recipe/field.h"
 
@@ -178,6 +179,7 @@ class ValueCheck {
 }  // namespace
 
 void check_values(const VolumeInUse& use, const JobSpec& job, Budget& budget, Heartbeat heartbeat, ProblemSink sink) {
+  if (is_stand_in(use.arrays.front().volume())) return;
   ValueCheck check(use, job, sink);
   const Problem unreadable{Severity::kError, "unreadable", use.arrays.front().volume().name(), use.subject};
   if (attempt(unreadable, sink, [&] { check.scan(budget, heartbeat); })) check.report();

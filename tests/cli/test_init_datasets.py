@@ -279,7 +279,10 @@ def test_a_datalist(data):
     [
         ("{0}/CT", "{0}/seg.dcm"),
         ("{0}", "{0}/seg.dcm"),
-        ("{0}/01-0{1}-2001-chest-4{1}77/{1}.000000-{2}-9{1}", "{0}/01-0{1}-2001-chest-4{1}77/300.0-Segmentation-{1}/1.dcm"),
+        (
+            "{0}/01-0{1}-2001-chest-4{1}77/{1}.000000-{2}-9{1}",
+            "{0}/01-0{1}-2001-chest-4{1}77/300.0-Segmentation-{1}/1.dcm",
+        ),
         ("{0}/1.2.84.{1}/1.2.84.{1}.7", "{0}/1.2.84.{1}/1.2.84.{1}.8/1.dcm"),
         ("images/{0}", "labels/{0}.dcm"),
     ],
@@ -290,7 +293,9 @@ def test_a_dicom_cohort_with_its_segmentations(data, series, label):
         slices = dicoms.slices(IMAGE[:6])
         dicoms.save_series(data / series.format(case, number, protocol), slices)
         names, values = (["liver", "mass"], [0, 1, 2]) if number else (["mass", "liver"], [0, 2, 1])
-        dicoms.save(at(data / label.format(case, number)), dicoms.segmentation(slices, np.uint8(values)[LABEL[:6]], names))
+        dicoms.save(
+            at(data / label.format(case, number)), dicoms.segmentation(slices, np.uint8(values)[LABEL[:6]], names)
+        )
     spec, _ = init(data)
     classes = spec["sources"]["label"]["classes"]
     assert_labelled(spec, ids, np.uint8([0, classes["liver"], classes["mass"]])[LABEL[:6]])
@@ -308,7 +313,10 @@ def test_slides_with_polygons(data, polygons):
         features = []
         for name in names:
             x = 100 if name == "Tumor" else 300
-            geometry = {"type": "Polygon", "coordinates": [[[x, 100], [x + 99, 100], [x + 99, 200], [x, 200], [x, 100]]]}
+            geometry = {
+                "type": "Polygon",
+                "coordinates": [[[x, 100], [x + 99, 100], [x + 99, 200], [x, 200], [x, 100]]],
+            }
             features.append({"type": "Feature", "geometry": geometry, "properties": {"classification": {"name": name}}})
         at(data / polygons.format(case)).write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     spec, _ = init(data)
