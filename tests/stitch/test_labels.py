@@ -81,3 +81,17 @@ def test_the_file_of_each_class_is_source_data(tmp_path):
     spec["sources"]["b"] = {"path": f"{tmp_path}/{{class}}.npy", "kind": "label", "classes": {"liver": 1, "tumour": 2}}
     with pytest.raises(patchfeed.UsageError, match="source data"):
         stitch(spec, tmp_path / "tumour.npy", overwrite=True)
+
+
+def test_a_label_keeps_its_images_clock(tmp_path):
+    image = write_ome(tmp_path / "a.zarr", values_of("f4", (3, 2, 1, 10, 14)), "tczyx", "0.4")
+    group = zarr.open_group(image)
+    (source,) = group.attrs["multiscales"]
+    source["axes"][0]["unit"] = "second"
+    scale, translation = source["datasets"][0]["coordinateTransformations"]
+    scale["scale"][0], translation["translation"][0] = 90, 180
+    group.attrs["multiscales"] = [source]
+    stitch(grid_spec(image, [1, 1, 8, 8], [0] * 4), image / "labels" / "cells", reduce="argmax")
+    (label,) = zarr.open_group(image / "labels" / "cells").attrs["multiscales"]
+    scale, translation = label["datasets"][0]["coordinateTransformations"]
+    assert (label["axes"][0]["unit"], scale["scale"][0], translation["translation"][0]) == ("second", 90, 180)

@@ -311,3 +311,17 @@ def test_the_frames_of_a_time_lapse_are_stitched_into_one(tmp_path):
     source = write_ome(tmp_path / "v.zarr", values, "tczyx")
     stitch(grid_spec(source, [1, 1, 8, 8], [0] * 4), tmp_path / "o.zarr")
     np.testing.assert_equal(place_of(tmp_path / "o.zarr", 3, False), place_of(source, 3, False))
+
+
+@pytest.mark.parametrize(("axes", "shape"), [("TYX", (5, 9, 8)), ("TCYX", (5, 2, 9, 8)), ("TYXS", (5, 9, 8, 3))])
+def test_a_time_lapse_keeps_time_apart_from_colour(tmp_path, axes, shape):
+    values = values_of("u1", shape)
+    tifffile.imwrite(tmp_path / "v.tif", values, imagej=True, metadata={"axes": axes})
+    run("convert", tmp_path / "v.tif", tmp_path / "o.tif")
+    with tifffile.TiffFile(tmp_path / "o.tif") as written:
+        assert written.series[0].axes == axes
+        np.testing.assert_array_equal(written.asarray(), values)
+    assert patchfeed.open(tmp_path / "o.tif").axis_kinds == patchfeed.open(tmp_path / "v.tif").axis_kinds
+    if axes == "TCYX":
+        run("convert", tmp_path / "v.tif", tmp_path / "o.nii")
+        assert patchfeed.open(tmp_path / "o.nii").axis_kinds[:2] == ("channel", "time")

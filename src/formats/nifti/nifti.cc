@@ -132,7 +132,7 @@ void read_place(const NiftiForms& forms, ArrayInfo& info) {
 }
 
 // The fourth axis is time by the standard, but holds channels as often, as in the Decathlon. ITK calls it seconds
-// either way, so it takes a step of its own too. The fifth holds a vector's components.
+// either way, so it takes a step of its own too. The fifth holds a vector's components, and then the fourth is time.
 void name_axes(int rank, ArrayInfo& info) {
   name_image_axes(info);
   if (rank == 5 && info.shape[0] > 1 && !info.channel_axis) {
@@ -142,7 +142,8 @@ void name_axes(int rank, ArrayInfo& info) {
   if (rank < 4 || !info.nifti) return;
   const unsigned unit = static_cast<unsigned>(info.nifti->xyzt_units) >> 3U & 7U;  // seconds, ms and us are 1 to 3
   const double step = info.spacing[rank - 4];
-  if (unit >= 1 && unit <= 3 && step != 0 && step != 1) info.axes[rank - 4] = axis_named("t");
+  const bool has_step = unit >= 1 && unit <= 3 && step != 0 && step != 1;
+  if (has_step || (rank == 5 && info.shape[0] > 1)) info.axes[rank - 4] = axis_named("t");
 }
 
 template <typename Version>

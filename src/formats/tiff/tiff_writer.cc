@@ -18,14 +18,15 @@ constexpr int64_t kStripBytes = 256 * kKiB;
 constexpr int64_t kTileSide = 256;
 constexpr int kNodataTag = 42113;
 
-// A page for each plane. But all the planes of a 2-D image are one page's samples, as GDAL has bands, and channels
-// that come last stay with their pixel.
+// A page for each plane. But the channels of a 2-D image are one page's samples, as GDAL has bands, and so are the
+// times of a map without channels. Channels that come last stay with their pixel.
 struct Layout {
   explicit Layout(const OutputSpec& spec) {
     const std::vector<int> space = spec.geometry.axes_of(AxisKind::kSpace);
     const int last = spec.shape.rank() - 1;
-    const bool is_flat = space.size() == 2;
-    is_interleaved = space.back() == last - 1 && (!is_flat || last == 2);
+    const bool is_film = !spec.geometry.axes_of(AxisKind::kTime).empty() && spec.geometry.frame != Frame::kMap;
+    const bool has_bands = space.size() == 2 && last == 2 && !is_film;
+    is_interleaved = space.back() == last - 1 && spec.geometry.axes[last].kind != AxisKind::kTime;
     for (int axis = 0; axis <= last - (is_interleaved ? 1 : 0); ++axis) {
       if (axis == space.end()[-2] || axis == space.back()) continue;
       order.push_back(axis);
@@ -34,7 +35,7 @@ struct Layout {
     row_axis = static_cast<int>(order.size());
     order.insert(order.end(), space.end() - 2, space.end());
     if (is_interleaved) order.push_back(last);
-    planes_in_page = is_flat ? planes : 1;
+    planes_in_page = has_bands ? planes : 1;
     samples = is_interleaved ? spec.shape[last] : planes_in_page;
   }
 
@@ -188,6 +189,23 @@ class TiffWriter final : public ArrayWriter {
     return spec_.geometry.spacing[layout_.order[layout_.row_axis + from_rows]];
   }
 
+  // Without it, readers take time for slices or channels.
+  [[nodiscard]] std::string axes_entry() const {
+    if (spec_.geometry.axes_of(AxisKind::kTime).empty() || layout_.planes_in_page > 1) return "";
+    std::string space = std::string("ZYX").substr(3 - spec_.geometry.axes_of(AxisKind::kSpace).size());
+    std::string letters;
+    for (const int axis : layout_.order) {
+      const AxisKind kind = spec_.geometry.axes[axis].kind;
+      letters += kind == AxisKind::kSpace     ? space[0]
+                 : kind == AxisKind::kTime    ? 'T'
+                 : kind == AxisKind::kChannel ? 'C'
+                                              : 'Q';
+      if (kind == AxisKind::kSpace) space.erase(0, 1);
+    }
+    if (layout_.is_interleaved) letters.back() = 'S';
+    return fmt::format(R"(, "axes": "{}")", letters);
+  }
+
   // ImageJ's description carries the unit and the slices' spacing, and tifffile's any shape.
   [[nodiscard]] std::string description() const {
     const Geometry& geometry = spec_.geometry;
@@ -195,7 +213,7 @@ class TiffWriter final : public ArrayWriter {
                           layout_.planes > 1 && spacing_of(-1) > 0;
     const bool is_image = spec_.shape.rank() == 2 && geometry.unit != 0 && geometry.is_placed();
     if (is_tiled() || !(is_stack || is_image))
-      return fmt::format(R"({{"shape": [{}]}})", fmt::join(scratch_.shape(), ", "));
+      return fmt::format(R"({{"shape": [{}]{}}})", fmt::join(scratch_.shape(), ", "), axes_entry());
     std::string text = "ImageJ=1.11a\n";
     if (is_stack) text += fmt::format("images={0}\nslices={0}\nspacing={1}\n", layout_.planes, spacing_of(-1));
     const std::string unit = unit_name(geometry.unit);

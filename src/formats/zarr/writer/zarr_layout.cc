@@ -21,17 +21,34 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Whether the image is in Zarr v2. Throws kData if there is none.
-bool is_v2_image(const std::string& image, const std::string& label) {
+void read_time(const Json& multiscale, ZarrLayout& layout) {
+  using Pointer = Json::json_pointer;
+  const auto at = [&](const std::string& path) {
+    return multiscale.contains(Pointer(path)) ? multiscale.at(Pointer(path)) : Json();
+  };
+  // Time comes first, and a translation after its scale.
+  if (at("/axes/0/type") != "time") return;
+  if (const Json unit = at("/axes/0/unit"); unit.is_string()) layout.time_unit = unit.get<std::string>();
+  const auto number = [&](const std::string& path, double otherwise) {
+    return at(path).is_number() ? at(path).get<double>() : otherwise;
+  };
+  layout.first_time = number("/datasets/0/coordinateTransformations/1/translation/0", 0) *
+                          number("/coordinateTransformations/0/scale/0", 1) +
+                      number("/coordinateTransformations/1/translation/0", 0);
+}
+
+// A label takes its image's version and clock. Throws kData if there is no image.
+void follow_image(const std::string& image, const std::string& label, ZarrLayout& layout) {
   const ZarrFolder folder(image);
   const std::vector<std::string> names = folder.names();
-  const bool is_v2 = std::ranges::count(names, "zarr.json") == 0;
+  layout.is_v2 = std::ranges::count(names, "zarr.json") == 0;
   const Json attributes = folder.attributes();
-  if (!(is_v2 ? attributes : attributes.value("ome", Json())).contains("multiscales")) {
+  const Json ome = layout.is_v2 ? attributes : attributes.value("ome", Json());
+  if (!ome.contains("multiscales")) {
     fail(ErrorCode::kData, "{}: {} is not an OME-Zarr image, so it has no labels; name one, or end the name in .zarr",
          label, image);
   }
-  return is_v2;
+  if (const Json& all = ome["multiscales"]; all.is_array() && !all.empty()) read_time(all[0], layout);
 }
 
 // At most one of time, one of any other kind, and then two or three in space.
@@ -50,20 +67,21 @@ std::string ome_unit(double metres) {
 }
 
 // OME's transforms cannot rotate, so an axis in space takes the name of the world's that it runs along most.
-Json multiscales_of(const Geometry& geometry, const std::vector<int>& order) {
+Json multiscales_of(const Geometry& geometry, const ZarrLayout& layout) {
   const Affine affine = geometry.affine_or_spacing();
   size_t column = geometry.axes_of(AxisKind::kSpace).size();
   const AlignedAxes aligned = aligned_axes(affine, column);
   Json axes;
   std::vector<double> scale;
   std::vector<double> translation;
-  for (const int axis : order) {
+  for (const int axis : layout.order) {
     const AxisKind kind = geometry.axes[axis].kind;
     if (kind != AxisKind::kSpace) {
       axes.push_back(kind == AxisKind::kTime ? Json{{"name", "t"}, {"type", "time"}}
                                              : Json{{"name", "c"}, {"type", "channel"}});
       scale.push_back(geometry.spacing[axis] > 0 ? geometry.spacing[axis] : 1);
-      translation.push_back(0);
+      translation.push_back(kind == AxisKind::kTime ? layout.first_time : 0);
+      if (kind == AxisKind::kTime && !layout.time_unit.empty()) axes.back()["unit"] = layout.time_unit;
       continue;
     }
     const size_t world = aligned.world[--column];
@@ -156,7 +174,7 @@ ZarrDocuments::List documents_of(const ZarrLayout& layout, const OutputSpec& spe
     for (const NamedAxis& axis : spec.geometry.axes) names.push_back(axis.name.empty() ? Json() : Json(axis.name));
     return {{"zarr.json", text(v3_array(spec, layout.order, names, attributes))}};
   }
-  Json ome{{"multiscales", multiscales_of(spec.geometry, layout.order)}};
+  Json ome{{"multiscales", multiscales_of(spec.geometry, layout)}};
   ome["multiscales"][0]["name"] = std::filesystem::path(spec.name).filename().string();
   if (layout.is_label) ome["image-label"] = {{"source", {{"image", "../../"}}}};
   if (layout.is_v2) {
@@ -182,7 +200,7 @@ ZarrLayout::ZarrLayout(const OutputSpec& spec)
     : order(axes_by_kind(spec.geometry, {AxisKind::kTime, AxisKind::kChannel, AxisKind::kUnknown, AxisKind::kSpace})) {
   if (const std::optional<std::string> image = image_of_label(spec.name)) {
     is_label = true;
-    is_v2 = is_v2_image(*image, spec.name);
+    follow_image(*image, spec.name, *this);
     if (kind_of(spec.dtype) != 'i' && kind_of(spec.dtype) != 'u') {
       fail(ErrorCode::kUsage, "{}: an image's labels are integers, not {}; write classes, or a .zarr beside the image",
            spec.name, name_of(spec.dtype));

@@ -25,6 +25,9 @@ struct ZarrLayout {
   bool is_label = false;
   bool is_v2 = false;
   bool is_ome = false;
+  // Of the image that it is a label of.
+  std::string time_unit;
+  double first_time = 0;
   std::vector<int> order;  // the spec's axes as the array has them
   // A chunk's key is this, and then a slash and a number for each axis.
   [[nodiscard]] const char* chunk_folder() const { return is_v2 ? "0" : is_ome ? "0/c" : "c"; }
