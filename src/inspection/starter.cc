@@ -258,8 +258,16 @@ class StarterChooser {
     const size_t label = starter_.images.size();
     if (label == 0 || starter_.labels.empty()) return sources;
     // Where only a few are partial, those are more likely to be cut off.
-    starter_.keeps_within_label =
-        commonest(trial.opened, [&](const TriedSubject& one) { return one.coverage[label] < 1; });
+    if (!commonest(trial.opened, [&](const TriedSubject& one) { return one.coverage[label] < 1; })) return sources;
+    // A patient's label is cut to its foreground. In a large volume or a map, only a part has been annotated.
+    starter_.is_label_cropped = !trial.opened.front().orientation.empty();
+    starter_.keeps_within_label = !starter_.is_label_cropped;
+    layout_.notes.emplace_back(
+        starter_.is_label_cropped
+            ? "labels cover a part of their scans, and the rest is served as their field's fill; if it was not "
+              "annotated, add within: label to the samplers"
+            : "labels cover a part of their images, and windows keep to it; if the rest is background, replace "
+              "within: label with fill: 0 in the label's field");
     sources[label].is_within = starter_.keeps_within_label;
     return sources;
   }

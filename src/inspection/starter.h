@@ -29,6 +29,7 @@ struct Starter {
   std::map<int64_t, std::string> classes;  // of the first label, where they have names
   bool aims_at_label = false;              // it has one channel
   bool keeps_within_label = false;         // which covers a part of the image
+  bool is_label_cropped = false;           // to what it marks, so that the rest is background
   std::string tissue;                      // the path of a slide's mask, or empty
 
   int64_t subjects = 0;

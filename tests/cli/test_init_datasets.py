@@ -229,11 +229,21 @@ def test_a_modality_on_another_grid_is_kept(data):
     assert "preview.png: left out" in said
 
 
-def test_a_labelled_crop_confines_the_windows(data):
+def test_a_patients_cropped_label_leaves_the_whole_scan_to_be_predicted(data):
     save(data / "images/a.nii", IMAGE)
     save(data / "labels/a.nii", LABEL[2:18, :16, :24].copy(), affine(origin=(-15.5, 20.25, 11)))
-    spec, _ = init(data)
+    spec, said = init(data)
+    assert "within" not in json.dumps(spec) and spec["fields"]["label"]["fill"] == 0
+    assert "labels cover a part" in said
+
+
+def test_a_labelled_crop_of_a_large_volume_confines_the_windows(data):
+    for folder, values, offset in ("images", IMAGE, [0, 0, 0]), ("labels", LABEL[2:18, :16, :24], [8, 0, 0]):
+        attributes = {"resolution": [4, 4, 4], "offset": offset}
+        zarr.create_array(data / folder / "a.zarr", data=values.copy(), attributes=attributes)
+    spec, said = init(data)
     assert (spec["sampler"]["within"], spec["fields"]["label"]["size"]) == ("label", [16, 16, 24])
+    assert "windows keep to it" in said
 
 
 def ome(path, array, names, scale, unit="micrometer"):

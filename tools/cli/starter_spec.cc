@@ -135,6 +135,10 @@ Entry fields_of(const Starter& starter) {
   }
   const DatasetJson& described = starter.layout.described;
   if (starter.labels.empty()) return entry;
+  if (starter.is_label_cropped && !described.ignore) {
+    entry.value["label"]["fill"] = 0;
+    entry.comment += " The labels are cropped, and what lies beyond them counts as background.";
+  }
   if (described.ignore) {
     entry.value["label"]["fill"] = *described.ignore;
     entry.comment += fmt::format(" The label {} marks padding and what is not annotated, so leave it out of the loss.",
@@ -203,11 +207,13 @@ Entry subjects_of(const Starter& starter, const std::string& manifest) {
 Entry parts_of(const Starter& starter) {
   Coords overlap = starter.grid.patch;
   for (int axis = 0; axis < overlap.rank(); ++axis) overlap[axis] /= 4;
-  return {"parts",
-          {{"val",
-            {{"sampler", confined({{"kind", "grid"}, {"overlap", json_of(overlap)}, {"shard", "subject"}}, starter)}}}},
-          "The keys that a part replaces. val covers each of its subjects with windows, for a Stitcher, and each rank "
-          "gets whole subjects."};
+  return {
+      "parts",
+      {{"val",
+        {{"sampler", confined({{"kind", "grid"}, {"overlap", json_of(overlap)}, {"shard", "subject"}}, starter)}}}},
+      fmt::format("The keys that a part replaces. val covers {}each of its subjects with windows, for a Stitcher, and "
+                  "each rank gets whole subjects.",
+                  starter.keeps_within_label ? "the labelled part of " : "")};
 }
 
 }  // namespace
