@@ -1,6 +1,6 @@
 """Runs many equal streams on one daemon, and reports how evenly they are served and the daemon's peak memory.
 
-    python tools/bench/many_streams.py [--streams 500] [--memory 1GiB] [--seconds 20]
+python tools/bench/many_streams.py [--streams 500] [--memory 1GiB] [--seconds 20]
 """
 
 import argparse

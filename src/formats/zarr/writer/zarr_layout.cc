@@ -21,6 +21,8 @@ namespace {
 
 using Json = nlohmann::json;
 
+bool is_in_v2(const ZarrFolder& folder) { return std::ranges::count(folder.names(), "zarr.json") == 0; }
+
 void read_time(const Json& multiscale, ZarrLayout& layout) {
   using Pointer = Json::json_pointer;
   const auto at = [&](const std::string& path) {
@@ -40,8 +42,7 @@ void read_time(const Json& multiscale, ZarrLayout& layout) {
 // A label takes its image's version and clock. Throws kData if there is no image.
 void follow_image(const std::string& image, const std::string& label, ZarrLayout& layout) {
   const ZarrFolder folder(image);
-  const std::vector<std::string> names = folder.names();
-  layout.is_v2 = std::ranges::count(names, "zarr.json") == 0;
+  layout.is_v2 = is_in_v2(folder);
   const Json attributes = folder.attributes();
   const Json ome = layout.is_v2 ? attributes : attributes.value("ome", Json());
   if (!ome.contains("multiscales")) {
@@ -225,7 +226,7 @@ void enter_in_labels(const std::string& path) {
   const std::optional<std::string> image = image_of_label(path);
   if (!image) return;
   const std::string name = std::filesystem::path(normal_path(path)).filename();
-  ZarrFolder(*image + "/labels").list_label(name, is_v2_image(*image, path));
+  ZarrFolder(*image + "/labels").list_label(name, is_in_v2(ZarrFolder(*image)));
 }
 
 }  // namespace patchfeed
