@@ -19,7 +19,7 @@ bool names_no_axis(const ArrayInfo& info) {
 
 std::string letters_for(int rank, std::optional<int> channel_axis) {
   std::string letters = std::string("stuvwzyx").substr(kMaxRank - rank + (channel_axis ? 1 : 0));
-  if (channel_axis) letters.insert(*channel_axis, "c");
+  if (channel_axis) letters.insert(letters.begin() + *channel_axis, 'c');
   return letters;
 }
 

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 import volumes
-from compare import figure, print_table
 from runs import BUILD
+from tables import figure, print_table
 from workloads import WORKLOADS, Workload
 
 

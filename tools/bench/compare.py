@@ -8,13 +8,13 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import volumes
 from memory_plot import plot_memory
 from runs import BUILD, OURS, PROGRAMS, Request, Result, run
+from tables import figure, print_table
 from workloads import CPUS, NPY, PEERS, WORKLOADS
 
 ON_ONE_CORE = ["slices", "cubes", "affine"]
@@ -74,17 +74,6 @@ def copy_limit(request: Request) -> float:
     for field in workload.fields.values():
         words += [*map(str, field["size"]), f"{request.folder}/{NPY[field['source']].format(id='*')}"]
     return float(subprocess.check_output(words))
-
-
-def print_table(names: list[str], numbers: list[str], rows: Iterable[list[str]]) -> None:
-    if lines := [f"| {' | '.join(row)} |" for row in rows]:
-        rule = "|---" * len(names) + "|--:" * len(numbers) + "|"
-        print(f"| {' | '.join(names + numbers)} |", rule, *lines, "", sep="\n", flush=True)
-
-
-def figure(value: float) -> str:
-    """Three digits, or all those before the point."""
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
 def print_comparisons(comparisons: list[list[Side]]) -> None:
