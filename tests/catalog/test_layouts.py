@@ -150,7 +150,7 @@ def test_an_absent_optional_source_is_its_fill(tmp_path, subjects, inner):
         assert batch["y_present"].tolist() == [False, True][:rows]
         assert batch["y"].dtype == np.uint8 and batch["y"].shape[1] == 2
         assert [np.unique(row).tolist() for row in batch["y"]] == [[255], [7]][:rows]
-    assert "absent" not in run("check", write_spec(tmp_path, spec)).stdout
+    assert "absent" not in run("check", write_spec(tmp_path, spec)).stdout.replace(str(tmp_path), "")
 
 
 def test_a_file_that_appears_is_served_by_the_next_stream(tmp_path):

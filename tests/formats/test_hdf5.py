@@ -11,6 +11,9 @@ import pytest
 from formats.conformance import DTYPES, assert_reads, assert_refused, conforms, describe, flip_byte, sample
 from programs import dump, run, write_spec
 
+# netCDF4 brings filters for its own copy of HDF5, which h5py takes if that was imported first.
+hdf5plugin.register(force=True)
+
 CHUNKS = (4, 16, 10)
 FILTERS = {
     "none": {},

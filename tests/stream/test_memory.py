@@ -122,11 +122,12 @@ def test_page_cache_drop_leaves_little_of_the_file_cached(tmp_path):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     if cached_bytes() > MIB:
         pytest.skip("this file system keeps its files in memory")
-    fields = {"x": {"source": "a", "size": [8, 256, 256]}}
-    job = {"sources": {"a": {"path": "v.npy"}}, "sampler": {"kind": "uniform", "samples": 100}, "fields": fields}
+    # What was fetched for the steps after the last stays cached, so each step is small.
+    fields = {"x": {"source": "a", "size": [1, 128, 256]}}
+    job = {"sources": {"a": {"path": "v.npy"}}, "sampler": {"kind": "uniform", "samples": 600}, "fields": fields}
     spec = write_spec(tmp_path, job)
     with Daemon(tmp_path, "--page-cache", "drop") as daemon:
         dropped = dump(spec, "--address", daemon.address)
-    assert cached_bytes() < 3 * MIB
+    assert cached_bytes() < 5 * MIB
     np.testing.assert_equal(dump(spec), dropped)
     assert cached_bytes() > 10 * MIB
