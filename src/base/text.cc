@@ -77,9 +77,9 @@ std::string list_text(const std::vector<std::string>& items, size_t limit) {
   return text;
 }
 
-std::string printable(std::string_view given) {
-  const std::string safe = redacted(given);
-  std::string_view text = safe;
+std::string printable(std::string_view text) {
+  const std::string safe = redacted(text);
+  text = safe;
   std::string result;
   while (!text.empty()) {
     const auto [code, bytes] = first_character(text);

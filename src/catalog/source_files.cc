@@ -100,6 +100,7 @@ std::shared_ptr<Volume> open_masks(Storage& storage, const SourceSpec& source, c
   if (masks.empty()) fail(ErrorCode::kData, "{}: no class has a file; check sources.{}.path", name.text(), source.name);
   return composed(std::move(masks), [&storage, &source, labels, text = name.text()](const Parts& parts) {
     std::vector<ClassMask> all;
+    all.reserve(parts.size());
     for (size_t i = 0; i < parts.size(); ++i) all.push_back({parts[i], labels[i]});
     return label_of_masks(storage, source, text, std::move(all));
   });

@@ -52,7 +52,7 @@ std::optional<std::string> ome_group(Storage& storage, const std::string& file, 
     const std::vector<std::string_view> parts = words(inner, "/");
     if (parts.size() < 3 || parts.size() > 4 || !parse_number<int64_t>(parts[1]) || !parse_number<int64_t>(parts[2]))
       continue;
-    const std::string group = fmt::format("/{}/{}/{}", parts[0], parts[1], parts[2]);
+    std::string group = fmt::format("/{}/{}/{}", parts[0], parts[1], parts[2]);
     if (const auto info = info_of(storage, {file + group, ""}); info && !info->axes.empty()) return group;
   }
   return std::nullopt;
@@ -101,7 +101,7 @@ std::optional<Layout> as_arrays(Storage& storage, Layout layout, const std::stri
                                                    info.shape.rank() >= std::min(2, main.shape.rank()));
       const bool has_room = names == &labels || layout.candidates.size() < kMostArrays;
       if (is_comparable && has_room) {
-        layout.candidates.push_back({pattern + ":" + inner, names == &labels});
+        layout.candidates.push_back({fmt::format("{}:{}", pattern, inner), names == &labels});
       } else {
         left_out.push_back(inner);
       }

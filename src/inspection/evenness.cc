@@ -22,6 +22,7 @@ std::vector<double> spacing_of(const CatalogSpec& spec, const Subject& subject) 
 
 std::string spacing_text(const std::vector<double>& spacing, const std::string& letters) {
   std::vector<std::string> steps;
+  steps.reserve(spacing.size());
   for (size_t axis = 0; axis < spacing.size(); ++axis) {
     steps.push_back(fmt::format("{}{:.4g}", letters.empty() ? "" : letters.substr(axis, 1) + ": ", spacing[axis]));
   }

@@ -17,6 +17,7 @@ using ExaminedList = std::vector<Examined>;
 
 std::vector<SourceSpec> sources_of(const Layout& layout) {
   std::vector<SourceSpec> sources;
+  sources.reserve(layout.candidates.size());
   for (const PathCandidate& one : layout.candidates) sources.push_back(Examined{one}.source("image", false));
   return sources;
 }

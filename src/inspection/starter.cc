@@ -94,6 +94,7 @@ class StarterChooser {
 
   void find_subjects() {
     std::vector<SourceSpec> sources;
+    sources.reserve(roles_.images.size());
     for (const Examined& one : roles_.images) sources.push_back(one.source("image", false));
     for (const Examined& one : roles_.labels) sources.push_back(one.source("label", true));
     roster_ = find_roster(storage_, layout_, std::move(sources), reporter_);
@@ -246,6 +247,7 @@ class StarterChooser {
   // As many of the sources as open together, which `check` will explain if it is not all.
   std::vector<SourceSpec> sources_that_open() {
     std::vector<SourceSpec> sources;
+    sources.reserve(starter_.images.size());
     for (const StarterImage& image : starter_.images) sources.push_back(image.source);
     sources.insert(sources.end(), starter_.labels.begin(), starter_.labels.end());
     const Trial trial = try_sources(sources, 4 * kFewSubjects);

@@ -20,7 +20,7 @@ double bytes_under(const ArrayInfo& info, const Box& box) {
   auto bytes = static_cast<double>(size_of(info.encoding.dtype));
   for (int axis = 0; axis < box.rank(); ++axis) {
     const int64_t chunk = info.chunk[axis];
-    bytes *= static_cast<double>(round_up(box.end(axis), chunk) - box.start[axis] / chunk * chunk);
+    bytes *= static_cast<double>(round_up(box.end(axis), chunk) - (box.start[axis] - box.start[axis] % chunk));
   }
   return bytes;
 }

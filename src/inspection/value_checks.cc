@@ -130,6 +130,7 @@ class ValueCheck {
     }
     if (unlisted.empty()) return;
     std::vector<std::string> labels;
+    labels.reserve(unlisted.size());
     for (const double value : unlisted) labels.push_back(fmt::format("{:.0f}", value));
     say(Severity::kWarning, "classes",
         "has labels that {} does not list: {}; list them there, or change them with sources.{}.remap",

@@ -114,6 +114,7 @@ class SegmentationVolume final : public Volume, public Drawing {
       version.add(std::as_bytes(std::span(slices->of_frames)));
     }
     std::vector<Entry> entries;
+    entries.reserve(std::ssize(file->frames));
     for (int64_t i = 0; i < std::ssize(file->frames); ++i) {
       entries.push_back({file->frames[i].layer, slices ? slices->of_frames[i] : 0, i});
     }
@@ -262,6 +263,7 @@ void add_frames(const Header& header, int64_t count, bool is_label_map, Segmenta
   });
   // Frames on one slice are of different segments. Else they belong to several images, or to a film.
   std::vector<std::pair<uint16_t, double>> places;
+  places.reserve(count);
   for (int64_t i = 0; i < count; ++i) places.emplace_back(file.frames[i].value, file.heights[i]);
   std::ranges::sort(places);
   const auto is_repeat = [](const auto& a, const auto& b) {

@@ -139,6 +139,7 @@ class Hdf5Writer final : public ArrayWriter {
   // As h5py's dims[i].label.
   void describe_axes(const Id& dataset) const {
     std::vector<const char*> names;
+    names.reserve(spec_.geometry.axes.size());
     for (const NamedAxis& axis : spec_.geometry.axes) names.push_back(axis.name.c_str());
     if (std::ranges::any_of(names, [](const char* name) { return *name != '\0'; }))
       describe(dataset, "DIMENSION_LABELS", {std::ssize(names)}, names);

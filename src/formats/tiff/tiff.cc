@@ -19,6 +19,7 @@ std::vector<std::string> list(const Probe& probe) {
   // A slide's other series are its levels, and photographs of its label and its glass.
   if (all.size() == 1 || all[0].contents().is_aperio || appended_series(all)) return {""};
   std::vector<std::string> arrays;
+  arrays.reserve(all.size());
   for (size_t i = 0; i < all.size(); ++i) arrays.push_back(fmt::format("/{}", i));
   return arrays;
 }

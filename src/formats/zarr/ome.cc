@@ -108,6 +108,7 @@ Image image_of(const Json& json, size_t rank) {
   const Json& datasets = member(json, "datasets");
   for (size_t i = 0; i < kMaxLevels && !item(datasets, i).is_null(); ++i) {
     std::vector<AxisPlace> places;
+    places.reserve(rank);
     for (size_t axis = 0; axis < rank; ++axis) {
       places.push_back({.step = 1, .unit = unit_named(text_of(member(item(axes, axis), "unit")))});
     }
