@@ -26,6 +26,7 @@ int32_t value_at(int64_t y, int64_t x) { return static_cast<int32_t>(y * kSide +
 
 std::string values_in(int64_t y0, int64_t x0, int64_t side) {
   std::vector<int32_t> values;
+  values.reserve(side * side);
   for (int64_t i = 0; i < side * side; ++i) values.push_back(value_at(y0 + i / side, x0 + i % side));
   return {reinterpret_cast<const char*>(values.data()), 4 * values.size()};
 }

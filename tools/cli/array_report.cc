@@ -126,6 +126,7 @@ void print_meaning(const ArrayInfo& info) {
     print_line("missing", "where it stores " + (nodata.is_string() ? nodata.get<std::string>() : nodata.dump()));
   }
   std::vector<std::string> classes;
+  classes.reserve(info.class_names.size());
   for (const auto& [value, name] : info.class_names) classes.push_back(fmt::format("{} {}", value, name));
   for (size_t i = 0; info.class_names.empty() && i < info.segments.size(); ++i) {
     const Segment& segment = info.segments[i];
@@ -191,6 +192,7 @@ void print_statistics(const ArrayStatistics& statistics) {
   print_line("range", fmt::format("{:g} to {:g}, mean {:g}, deviation {:g}", tally.lowest, tally.highest,
                                   statistics.mean, statistics.deviation));
   std::vector<std::string> percentiles;
+  percentiles.reserve(statistics.percentiles.size());
   for (size_t i = 0; i < statistics.percentiles.size(); ++i) {
     percentiles.push_back(fmt::format("{:g}%: {:g}", ArrayStatistics::kPercents[i], statistics.percentiles[i]));
   }

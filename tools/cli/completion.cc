@@ -59,6 +59,7 @@ std::string fish_quoted(const std::string& text) {
 
 std::string fish_script(const Grammar& grammar) {
   std::vector<std::string> paths;
+  paths.reserve(grammar.commands.size());
   for (const Grammar::Command& command : grammar.commands) paths.push_back(fish_quoted(command.path));
   std::string script = fmt::format(R"(function __patchfeed_in
     set -l found

@@ -47,6 +47,7 @@ Json json_of_source(const SourceSpec& source) {
 Entry sources_of(const Starter& starter) {
   Entry entry{"sources", {}, "Files with the same {id} form one subject."};
   std::vector<SourceSpec> all;
+  all.reserve(starter.images.size());
   for (const StarterImage& image : starter.images) all.push_back(image.source);
   all.insert(all.end(), starter.labels.begin(), starter.labels.end());
   for (const SourceSpec& source : all) entry.value[source.name] = json_of_source(source);
@@ -240,6 +241,7 @@ std::vector<Entry> entries_of(const Starter& starter, const std::string& manifes
   }
   if (starter.grid.spacing_differs) {
     std::vector<double> spacing;
+    spacing.reserve(starter.grid.spacing.size());
     for (const double step : starter.grid.spacing)
       spacing.push_back(*parse_number<double>(fmt::format("{:.6g}", step)));
     entries.push_back({"spacing", spacing, "The subjects' voxels differ in size, so all are resampled to the median."});
