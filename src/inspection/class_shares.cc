@@ -10,7 +10,7 @@ namespace {
 
 std::optional<size_t> label_source(const JobSpec& spec, const Catalog& catalog) {
   const Subject& first = catalog.first();
-  if (spec.sampler.kind == "label") return spec.sampler.source;
+  if (spec.sampler.traits().target == SamplerTraits::Target::kLabels) return spec.sampler.source;
   for (size_t i = 0; i < spec.catalog.sources.size(); ++i) {
     const SourceSpec& source = catalog.spec().sources[i];
     if (source.is_label && !source.is_companion && first.sources[i].channels() == 1) return i;
@@ -29,7 +29,7 @@ Box window_at(const Sample& sample, const Subject& subject, const Coords& window
 bool is_labelled(double value) { return value != 0 && !std::isnan(value); }
 
 void add_requests(const SamplerSpec& sampler, ClassShares& shares) {
-  if (sampler.kind != "label") return;
+  if (sampler.traits().target != SamplerTraits::Target::kLabels) return;
   double total = 0;
   double on_zero = 0;
   for (const auto& [label, weight] : sampler.classes) total += weight;

@@ -32,7 +32,7 @@ class ValueCheck {
       if (changes && (source_.is_label || (kind_of(stored) != 'f' && size_of(stored) >= 4)))
         checked_.push_back(conversion);
     }
-    is_weight_ = job.sampler.kind == "weighted" && job.sampler.source == use.source;
+    is_weight_ = job.sampler.traits().target == SamplerTraits::Target::kWeights && job.sampler.source == use.source;
     // A spec that changes the labels has a numbering of its own.
     const bool is_as_stored = source_.remap.empty() && source_.classes.empty() && source_.colors.empty();
     if (use.listed != nullptr && source_.is_label && is_as_stored) tally_.max_classes = kMostLabelsCompared;
