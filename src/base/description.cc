@@ -3,17 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
+
+#include "base/text.h"
 
 namespace patchfeed {
 namespace {
-
-std::string lower(std::string_view text) {
-  std::string result(text);
-  for (char& letter : result) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return result;
-}
 
 // `words` has a space before and after each.
 bool is_among(const std::string& word, std::string_view words) {
@@ -43,7 +38,7 @@ constexpr std::array kUnits{
 }  // namespace
 
 NamedAxis axis_named(std::string_view name) {
-  NamedAxis axis{lower(name)};
+  NamedAxis axis{lowercase(name)};
   if (is_among(axis.name,
                " x y z lon lat longitude latitude easting northing rlon rlat row column depth height width ")) {
     axis.kind = AxisKind::kSpace;
@@ -56,7 +51,7 @@ NamedAxis axis_named(std::string_view name) {
 }
 
 double unit_named(std::string_view name) {
-  const std::string word = lower(name);
+  const std::string word = lowercase(name);
   const std::string singular = word.ends_with('s') && word.size() > 3 ? word.substr(0, word.size() - 1) : word;
   const auto unit = std::ranges::find_if(
       kUnits, [&](const Unit& one) { return singular == one.name || is_among(singular, one.spellings); });

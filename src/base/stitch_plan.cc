@@ -28,7 +28,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Geometry, axes, spacing, unit, affine, other_
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodataSource, array, mark, axes, value, is_shown)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StitchPlan, id, shape, window, overlap, region, owned, windows, places, batch, world,
                                    views, tells_axes, warp, scaled, drops_windows, rows_split, by_block, grid, geometry,
-                                   nodata, source_files, source_marks, source_arrays)
+                                   is_placeholder, full_geometry, flat_axes, nodata, source_files, source_marks,
+                                   source_arrays)
 
 std::string file_mark(const std::string& path) {
   struct stat status {};

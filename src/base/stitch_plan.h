@@ -42,6 +42,11 @@ struct StitchPlan {
   bool by_block = false;    // other ranks may own the rest of the region
   GridMap grid;
   Geometry geometry;
+  bool is_placeholder = false;  // as in ArrayInfo
+  // Where the stream leaves out axes of space or time that have length 1: the geometry with them, and their numbers in
+  // it. Otherwise there are no numbers.
+  Geometry full_geometry;
+  Coords flat_axes;
   NodataSource nodata;
   std::vector<std::string> source_files;
   std::vector<std::string> source_marks;   // their file_mark()

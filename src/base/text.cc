@@ -57,6 +57,20 @@ int64_t parse_bytes(std::string_view text, std::string_view option) {
   return static_cast<int64_t>(value);
 }
 
+std::string lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lower;
+}
+
+std::string without_digits(std::string_view name) {
+  std::string rest = lowercase(name);
+  std::erase_if(rest, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return rest;
+}
+
 std::string with_id(std::string pattern, std::string_view id) {
   constexpr std::string_view kId = "{id}";
   for (size_t at = pattern.find(kId); at != std::string::npos; at = pattern.find(kId, at + id.size())) {

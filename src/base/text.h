@@ -16,6 +16,11 @@ std::string bytes_text(int64_t bytes);
 // Reads "256MiB", "1.5G", "2Gi" (all binary), "500MB" (decimal) or plain bytes. Throws kUsage naming `option`.
 int64_t parse_bytes(std::string_view text, std::string_view option);
 
+// Of ASCII letters only, whatever the locale.
+std::string lowercase(std::string_view text);
+// What the names of numbered files have in common, in lower case.
+std::string without_digits(std::string_view name);
+
 // `pattern` with every {id} replaced.
 std::string with_id(std::string pattern, std::string_view id);
 
