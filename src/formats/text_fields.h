@@ -7,13 +7,12 @@
 #include <vector>
 
 #include "base/number.h"
+#include "base/text.h"
 
 // Small pieces of the formats whose headers are text. Views refer to the text that was passed in.
 namespace patchfeed {
 
 std::string_view trim(std::string_view text);
-// Of ASCII letters only, whatever the locale.
-std::string lowercase(std::string_view text);
 // Keeps empty parts.
 std::vector<std::string_view> split(std::string_view text, char separator);
 // The runs between any of `separators`.

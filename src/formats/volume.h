@@ -57,6 +57,8 @@ struct ArrayInfo {
   std::optional<Affine> other_affine;  // a second one that the header holds, as NIfTI's qform beside its sform
   Frame frame = Frame::kPlain;
   std::string crs;  // under kMap: "EPSG:32633", or other text that is equal for equal systems; empty if unknown
+  // Under kPatient, a hash of DICOM's FrameOfReferenceUID, or 0. Coordinates compare only within one such frame.
+  uint64_t frame_of_reference = 0;
   // The affine is what a writer puts for an array whose place it was not given.
   bool is_placeholder = false;
   bool is_cropped = false;    // its writer leaves out the background around a label, as Slicer does
@@ -75,6 +77,7 @@ struct ArrayInfo {
   // The dtype that the file declares, where its attributes make the values another. Saved state knows an array by this
   // one, so that it outlives a correction of what files mean.
   std::optional<DType> declared_dtype;
+  Coords declared_shape;           // likewise, where padding is left out; else of rank 0
   std::string modality;            // DICOM's code, such as CT, MR or PT; or empty
   std::vector<std::string> notes;  // for `inspect`: what else the reader made of the header, each as a short phrase
   int64_t held_bytes = 0;          // memory that the open volume keeps beyond a few KiB

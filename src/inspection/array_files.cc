@@ -23,11 +23,6 @@ bool succeeds(FunctionRef<void()> step) {
 
 bool is_dcm(const std::string& name) { return lowercase(name).ends_with(".dcm"); }
 
-std::string without_digits(std::string name) {
-  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
-  return lowercase(name);
-}
-
 }  // namespace
 
 std::string joined(const std::string& folder, const std::string& name) {

@@ -47,11 +47,7 @@ bool ends_with_any(std::string_view name, std::initializer_list<std::string_view
 bool is_named_as_dicom(std::string_view name) { return ends_with_any(name, {".dcm", ".dicom", ".ima"}); }
 
 // What the names of one series have in common.
-std::string without_digits(std::string name) {
-  name.erase(0, name.rfind('/') + 1);
-  std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
-  return name;
-}
+std::string pattern_of(const File& file) { return without_digits(file.name().substr(file.name().rfind('/') + 1)); }
 
 // Null for a folder.
 std::shared_ptr<const File> open_member(Storage& storage, const std::string& path) try {
@@ -206,10 +202,10 @@ Contents read_contents(const Probe& probe) {
     const std::shared_ptr<const File>& file = files[headers.size() + others.size()];
     if (attributes.empty()) return others.push_back(file.get());
     headers.push_back({file, DataSet(attributes)});
-    patterns.insert(without_digits(file->name()));
+    patterns.insert(pattern_of(*file));
   });
   for (const File* file : others) {
-    if (is_named_as_dicom(file->name()) || patterns.contains(without_digits(file->name()))) {
+    if (is_named_as_dicom(file->name()) || patterns.contains(pattern_of(*file))) {
       fail_damaged(*file, file->size() == 0 ? "it is empty" : "it does not start as one");
     }
   }
