@@ -53,6 +53,7 @@ struct SamplerSpec {
   // The classes of several labels, which rank after those. They and their labels are sorted.
   std::vector<std::pair<std::vector<Label>, double>> class_sets;
   std::vector<Label> background;  // sorted
+  std::optional<size_t> background_mask;
   std::optional<ForegroundRows> foreground_rows;
   Clamp clamp = Clamp::kBoth;
   bool by_instance = false;
