@@ -15,8 +15,10 @@ class SpecDigest {
   explicit SpecDigest(const Roots& roots) : roots_(roots) { digest_.add(kFormatVersion).add(release_version()); }
 
   Digest of(const CatalogSpec& spec) {
-    const auto& [sources, rank, transpose, region, orientation, spacing, selection, all_spatial, spacing_axes, unit] =
-        spec;
+    const auto& [sources, rank, transpose, region, orientation, spacing, selection, all_spatial, spacing_axes, unit,
+                 cut] = spec;
+    const auto& [anchor, stored, resampled, padded] = cut;
+    add_all(static_cast<int>(anchor), stored, resampled, padded);
     add_all(sources, rank, transpose, region.start, region.size, orientation, spacing, all_spatial, spacing_axes, unit);
     const auto& [ids, exclude, manifest, where, group, columns, deal, part, weight, shares] = selection;
     add_all(ids, exclude, roots_.expand(manifest), where, group, columns, part, weight, shares);
@@ -34,10 +36,10 @@ class SpecDigest {
   void add(const SourceSpec& source) {
     const auto& [name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
                  aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill,
-                 reads_levels, classes, colors, has_spacing_file] = source;
+                 reads_levels, classes, colors, has_spacing_file, clip, above] = source;
     add_all(name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
             aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill, reads_levels,
-            classes, colors, has_spacing_file);
+            classes, colors, has_spacing_file, clip, above);
     for (const std::string& path : paths) add(roots_.expand(path));
   }
   void add(const RawLayout& raw) {

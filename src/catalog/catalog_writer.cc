@@ -33,10 +33,14 @@ void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subje
     digest.add("within").add(shape_text(subject.sampled.start)).add(shape_text(subject.sampled.size));
   if (subject.region.size != subject.shape)
     digest.add(shape_text(subject.region.start)).add(shape_text(subject.region.size));
+  if (spec.cut.anchor != Anchor::kExtent) digest.add("anchor").add(static_cast<int64_t>(spec.cut.anchor));
+  if (spec.cut.crops()) digest.add("crop").add(std::ssize(spec.cut.stored)).add(std::ssize(spec.cut.resampled));
   if (!subject.numbers.empty()) digest.add(std::as_bytes(std::span(subject.numbers)));
   for (size_t i = 0; i < subject.sources.size(); ++i) {
     digest.add(spec.sources[i].name);
     if (!spec.sources[i].offset.empty()) digest.add("offset").add(std::as_bytes(std::span(spec.sources[i].offset)));
+    if (!spec.sources[i].clip.empty()) digest.add("clip").add(std::as_bytes(std::span(spec.sources[i].clip)));
+    if (const std::optional<double>& above = spec.sources[i].above) digest.add(fmt::format("above {:a}", *above));
     if (subject.sources[i].is_absent) digest.add("absent");
     for (const auto& [name, label] : spec.sources[i].classes) digest.add(name).add(label);
     for (const auto& [color, label] : spec.sources[i].colors) digest.add(color).add(label);

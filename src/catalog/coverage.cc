@@ -28,7 +28,8 @@ double oblique_share(const VoxelMap& map, const Box& box, const Box& extent) {
 }  // namespace
 
 bool falls_short(const SourceArray& array, const Box& box) {
-  if (!array.is_partial()) return false;
+  // Padding that the spec asks for is no fault of the file.
+  if (!array.is_partial() || array.covered()) return false;
   constexpr double kAlmostOne = 0.98;
   const Box extent = spatial_part(array.extent());
   const Span edges = span_of(array.to_stored(), box, 0.5);
@@ -49,6 +50,7 @@ std::string coverage_text(const SourceArray& array, const Box& box) {
 }
 
 Box covered_part(const SourceArray& array, const Box& box) {
+  if (array.covered()) return intersect(box, *array.covered());
   return array.is_partial() ? box_within(array.to_stored(), box, spatial_part(array.extent())) : box;
 }
 

@@ -26,6 +26,17 @@ VoxelMap spanning(const Coords& shape, const Coords& stored) {
   return map;
 }
 
+// The voxels of `shape` that are nearest to those of `box`.
+Box clamped(Box box, const Coords& shape) {
+  if (box.empty()) return box;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const int64_t last = std::clamp<int64_t>(box.end(axis) - 1, 0, shape[axis] - 1);
+    box.start[axis] = std::clamp<int64_t>(box.start[axis], 0, shape[axis] - 1);
+    box.size[axis] = last + 1 - box.start[axis];
+  }
+  return box;
+}
+
 // The axis of the map's values that each of the first `rank` of its arguments most nearly follows.
 std::array<int, VoxelMap::kAxes> nearest_axes(const VoxelMap& map, int rank) {
   std::array<int, VoxelMap::kAxes> order{0, 1, 2, 3};
@@ -46,12 +57,13 @@ VoxelMap onto_reference(const Viewpoint& viewpoint, const Coords& own_shape) {
   for (int axis = 0; axis < own_shape.rank(); ++axis) {
     const int own = viewpoint.source_axis[axis];
     const auto stored = static_cast<double>(own_shape[own]);
-    const double density = own_shape[own] == 0 ? 1 : stored / static_cast<double>(viewpoint.shape[axis]);
+    const double density =
+        own_shape[own] == 0 || viewpoint.cut ? 1 : stored / static_cast<double>(viewpoint.shape[axis]);
     map.matrix[own] = {};
     map.matrix[own][axis] = viewpoint.reversed[axis] ? -density : density;
     map.offset[own] = viewpoint.reversed[axis] ? stored - (density + 1) / 2 : (density - 1) / 2;
   }
-  return map;
+  return viewpoint.cut ? map.after(viewpoint.cut->map) : map;
 }
 
 SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& source, const CatalogSpec& catalog,
@@ -77,7 +89,9 @@ SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& sourc
     fail(ErrorCode::kSpec, "sources.{}.spacing: has {} axes, but {} has {} spatial ones; give an entry for each",
          source.name, source.spacing.size(), volume_->name(), shape_.rank() - (repeats > 0 ? 1 : 0));
   }
-  nodata_ = source.nodata || !source.heeds_file_nodata ? source.nodata : volume_->info().nodata;
+  // Under clip or above, the stated value has been looked for among the stored ones already.
+  const bool is_stated = (source.nodata || !source.heeds_file_nodata) && source.clip.empty() && !source.above;
+  nodata_ = is_stated ? source.nodata : volume_->info().nodata;
   nodata_is_tag_ = nodata_ && !source.nodata;
   adopt_mark();
   is_label_ = source.is_label;
@@ -121,6 +135,7 @@ VoxelMap SourceArray::face(const VoxelMap& map, const Coords& shape) {
 
 void SourceArray::see_from(const Viewpoint& viewpoint, const Coords& reference_shape, const VoxelMap& from_reference) {
   Viewpoint unresampled = viewpoint;
+  unresampled.cut.reset();
   for (int axis = 0; axis < shape_.rank(); ++axis)
     unresampled.shape[axis] = reference_shape[viewpoint.source_axis[axis]];
   const Coords& grid = unresampled.shape;
@@ -131,6 +146,7 @@ void SourceArray::see_from(const Viewpoint& viewpoint, const Coords& reference_s
   for (int axis = 0; axis < grid.rank(); ++axis)
     shift.offset[axis] = static_cast<double>(nearest_voxel(seen.offset[axis]));
   const bool is_shifted = distance_between(seen, shift, grid) <= kOnGrid;
+  if (viewpoint.cut) return see_cut(*viewpoint.cut, is_shifted ? shift : seen, is_shifted);
   if (is_shifted && stored_ == grid && shift.offset == VoxelMap::Vector{}) return;
   if (!is_shifted || shape_ != grid) {
     map_ = snapped((is_shifted ? shift : seen).after(spanning(shape_, grid)), shape_);
@@ -138,6 +154,35 @@ void SourceArray::see_from(const Viewpoint& viewpoint, const Coords& reference_s
   }
   stored_ = grid;
   for (int axis = 0; axis < grid.rank(); ++axis) extent_.start[axis + 1] = -static_cast<int64_t>(shift.offset[axis]);
+}
+
+void SourceArray::see_cut(const Cut& cut, const VoxelMap& seen, bool is_shifted) {
+  VoxelMap map = snapped(seen.after(cut.map), shape_);
+  Box kept = cut.kept;
+  bool is_copy = true;
+  for (int axis = 0; axis < shape_.rank(); ++axis) {
+    kept.start[axis] += static_cast<int64_t>(seen.offset[axis]);
+    is_copy &= map.matrix[axis][axis] == 1 && map.offset[axis] == std::floor(map.offset[axis]);
+  }
+  // An array on another grid has no voxels that are the crop's, so its own header says what it covers.
+  if (!is_shifted || !Box::whole(stored_).contains(kept) || cut.covered.empty()) {
+    map_ = map;
+    return;
+  }
+  for (int axis = 0; axis < shape_.rank(); ++axis) {
+    if (is_copy) {
+      kept.start[axis] = cut.covered.start[axis] + static_cast<int64_t>(map.offset[axis]);
+      kept.size[axis] = cut.covered.size[axis];
+      extent_.start[axis + 1] = cut.covered.start[axis];
+    }
+    cut_off_[axis + 1] = reversed_[axis + 1] ? stored_[axis] - kept.end(axis) : kept.start[axis];
+    extent_.size[axis + 1] = kept.size[axis];
+    map.offset[axis] -= static_cast<double>(kept.start[axis]);
+  }
+  stored_ = is_copy ? shape_ : kept.size;
+  if (is_copy) return;
+  map_ = map;
+  covered_ = cut.covered;
 }
 
 void SourceArray::place_levels(const VoxelMap& to_own) {
@@ -167,6 +212,7 @@ void SourceArray::add_level(std::shared_ptr<Volume> volume) {
 SourceArray SourceArray::on_grid_of(const SourceArray& other) const {
   SourceArray seen = *this;
   seen.levels_ = {};
+  seen.covered_.reset();
   if (!map_ && !other.map_) {
     seen.shape_ = stored_;
     return seen;
@@ -189,6 +235,7 @@ VoxelMap SourceArray::to_stored() const { return map_ ? *map_ : spanning(shape_,
 
 bool SourceArray::is_partial() const {
   if (Box::whole(shape_).empty()) return false;
+  if (covered_) return !covered_->contains(Box::whole(shape_));
   if (!map_) return !spatial_part(extent_).contains(Box::whole(stored_));
   const Span span = span_of(*map_, Box::whole(shape_));
   for (int axis = 0; axis < shape_.rank(); ++axis) {
@@ -249,6 +296,8 @@ Digest SourceArray::version() const {
   digest.add(channels_skipped_).add(extent_.size[0]).add(std::as_bytes(rules().remap));
   digest.add(shape_text(extent_.start)).add(shape_text(extent_.size)).add(shape_text(stored_));
   if (map_) digest.add(std::as_bytes(std::span(&*map_, 1)));
+  if (covered_) digest.add(shape_text(covered_->start)).add(shape_text(covered_->size));
+  if (cut_off_ != decltype(cut_off_){}) digest.add(std::as_bytes(std::span(cut_off_)));
   if (is_label_ && kind_of(volume_->info().encoding.value_dtype()) == 'f') digest.add("rounded");
   return nodata_ ? digest.add(fmt::format("{:a}", *nodata_)) : digest;
 }
@@ -274,7 +323,7 @@ Box SourceArray::in_volume(const Box& box) const {
   for (int axis = 0; axis < box.rank(); ++axis) {
     if (volume_axis_[axis] < 0) continue;
     result.start[volume_axis_[axis]] =
-        reversed_[axis] ? extent_.end(axis) - box.end(axis) : box.start[axis] - extent_.start[axis];
+        cut_off_[axis] + (reversed_[axis] ? extent_.end(axis) - box.end(axis) : box.start[axis] - extent_.start[axis]);
     result.size[volume_axis_[axis]] = box.size[axis];
   }
   if (volume_axis_[0] >= 0) result.start[volume_axis_[0]] += channels_skipped_;
@@ -288,7 +337,7 @@ void SourceArray::read(const Box& box, Reader& reader, PieceSink sink) const {
     View seen{piece.data, own, Coords::filled(own.rank(), 0)};
     for (int axis = 0; axis < own.rank(); ++axis) {
       if (volume_axis_[axis] < 0) continue;
-      seen.box.start[axis] = piece.box.start[volume_axis_[axis]];
+      seen.box.start[axis] = piece.box.start[volume_axis_[axis]] - cut_off_[axis];
       seen.box.size[axis] = piece.box.size[volume_axis_[axis]];
       seen.strides[axis] = piece.strides[volume_axis_[axis]];
       seen.box.start[axis] =
@@ -311,7 +360,9 @@ void SourceArray::list_reads(const Box& box, ReadVisitor visit) const {
 
 Box SourceArray::stored_box(const Box& box) const {
   Box voxels = spatial_part(box);
-  if (map_) {
+  if (covered_) {
+    voxels = clamped(box_under(*map_, intersect(voxels, *covered_)), stored_);
+  } else if (map_) {
     voxels = box_under(*map_, voxels);
   } else if (shape_ != stored_) {
     voxels = stored_under(voxels, shape_, stored_);
@@ -321,8 +372,8 @@ Box SourceArray::stored_box(const Box& box) const {
 
 void SourceArray::read_nearest(const Box& box, Reader& reader, PieceSink sink) const {
   if (!map_ && shape_ == stored_) return read(box, reader, sink);
-  const Box wanted =
-      intersect(box, {prepend(extent_.start[0], Coords::filled(shape_.rank(), 0)), prepend(extent_.size[0], shape_)});
+  const Box served = covered_.value_or(Box::whole(shape_));
+  const Box wanted = intersect(box, {prepend(extent_.start[0], served.start), prepend(extent_.size[0], served.size)});
   if (wanted.empty()) return;
   const int64_t element_size = size_of(volume_->info().encoding.dtype);
   if (map_ && !map_->is_diagonal()) {
@@ -334,8 +385,9 @@ void SourceArray::read_nearest(const Box& box, Reader& reader, PieceSink sink) c
     });
   }
   const auto nearest = [&](int axis, int64_t place) {
-    return map_ ? nearest_voxel(map_->offset[axis] + map_->matrix[axis][axis] * static_cast<double>(place))
-                : nearest_stored(place, shape_[axis], stored_[axis]);
+    if (!map_) return nearest_stored(place, shape_[axis], stored_[axis]);
+    const int64_t voxel = nearest_voxel(map_->offset[axis] + map_->matrix[axis][axis] * static_cast<double>(place));
+    return covered_ ? std::clamp<int64_t>(voxel, 0, stored_[axis] - 1) : voxel;
   };
   read(stored_box(wanted), reader,
        [&](const View& piece) { pick_along_axes(piece, element_size, wanted, nearest, sink); });

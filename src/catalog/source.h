@@ -16,7 +16,8 @@ namespace patchfeed {
 struct Viewpoint {
   std::array<int, kMaxRank> source_axis{};  // the array's spatial axis that it is
   std::array<bool, kMaxRank> reversed{};
-  Coords shape;  // after resampling
+  Coords shape;            // after resampling
+  std::optional<Cut> cut;  // unless the stream's voxels span the reference's extent
 };
 
 // The stream's voxels, as indices on the axes of a reference array that has this spatial shape in its own order.
@@ -58,6 +59,8 @@ class SourceArray {
   [[nodiscard]] const Coords& stored_shape() const { return stored_; }
   // From the stream's voxels to the stored ones. What is zero or whole but for rounding is exactly so.
   [[nodiscard]] const std::optional<VoxelMap>& map() const { return map_; }
+  // Under a Cut, the stream's voxels that it serves, though the last may lie beyond its extent.
+  [[nodiscard]] const std::optional<Box>& covered() const { return covered_; }
   // The same in all three cases.
   [[nodiscard]] VoxelMap to_stored() const;
   // Whether some of the stream's voxels lie beyond its extent.
@@ -97,6 +100,8 @@ class SourceArray {
   // seen.
   VoxelMap face(const VoxelMap& map, const Coords& shape);
   void adopt_mark();
+  // `seen` leads from the reference's voxels to its own, and is a whole shift if `is_shifted`.
+  void see_cut(const Cut& cut, const VoxelMap& seen, bool is_shifted);
   void place_levels(const VoxelMap& to_own);
 
   std::shared_ptr<Volume> volume_;
@@ -106,6 +111,8 @@ class SourceArray {
   Coords shape_;
   Coords stored_;
   std::optional<VoxelMap> map_;
+  std::optional<Box> covered_;
+  std::array<int64_t, kMaxRank> cut_off_{};  // for each of our axes, the volume's voxels before those of the extent
   std::vector<SourceArray> levels_;
   std::array<int, kMaxRank> volume_axis_{};  // for each of our axes; -1 for one that the volume lacks
   std::array<bool, kMaxRank> reversed_{};

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "catalog/cut.h"
 #include "formats/formats.h"
 #include "kernels/value_map.h"
 
@@ -39,6 +40,8 @@ struct SourceSpec {
   std::map<int64_t, int64_t> colors;       // the label for each 0xRRGGBB
   static constexpr int64_t kOtherColors = -1;
   bool has_spacing_file = false;  // beside each of its arrays
+  std::vector<double> clip{};     // the least and the most value, before interpolation; or empty
+  std::optional<double> above{};  // makes it a mask of the values beyond this
 
   [[nodiscard]] bool is_aligned() const { return aligned.value_or(false); }
 };
@@ -83,6 +86,7 @@ struct CatalogSpec {
   bool every_axis_is_spatial = false;  // but for a channel that the file or a source's `axes` marks
   std::string spacing_axes;            // a letter for each entry of `spacing`, where that names its axes
   double unit = 0;                     // of the spec's lengths, in metres; 0 for the one that the files share
+  CutSpec cut{};
 };
 
 // The source whose voxels the coordinates count. Until settle_sources has seen the headers, it is only the likeliest.

@@ -8,6 +8,7 @@
 #include "catalog/discovery.h"
 #include "catalog/reference.h"
 #include "catalog/source_files.h"
+#include "catalog/value_limits.h"
 #include "catalog/viewpoint.h"
 #include "formats/drawing.h"
 #include "formats/formats.h"
@@ -48,7 +49,7 @@ std::shared_ptr<Volume> open_plain(Storage& storage, const SourceSpec& source, c
   if (source.is_label) volume = as_label(std::move(volume));
   if (source.nodata || source.heeds_file_nodata)
     volume = mark_missing(std::move(volume), source.nodata, !source.is_label);
-  return volume;
+  return with_value_limits(std::move(volume), source);
 }
 
 std::shared_ptr<Volume> open_array(Storage& storage, const SourceSpec& source, const ArrayName& name) {
@@ -370,7 +371,7 @@ void SubjectOpener::settle_geometry(Subject& subject) const {
     if (spec_.sources[i].is_companion) continue;
     for (SourceArray& array : subject.sources[i].arrays) array.see_from(viewpoint, own_shape, placings[next++]);
   }
-  subject.grid = reference.grid();
+  subject.grid = viewpoint.cut ? grid_under(onto_reference(viewpoint, own_shape), own_shape) : reference.grid();
   subject.region = Box::whole(subject.shape);
   if (spec_.region.rank() > 0) subject.region = intersect(subject.region, spec_.region);
   if (spec_.region.rank() > 0 && subject.region.empty()) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <tuple>
 
 #include "base/error.h"
 #include "catalog/axes.h"
@@ -63,6 +64,7 @@ class Viewer {
       subject.voxel[axis] = wanted[own] > 0 ? wanted[own] : lengths_[own];
       if (is_beside_space(own)) subject.time_axes |= 1U << static_cast<unsigned>(axis);
     }
+    if (spec_.cut.anchor != Anchor::kExtent || spec_.cut.crops()) add_cut(seen, wanted, subject);
     if (checked_product(seen.shape) < 0) {
       fail(ErrorCode::kData, "{}: resampled to {}, it has too many voxels; give spacing in the file's units", name(),
            shape_text(seen.shape));
@@ -75,6 +77,16 @@ class Viewer {
  private:
   [[nodiscard]] const std::string& name() const { return array_.volume().name(); }
   [[nodiscard]] bool is_beside_space(int own) const { return (beside_space_ >> static_cast<unsigned>(own) & 1U) != 0; }
+
+  void add_cut(Viewpoint& seen, const VoxelMap::Vector& wanted, const Subject& subject) const {
+    if (Box::whole(shape_).empty()) return;
+    std::vector<UncutAxis> axes;
+    for (int axis = 0; axis < shape_.rank(); ++axis) {
+      const int own = seen.source_axis[axis];
+      axes.push_back({shape_[own], lengths_[own], wanted[own], seen.reversed[axis]});
+    }
+    std::tie(seen.cut, seen.shape) = cut_for(spec_.cut, axes, subject.numbers, name());
+  }
 
   void orient() {
     const std::optional<Site> site = site_in_header(array_, info_.affine);
@@ -108,7 +120,7 @@ class Viewer {
         fail(ErrorCode::kData, "{}: has the axes {}, and so no {}; name only those in spacing", name(), letters_,
              spec_.spacing_axes[i]);
       }
-      const int own = oriented_.source_axis[axis];
+      const int own = spec_.cut.anchor == Anchor::kFirstStored ? static_cast<int>(axis) : oriented_.source_axis[axis];
       if (lengths_[own] == 0) {
         fail(ErrorCode::kData, "{}: its header gives no spacing on axis {}; state it in sources.{}.spacing", name(),
              own, source_.name);

@@ -4,6 +4,7 @@
 
 #include "formats/text_fields.h"
 #include "kernels/float_kernels.h"
+#include "spec/cut_keys.h"
 #include "spec/keys.h"
 #include "spec/layout_keys.h"
 
@@ -231,6 +232,7 @@ CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank) {
     catalog.sources.push_back(source_from(name, spec.sources().at(name), rank));
   }
   add_layout_keys(spec, catalog);
+  add_cut_keys(spec, catalog);
   add_uses(spec, catalog);
   if (std::ranges::all_of(catalog.sources, &SourceSpec::is_companion)) {
     refuse("sources", "all are companions; remove companion from the main one");

@@ -1,0 +1,99 @@
+#include "catalog/value_limits.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <mutex>
+
+namespace patchfeed {
+namespace {
+
+constexpr long double kMissing = std::numeric_limits<long double>::quiet_NaN();
+
+// `Limit` makes an element of this volume from a float32 of the stored one.
+template <typename Limit>
+class LimitedVolume final : public Volume {
+ public:
+  // `rule` differs where `limit` or `nodata` does.
+  LimitedVolume(std::unique_ptr<Volume> stored, ArrayInfo info, std::optional<long double> nodata, std::string rule,
+                Limit limit)
+      : Volume(stored->name(), std::move(info), {}),
+        stored_(std::move(stored)),
+        to_float_(stored_->info().encoding, DType::kFloat32, false, {.nodata = nodata, .missing = kMissing}),
+        rule_(std::move(rule)),
+        limit_(limit) {}
+
+  [[nodiscard]] const Digest& version() const override {
+    const Digest& stored = stored_->version();
+    const std::lock_guard lock(mutex_);
+    if (!whole_version_) whole_version_ = Digest(stored).add(rule_);
+    return *whole_version_;
+  }
+
+  void read(const Box& box, Reader& reader, PieceSink sink) const override {
+    using Element = decltype(limit_(0.0F));
+    constexpr int64_t kBlock = 4096;
+    std::array<float, kBlock> values;
+    std::array<Element, kBlock> limited;
+    stored_->read(box, reader, [&](const View& piece) {
+      for_each_tile(piece.box, slab_shape(piece.box.size, kBlock), [&](const Box& block) {
+        (void)to_float_.copy(piece.slice(block), {reinterpret_cast<std::byte*>(values.data()), block,
+                                                  c_strides(block.size, sizeof(float))});
+        std::transform(values.begin(), values.begin() + block.size.product(), limited.begin(), limit_);
+        sink({reinterpret_cast<const std::byte*>(limited.data()), block, c_strides(block.size, sizeof(Element))});
+      });
+    });
+  }
+
+  bool prepare(Heartbeat heartbeat) override { return stored_->prepare(heartbeat); }
+  void plan(const Box& box, ReadPlan& plan) const override { stored_->plan(box, plan); }
+  [[nodiscard]] bool warm(int threads, Heartbeat heartbeat) const override { return stored_->warm(threads, heartbeat); }
+  [[nodiscard]] std::optional<ChunkCount> count_chunks(const Box& box, Heartbeat heartbeat) const override {
+    return stored_->count_chunks(box, heartbeat);
+  }
+  [[nodiscard]] int64_t mappable_bytes() const override { return stored_->mappable_bytes(); }
+  [[nodiscard]] int64_t working_bytes() const override { return stored_->working_bytes(); }
+
+ private:
+  std::unique_ptr<Volume> stored_;
+  ValueMap to_float_;
+  std::string rule_;
+  Limit limit_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Digest> whole_version_;  // made on demand, since the stored one may be costly
+};
+
+template <typename Limit>
+std::unique_ptr<Volume> limited(std::unique_ptr<Volume> volume, const SourceSpec& source, DType dtype, std::string rule,
+                                Limit limit) {
+  ArrayInfo info = volume->info();
+  const bool is_stated = !info.encoding.narrow && (source.nodata || !source.heeds_file_nodata);
+  const std::optional<long double> nodata = is_stated ? source.nodata : info.nodata;
+  if (nodata) rule += fmt::format(" missing {:a}", *nodata);
+  info.encoding = {dtype};
+  info.declared_dtype.reset();
+  info.nodata = nodata && dtype == DType::kFloat32 ? std::optional(kMissing) : std::nullopt;
+  // The means in a pyramid were taken before any limit.
+  info.levels.clear();
+  return std::make_unique<LimitedVolume<Limit>>(std::move(volume), std::move(info), nodata, std::move(rule), limit);
+}
+
+}  // namespace
+
+std::unique_ptr<Volume> with_value_limits(std::unique_ptr<Volume> volume, const SourceSpec& source) {
+  if (source.above) {
+    const auto above = static_cast<float>(*source.above);
+    return limited(std::move(volume), source, DType::kUInt8, fmt::format("above {:a}", above),
+                   [above](float value) { return static_cast<uint8_t>(value > above); });
+  }
+  if (source.clip.empty()) return volume;
+  const auto low = static_cast<float>(source.clip[0]);
+  const auto high = static_cast<float>(source.clip[1]);
+  // In this order of arguments, NaN stays NaN.
+  return limited(std::move(volume), source, DType::kFloat32, fmt::format("clip {:a} {:a}", low, high),
+                 [low, high](float value) { return std::min(std::max(value, low), high); });
+}
+
+}  // namespace patchfeed
