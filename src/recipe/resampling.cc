@@ -36,6 +36,9 @@ StoredMap map_of(const SourceArray& level, const SourceArray& array) {
     };
     map.from[axis] = edge(covered.start[axis]);
     map.to[axis] = edge(covered.end(axis));
+    if (!array.covered()) continue;
+    map.from[axis] = (real(array.covered()->start[axis]) - 0.5) * own.matrix[axis][axis] + own.offset[axis];
+    map.to[axis] = (real(array.covered()->end(axis)) - 0.5) * own.matrix[axis][axis] + own.offset[axis];
   }
   return map;
 }
