@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import patchfeed
-from runs import PROGRAMS
+from builds import BUILD
 
 
 def batches_between(loader: patchfeed.Loader, start: float, end: float) -> int:
@@ -35,7 +35,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         np.save(f"{folder}/image.npy", np.random.default_rng(0).standard_normal((128, 128, 128), np.float32))
         address = f"unix:{folder}/feed.sock"
-        command = [str(PROGRAMS / "patchfeedd"), "--root", folder, "--listen", address, "--memory", arguments.memory]
+        command = [str(BUILD / "bin/patchfeedd"), "--root", folder, "--listen", address, "--memory", arguments.memory]
         daemon = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
         stack.callback(daemon.terminate)
         # Samples are costly and small, so that the daemon is the bottleneck and not this process.

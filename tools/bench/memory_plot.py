@@ -3,29 +3,28 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from runs import OURS, Request, run
-from workloads import PEERS, WORKLOADS
+from runs import run
+from workloads import NIFTI_EPOCH, OURS, PEERS, Request
 
 # By workload: the title, and an epoch's samples.
-PANELS = {"cubes": ("96³ pairs from 5 GB of NPY", 576), "nifti": ("96³ pairs from 8 .nii.gz subjects", 288)}
+PANELS = {"cubes": ("96³ pairs from 5 GB of NPY", 576), "fresh": ("96³ pairs from 8 .nii.gz subjects", NIFTI_EPOCH)}
 
 
-def plot_memory(folder: Path, best_settings: dict[tuple[str, str], int], out: Path) -> None:
-    """`best_settings` is by workload and peer. Only the workloads in it get a panel."""
-    names = [name for name in PANELS if (name, WORKLOADS[name].peers[0]) in best_settings]
+def plot_memory(requests: list[Request], out: Path) -> None:
+    """Each request gives a line, if its workload has a panel."""
+    names = [name for name in PANELS if any(request.workload == name for request in requests)]
     if not names:
         return
     figure = Figure(figsize=(4.6 * len(names), 3.8), dpi=100, layout="constrained")
     panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
     for name, panel in zip(names, panels, strict=True):
         title, samples = PANELS[name]
-        for loader in [OURS, *WORKLOADS[name].peers]:
-            setting = best_settings.get((name, loader), 0)
-            pss = run(Request(name, str(folder), 0, loader, setting, epoch=samples)).pss
+        for request in [request for request in requests if request.workload == name]:
+            loader, pss = request.loader, run(request._replace(epoch=samples)).pss
             panel.plot(
                 [samples * point / (len(pss) - 1) for point in range(len(pss))],
                 [size / 2**30 for size in pss],
-                label=loader if loader == OURS else PEERS[loader].title.format(setting),
+                label=loader if loader == OURS else PEERS[loader].title.format(request.setting),
                 linewidth=2.5 if loader == OURS else 1.5,
             )
         panel.set(title=title, xlabel="samples of the epoch", xlim=(0, samples))

@@ -15,10 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 from volumes import CHUNKED_SUBJECTS, NIFTI, NNUNET_DATASET, SIDE, SUBJECTS, nnunet_environment
-from workloads import CPUS, CUBE, ROTATION_DEGREES, SCALES, TORCHIO_PATCHES_A_SUBJECT, Workload
-
-# MONAI 1.6 decorates a class with this as it is imported, and torch 2.16 no longer has it.
-vars(torch.jit).setdefault("interface", lambda decorated: decorated)
+from workloads import BUDGET, CPUS, CUBE, TORCHIO_PATCHES_A_SUBJECT, Request, Workload
 
 Arrays = dict[str, Any]
 
@@ -29,7 +26,7 @@ def box_around(center: Iterable[int], size: list[int]) -> tuple[slice, ...]:
 
 def draw_center(workload: Workload, key: list[int]) -> list[int]:
     window = np.max([entry["size"] for entry in workload.fields.values()], axis=0)
-    return list(map(int, np.random.default_rng(key).integers(0, SIDE - window + 1) + window // 2))
+    return list(map(int, np.random.default_rng(key).integers(0, workload.shape - window + 1) + window // 2))
 
 
 class Patches(Dataset[Arrays]):
@@ -61,28 +58,38 @@ def npy_opener(folder: Path) -> Callable[[int], Arrays]:
     return lambda n: {name: np.asarray(np.load(folder / f"{n:02}.{name}.npy", "c")) for name in ["image", "label"]}
 
 
-def memmap(workload: Workload, folder: Path, seed: int, workers: int) -> Iterable[object]:
-    return DataLoader(Patches(workload, seed, SUBJECTS, npy_opener(folder)), workload.batch, num_workers=workers)
+def data_loader(patches: Dataset[Any], workload: Workload, request: Request) -> Iterable[object]:
+    return DataLoader(patches, workload.batch, num_workers=request.setting)
 
 
-def h5py(workload: Workload, folder: Path, seed: int, workers: int) -> Iterable[object]:
+def memmap(workload: Workload, request: Request) -> Iterable[object]:
+    return data_loader(Patches(workload, request.seed, SUBJECTS, npy_opener(request.folder)), workload, request)
+
+
+def cache_share(request: Request, caches_a_worker: int = 1) -> int:
+    """The bytes for each cache, if those of all workers are to add up to patchfeed's budget."""
+    return BUDGET // (caches_a_worker * max(request.setting, 1))
+
+
+def h5py(workload: Workload, request: Request) -> Iterable[object]:
     from h5py import File
 
-    # The chunk caches add up to about patchfeed's budget.
-    cache = 2**28 // (2 * CHUNKED_SUBJECTS * max(workers, 1))
-    patches = Patches(workload, seed, CHUNKED_SUBJECTS, lambda n: dict(File(folder / f"{n:02}.h5", rdcc_nbytes=cache)))
-    return DataLoader(patches, workload.batch, num_workers=workers)
+    def open_subject(number: int) -> Arrays:
+        return dict(File(request.folder / f"{number:02}.h5", rdcc_nbytes=cache_share(request, 2 * CHUNKED_SUBJECTS)))
+
+    return data_loader(Patches(workload, request.seed, CHUNKED_SUBJECTS, open_subject), workload, request)
 
 
-def tensorstore(workload: Workload, folder: Path, seed: int, batches_ahead: int) -> Iterator[object]:
+def tensorstore_batches(
+    workload: Workload, seed: int, root: str, batches_ahead: int, resources: dict[str, Any]
+) -> Iterator[object]:
     import tensorstore as ts
 
-    context = ts.Context({"cache_pool": {"total_bytes_limit": 2**27}})
+    context = ts.Context({"cache_pool": {"total_bytes_limit": 2**27}, **resources})
     common = {"driver": "zarr3", "recheck_cached_data": False}
-    stores = [
-        ts.open({**common, "kvstore": f"file://{folder}/{n:02}.zarr/"}, context=context).result()
-        for n in range(CHUNKED_SUBJECTS)
-    ]
+    paths = [workload.paths["image"].format(id=f"{number:02}") for number in range(CHUNKED_SUBJECTS)]
+    opening = [ts.open({**common, "kvstore": f"{root}/{path}/"}, context=context) for path in paths]
+    stores = [store.result() for store in opening]
     pending: collections.deque[Any] = collections.deque()
     for index in itertools.count():
         pending.append(stores[index % len(stores)][box_around(draw_center(workload, [seed, index]), CUBE)].read())
@@ -90,33 +97,39 @@ def tensorstore(workload: Workload, folder: Path, seed: int, batches_ahead: int)
             yield torch.from_numpy(np.stack([pending.popleft().result() for _ in range(workload.batch)]))
 
 
-def monai(workload: Workload, folder: Path, seed: int, workers: int) -> Iterable[object]:
-    from monai.transforms.spatial.dictionary import RandAffined
+def tensorstore(workload: Workload, request: Request) -> Iterator[object]:
+    return tensorstore_batches(workload, request.seed, f"file://{request.folder}", request.setting, {})
 
-    transform = RandAffined(
-        ["image", "label"],
-        CUBE,
-        prob=1,
-        rotate_range=[math.radians(ROTATION_DEGREES)] * 3,
-        scale_range=[(SCALES[0] - 1, SCALES[1] - 1)] * 3,
-        mode=["bilinear", "nearest"],
-        padding_mode="zeros",
-        cache_grid=True,
-    )
 
-    class Warped(Patches):
+def openslide(workload: Workload, request: Request) -> Iterable[object]:
+    """Centres come from a thumbnail's saturation, by patchfeed's own rule."""
+    from openslide import OpenSlide, OpenSlideCache
+
+    path, size = request.folder / workload.paths["image"], workload.fields["image"]["size"]
+    with OpenSlide(path) as slide:
+        level = slide.level_count - 1
+        colors = np.asarray(
+            slide.read_region((0, 0), level, slide.level_dimensions[level]).convert("RGB").convert("HSV")
+        )
+        step = slide.level_downsamples[level]
+    tissue = np.argwhere(colors[..., 1] > 20)
+
+    def open_slide(unused: int) -> Arrays:
+        slide = OpenSlide(path)
+        slide.set_cache(OpenSlideCache(cache_share(request)))
+        return {"image": slide}
+
+    class Regions(Patches):
         def __getitem__(self, index: int) -> Arrays:
-            # A margin, so that most corners hold real data.
-            box = box_around(np.clip(draw_center(workload, [seed, index]), 72, SIDE - 72), [144] * 3)
-            warped = transform(
-                {name: torch.from_numpy(array[box][None]) for name, array in self.subject(index).items()}
-            )
-            return {"image": torch.Tensor(warped["image"]), "label": torch.Tensor(warped["label"]).byte()}
+            random = np.random.default_rng([request.seed, index])
+            y, x = (tissue[random.integers(len(tissue))] + random.random(2)) * step - np.divide(size, 2)
+            region = self.subject(index)["image"].read_region((int(x), int(y)), 0, size)
+            return {"image": np.asarray(region)[..., :3].transpose(2, 0, 1)}
 
-    return DataLoader(Warped(workload, seed, SUBJECTS, npy_opener(folder)), workload.batch, num_workers=workers)
+    return data_loader(Regions(workload, request.seed, 1, open_slide), workload, request)
 
 
-def bare_socket(workload: Workload, folder: Path, seed: int, unused: int) -> Iterator[object]:
+def bare_socket(workload: Workload, request: Request) -> Iterator[object]:
     """As many bytes from one process to another, with no reading of volumes at all."""
     batch = bytearray(b"\1" * (workload.batch * math.prod(CUBE) * 5))
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -130,7 +143,7 @@ def bare_socket(workload: Workload, folder: Path, seed: int, unused: int) -> Ite
                 yield batch
 
 
-def dali(workload: Workload, folder: Path, seed: int, threads: int) -> Iterator[object]:
+def dali(workload: Workload, request: Request) -> Iterator[object]:
     from nvidia.dali import fn, pipeline_def, types
 
     def graph() -> tuple[object, ...]:
@@ -138,7 +151,7 @@ def dali(workload: Workload, folder: Path, seed: int, threads: int) -> Iterator[
         # Both readers go through the subjects in the same order.
         return tuple(
             fn.readers.numpy(
-                file_root=str(folder),
+                file_root=str(request.folder),
                 files=[f"{n:02}.{name}.npy" for n in range(SUBJECTS)],
                 roi_start=start,
                 roi_shape=CUBE,
@@ -147,13 +160,16 @@ def dali(workload: Workload, folder: Path, seed: int, threads: int) -> Iterator[
             for name in workload.fields
         )
 
-    pipeline = pipeline_def(graph)(batch_size=workload.batch, num_threads=threads, device_id=None, seed=seed)
+    pipeline = pipeline_def(graph)(
+        batch_size=workload.batch, num_threads=request.setting, device_id=None, seed=request.seed
+    )
     while True:
         yield [torch.from_numpy(np.asarray(output.as_tensor()))[:, None] for output in pipeline.run()]
 
 
-def nnunet(workload: Workload, folder: Path, seed: int, workers: int) -> Iterator[object]:
+def nnunet(workload: Workload, request: Request) -> Iterator[object]:
     """Its trainer's own loader. Without deep supervision, whose further targets patchfeed would not be making."""
+    folder, workers = request.folder, request.setting
     os.environ.update(nnunet_environment(folder), nnUNet_n_proc_DA=str(workers))
     from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
@@ -181,21 +197,24 @@ def nifti_pairs(folder: Path) -> list[dict[str, Path]]:
     ]
 
 
-def torchio(workload: Workload, folder: Path, seed: int, workers: int) -> Iterator[object]:
+def torchio(workload: Workload, request: Request) -> Iterator[object]:
     import torchio as tio
 
     subjects = tio.SubjectsDataset(
-        [tio.Subject(image=tio.ScalarImage(p["image"]), label=tio.LabelMap(p["label"])) for p in nifti_pairs(folder)]
+        [
+            tio.Subject(image=tio.ScalarImage(p["image"]), label=tio.LabelMap(p["label"]))
+            for p in nifti_pairs(request.folder)
+        ]
     )
     sampler = tio.LabelSampler(CUBE[0], "label")
-    queue = tio.Queue(subjects, 300, TORCHIO_PATCHES_A_SUBJECT, sampler, num_workers=workers)
+    queue = tio.Queue(subjects, 300, TORCHIO_PATCHES_A_SUBJECT, sampler, num_workers=request.setting)
     loader: Any = tio.SubjectsLoader(queue, batch_size=workload.batch)
     while True:
         for batch in loader:
             yield batch["image"][tio.DATA].float(), batch["label"][tio.DATA]
 
 
-def monai_cache(workload: Workload, folder: Path, seed: int, workers: int) -> Iterable[object]:
+def monai_cache(workload: Workload, request: Request) -> Iterable[object]:
     """With the steps of MONAI's guide to fast training that need no GPU."""
     from monai import data, transforms
 
@@ -216,21 +235,10 @@ def monai_cache(workload: Workload, folder: Path, seed: int, workers: int) -> It
         ),
         transforms.SelectItemsd(keys),
     ]
-    cached = data.CacheDataset(nifti_pairs(folder), transforms.Compose(steps), num_workers=CPUS, copy_cache=False)
+    cached = data.CacheDataset(
+        nifti_pairs(request.folder), transforms.Compose(steps), num_workers=CPUS, copy_cache=False
+    )
     data.set_track_meta(False)
     endless = (index % len(cached) for index in itertools.count())
-    loader: Iterable[object] = data.DataLoader(cached, sampler=endless, num_workers=workers)
+    loader: Iterable[object] = data.DataLoader(cached, sampler=endless, num_workers=request.setting)
     return loader
-
-
-LOADERS: dict[str, Callable[[Workload, Path, int, int], Iterable[object]]] = {
-    "memmap": memmap,
-    "dali": dali,
-    "h5py": h5py,
-    "tensorstore": tensorstore,
-    "monai": monai,
-    "nnunet": nnunet,
-    "torchio": torchio,
-    "monai-cache": monai_cache,
-    "socket": bare_socket,
-}

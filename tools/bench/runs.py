@@ -1,54 +1,87 @@
-"""Starts measure.py, with the page cache in the state that the workload calls for."""
+"""Makes a run in a new process, with the caches and the server that its workload calls for."""
 
-import json
+import contextlib
+import multiprocessing
 import os
+import shutil
+import signal
 import subprocess
-import sys
+import tempfile
+from collections.abc import Iterator
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import NamedTuple
 
 import volumes
-from workloads import PEERS, WORKLOADS
+from measure import Result, measure
+from workloads import OURS, PEERS, WORKLOADS, Request
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parents[1] / "build"
-PROGRAMS = BUILD / "bin"
-OURS = "patchfeed"
-
-
-class Request(NamedTuple):
-    workload: str
-    folder: str
-    seconds: float
-    loader: str = OURS  # or a key of PEERS
-    setting: int = 0
-    seed: int = 0
-    epoch: int = 0  # if set, follows memory over this many samples instead
+# Importing torch takes longer than a run, so each run is forked from a process that has done that and nothing else.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["torch"])
+# In seconds, beyond ten times a run's own.
+PATIENCE = 180
 
 
-class Result(NamedTuple):
-    rate: float  # samples a second
-    first_batch: float  # seconds from making the loader
-    trainer_cpu: float  # seconds a batch, on all threads of the trainer's process
-    pss: list[int]  # of the whole process tree, at points of the run
+class Failure(Exception):
+    pass
 
 
-def run(request: Request, one_core: bool = False) -> Result:
-    workload, folder = WORKLOADS[request.workload], Path(request.folder)
+def warm(requests: list[Request]) -> None:
+    """Puts what those loaders read into the page cache."""
+    patterns = set(WORKLOADS[requests[0].workload].files)
+    patterns |= {PEERS[request.loader].files for request in requests if request.loader != OURS}
+    for pattern in filter(None, patterns):
+        volumes.warm(requests[0].folder, pattern)
+
+
+@contextlib.contextmanager
+def served(request: Request) -> Iterator[Request]:
+    if not WORKLOADS[request.workload].remote:
+        yield request
+        return
+    with tempfile.TemporaryDirectory() as root:
+        Path(root, "bucket").symlink_to(request.folder)
+        words = [str(request.tools / "delayed_server"), root, str(request.delay_ms)]
+        with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            assert server.stdout
+            yield request._replace(url=f"http://127.0.0.1:{int(server.stdout.readline())}/bucket")
+
+
+def report(request: Request, log: str, results: Connection) -> None:
+    """Runs in the new process, which leads a group so that its workers can be ended with it."""
+    os.setsid()
+    multiprocessing.set_start_method("fork", force=True)
+    with open(log, "w") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    results.send(measure(request))
+
+
+def run_apart(request: Request) -> Result:
+    receiver, sender = FORKS.Pipe(duplex=False)
+    with tempfile.NamedTemporaryFile() as log, receiver, sender:
+        child = FORKS.Process(target=report, args=(request, log.name, sender))
+        child.start()
+        assert child.pid
+        try:
+            wait([receiver, child.sentinel], PATIENCE + 10 * request.seconds * WORKLOADS[request.workload].stretch)
+            if not receiver.poll():
+                cause = "\nIt took too long." if child.is_alive() else ""
+                raise Failure(Path(log.name).read_text(errors="replace")[-4000:] + cause)
+            result: Result = receiver.recv()
+            return result
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.join()
+
+
+def run(request: Request) -> Result:
+    workload = WORKLOADS[request.workload]
     if workload.cold:
-        volumes.evict(folder, workload.files)
-    elif request.loader == OURS:
-        volumes.warm(folder, "cache" if workload.disk_cache else workload.files)
-    else:
-        volumes.warm(folder, PEERS[request.loader].files or workload.files)
-    pinning = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if one_core else []
-    child = subprocess.run(
-        [*pinning, sys.executable, str(HERE / "measure.py"), json.dumps(request)], capture_output=True, text=True
-    )
-    if child.returncode != 0:
-        sys.exit(f"{child.stderr}\n{request.loader} failed on {request.workload}")
-    result = Result(*json.loads(child.stdout))
-    if not request.epoch:
-        setting = ", one core" if one_core else "" if request.loader == OURS else f" {request.setting}"
-        print(f"{request.workload}: {request.loader}{setting}: {result.rate:,.1f} samples/s", file=sys.stderr)
-    return result
+        for pattern in workload.files:
+            volumes.evict(request.folder, pattern)
+    if workload.fresh and request.loader == OURS:
+        shutil.rmtree(request.cache, ignore_errors=True)
+    with served(request) as request:
+        return run_apart(request)

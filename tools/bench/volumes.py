@@ -13,22 +13,13 @@ SIDE = 320
 SUBJECTS = 32
 CHUNKED_SUBJECTS = 8
 CHUNK = (64, 64, 64)
+SHARD = (192, 192, 192)
 TEMPLATES = Path("/usr/share/mricron/templates")
 NNUNET_DATASET = "Dataset001_Bench"
 NNUNET_PATCH = [128, 128, 128]
 # nnU-Net resamples a label once for each class, so the atlas's 116 would slow it far more than a usual task does.
 NIFTI_CLASSES = 3
 NIFTI = f"nnUNet_raw/{NNUNET_DATASET}"
-
-
-def make(folder: Path) -> None:
-    """Makes whatever an earlier call did not finish."""
-    for marker, step in [("complete", make_arrays), ("nifti-complete", make_nifti), ("nnunet-complete", preprocess)]:
-        if not (folder / marker).exists():
-            print(f"{folder}: {step.__doc__}", file=sys.stderr)
-            step(folder)
-            os.sync()
-            (folder / marker).touch()
 
 
 def make_arrays(folder: Path) -> None:
@@ -79,6 +70,15 @@ def make_nifti(folder: Path) -> None:
     (folder / NIFTI / "dataset.json").write_text(json.dumps(description))
 
 
+def make_shards(folder: Path) -> None:
+    """Writing sharded Zarr"""
+    import zarr
+
+    for subject in range(CHUNKED_SUBJECTS):
+        values = np.rint(np.load(folder / f"{subject:02}.image.npy")).astype("i2")
+        zarr.create_array(folder / f"{subject:02}.sharded", data=values, chunks=CHUNK, shards=SHARD, overwrite=True)
+
+
 def nnunet_environment(folder: Path) -> dict[str, str]:
     return {name: str(folder / name) for name in ["nnUNet_raw", "nnUNet_preprocessed", "nnUNet_results"]}
 
@@ -86,8 +86,9 @@ def nnunet_environment(folder: Path) -> dict[str, str]:
 def preprocess(folder: Path) -> None:
     """Running nnU-Net's planning and preprocessing"""
 
-    def run(program: str, *flags: str) -> None:
-        words = [f"{Path(sys.executable).parent}/nnUNetv2_{program}", "-d", "1", *flags]
+    def run(entry: str, *flags: str) -> None:
+        code = f"from nnunetv2.experiment_planning.plan_and_preprocess_entrypoints import {entry}_entry as run; run()"
+        words = [sys.executable, "-c", code, "-d", "1", *flags]
         subprocess.run(words, env=os.environ | nnunet_environment(folder), stdout=sys.stderr, check=True)
 
     processes = str(min(4, len(os.sched_getaffinity(0))))
