@@ -7,6 +7,9 @@ if(PATCHFEED_TESTS)
   set_target_properties(copy_limit PROPERTIES EXCLUDE_FROM_ALL OFF)
 endif()
 
+add_executable(delayed_server delayed_server.cc)
+target_link_libraries(delayed_server PRIVATE patchfeed_base)
+
 add_library(engine_run STATIC engine_run.cc)
 target_link_libraries(engine_run PUBLIC patchfeed_engine PRIVATE patchfeed_job_spec patchfeed_wire)
 add_executable(slow_store slow_store.cc)
