@@ -19,6 +19,14 @@ if(PATCHFEED_OPENSLIDE)
     COMPILE_DEFINITIONS PATCHFEED_OPENSLIDE="libopenslide.so.${soversion}")
 endif()
 
+if(PATCHFEED_BLOSC2)
+  include(${PROJECT_SOURCE_DIR}/cmake/Blosc2.cmake)
+  target_link_libraries(patchfeed_formats PRIVATE ${blosc2_LINK_LIBRARIES})
+  set_source_files_properties(b2nd/library.cc PROPERTIES
+    COMPILE_OPTIONS "${blosc2_CFLAGS}"
+    COMPILE_DEFINITIONS PATCHFEED_BLOSC2)
+endif()
+
 # GDCM runs in a program of its own; see tools/dicom.
 file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set_source_files_properties(dicom/helper.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_BIN_FROM_LIB="${bin_from_lib}")

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/b2nd/b2nd.h"
 #include "formats/dense_volume.h"
 #include "formats/dicom/dicom.h"
 #include "formats/format.h"
@@ -18,9 +19,10 @@ namespace {
 namespace fs = std::filesystem;
 
 // Those with the weakest signatures come last.
-const std::array kFileFormats{&kDicomFormat, &kGeoJsonFormat,   &kSlideFormat, &kPictureFormat, &kNpyFormat,
-                              &kZarrFormat,  &kNpzFormat,       &kNrrdFormat,  &kTiffFormat,    &kNiftiFormat,
-                              &kHdf5Format,  &kMetaImageFormat, &kMghFormat,   &kMrcFormat,     &kSegyFormat};
+const std::array kFileFormats{&kDicomFormat,     &kGeoJsonFormat, &kSlideFormat, &kPictureFormat,
+                              &kNpyFormat,       &kZarrFormat,    &kNpzFormat,   &kNrrdFormat,
+                              &kTiffFormat,      &kNiftiFormat,   &kB2ndFormat,  &kHdf5Format,
+                              &kMetaImageFormat, &kMghFormat,     &kMrcFormat,   &kSegyFormat};
 const std::array kFolderFormats{&kZarrFormat,       &kN5Format,          &kPrecomputedFormat,
                                 &kTiffSlicesFormat, &kDicomFolderFormat, &kPictureSlicesFormat};
 

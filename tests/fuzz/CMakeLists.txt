@@ -5,7 +5,7 @@ endfunction()
 
 if(PATCHFEED_SANITIZE MATCHES "fuzzer-no-link")
   add_custom_target(fuzzers)
-  foreach(format dicom geojson metaimage mgh mrc n5 nifti npy npz nrrd picture precomputed segy tiff zarr zipped_zarr)
+  foreach(format b2nd dicom geojson metaimage mgh mrc n5 nifti npy npz nrrd picture precomputed segy tiff zarr zipped_zarr)
     add_executable(fuzz_${format} fuzz_format.cc)
     patchfeed_fuzz_settings(fuzz_${format} ${format})
     target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
