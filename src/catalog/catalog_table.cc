@@ -36,10 +36,10 @@ class SpecDigest {
   void add(const SourceSpec& source) {
     const auto& [name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
                  aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill,
-                 reads_levels, classes, colors, has_spacing_file, clip, above] = source;
+                 reads_levels, classes, colors, has_spacing_file, clip, above, above_column] = source;
     add_all(name, paths, is_label, axes, raw, channels, remap, nodata, heeds_file_nodata, is_companion, spacing,
             aligned, states_kind, offset, is_optional, is_reference, is_within, is_served, lacks_fill, reads_levels,
-            classes, colors, has_spacing_file, clip, above);
+            classes, colors, has_spacing_file, clip, above, above_column);
     for (const std::string& path : paths) add(roots_.expand(path));
   }
   void add(const RawLayout& raw) {

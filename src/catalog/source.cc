@@ -90,7 +90,8 @@ SourceArray::SourceArray(std::shared_ptr<Volume> volume, const SourceSpec& sourc
          source.name, source.spacing.size(), volume_->name(), shape_.rank() - (repeats > 0 ? 1 : 0));
   }
   // Under clip or above, the stated value has been looked for among the stored ones already.
-  const bool is_stated = (source.nodata || !source.heeds_file_nodata) && source.clip.empty() && !source.above;
+  const bool is_stated =
+      (source.nodata || !source.heeds_file_nodata) && source.clip.empty() && !source.above && !source.above_column;
   nodata_ = is_stated ? source.nodata : volume_->info().nodata;
   nodata_is_tag_ = nodata_ && !source.nodata;
   adopt_mark();

@@ -39,9 +39,10 @@ struct SourceSpec {
   std::map<std::string, int64_t> classes;  // the label for each {class} or segment; "*" for the other segments
   std::map<int64_t, int64_t> colors;       // the label for each 0xRRGGBB
   static constexpr int64_t kOtherColors = -1;
-  bool has_spacing_file = false;  // beside each of its arrays
-  std::vector<double> clip{};     // the least and the most value, before interpolation; or empty
-  std::optional<double> above{};  // makes it a mask of the values beyond this
+  bool has_spacing_file = false;          // beside each of its arrays
+  std::vector<double> clip{};             // the least and the most value, before interpolation; or empty
+  std::optional<double> above{};          // makes it a mask of the values beyond this
+  std::optional<int64_t> above_column{};  // in its place: the one of SelectionSpec::columns that has each subject's
 
   [[nodiscard]] bool is_aligned() const { return aligned.value_or(false); }
 };

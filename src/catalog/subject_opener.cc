@@ -297,6 +297,10 @@ bool SubjectOpener::open_source(size_t number, const SourceArray* reference, Sub
                                 volume->name(), spec.name)));
     }
     attempt(error_in(volume->name(), "axes", subject.id), sink, [&] {
+      if (spec.above_column) {
+        volume = mask_above(volume, spec, subject.numbers.at(*spec.above_column));
+        pyramid.levels.clear();
+      }
       const bool is_still = reference != nullptr &&
                             is_still_of(*volume, spec, *reference, spec_.sources[reference_source(spec_.sources)]);
       const int64_t first_channel = source.arrays.empty() ? 0 : source.channels();

@@ -1,9 +1,11 @@
 #include "catalog/value_limits.h"
+#include "base/error.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <mutex>
 
@@ -17,7 +19,7 @@ template <typename Limit>
 class LimitedVolume final : public Volume {
  public:
   // `rule` differs where `limit` or `nodata` does.
-  LimitedVolume(std::unique_ptr<Volume> stored, ArrayInfo info, std::optional<long double> nodata, std::string rule,
+  LimitedVolume(std::shared_ptr<Volume> stored, ArrayInfo info, std::optional<long double> nodata, std::string rule,
                 Limit limit)
       : Volume(stored->name(), std::move(info), {}),
         stored_(std::move(stored)),
@@ -57,7 +59,7 @@ class LimitedVolume final : public Volume {
   [[nodiscard]] int64_t working_bytes() const override { return stored_->working_bytes(); }
 
  private:
-  std::unique_ptr<Volume> stored_;
+  std::shared_ptr<Volume> stored_;
   ValueMap to_float_;
   std::string rule_;
   Limit limit_;
@@ -66,7 +68,7 @@ class LimitedVolume final : public Volume {
 };
 
 template <typename Limit>
-std::unique_ptr<Volume> limited(std::unique_ptr<Volume> volume, const SourceSpec& source, DType dtype, std::string rule,
+std::shared_ptr<Volume> limited(std::shared_ptr<Volume> volume, const SourceSpec& source, DType dtype, std::string rule,
                                 Limit limit) {
   ArrayInfo info = volume->info();
   const bool is_stated = !info.encoding.narrow && (source.nodata || !source.heeds_file_nodata);
@@ -77,17 +79,24 @@ std::unique_ptr<Volume> limited(std::unique_ptr<Volume> volume, const SourceSpec
   info.nodata = nodata && dtype == DType::kFloat32 ? std::optional(kMissing) : std::nullopt;
   // The means in a pyramid were taken before any limit.
   info.levels.clear();
-  return std::make_unique<LimitedVolume<Limit>>(std::move(volume), std::move(info), nodata, std::move(rule), limit);
+  return std::make_shared<LimitedVolume<Limit>>(std::move(volume), std::move(info), nodata, std::move(rule), limit);
 }
 
 }  // namespace
 
-std::unique_ptr<Volume> with_value_limits(std::unique_ptr<Volume> volume, const SourceSpec& source) {
-  if (source.above) {
-    const auto above = static_cast<float>(*source.above);
-    return limited(std::move(volume), source, DType::kUInt8, fmt::format("above {:a}", above),
-                   [above](float value) { return static_cast<uint8_t>(value > above); });
+std::shared_ptr<Volume> mask_above(std::shared_ptr<Volume> volume, const SourceSpec& source, double threshold) {
+  if (std::isnan(threshold)) {
+    fail(ErrorCode::kData, "{}: has no number for sources.{}.above_column; fill in its row of the manifest",
+         volume->name(), source.name);
   }
+  constexpr double kMost = std::numeric_limits<float>::max();
+  const auto above = static_cast<float>(std::clamp(threshold, -kMost, kMost));
+  return limited(std::move(volume), source, DType::kUInt8, fmt::format("above {:a}", above),
+                 [above](float value) { return static_cast<uint8_t>(value > above); });
+}
+
+std::shared_ptr<Volume> with_value_limits(std::shared_ptr<Volume> volume, const SourceSpec& source) {
+  if (source.above) return mask_above(std::move(volume), source, *source.above);
   if (source.clip.empty()) return volume;
   const auto low = static_cast<float>(source.clip[0]);
   const auto high = static_cast<float>(source.clip[1]);
