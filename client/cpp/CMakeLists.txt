@@ -8,8 +8,6 @@ patchfeed_layer(client
           link.cc loader.cc options.cc private_daemon.cc rank_agreement.cc replica.cc replica_set.cc spec.cc state.cc
   LINKS patchfeed_wire nlohmann_json::nlohmann_json OpenSSL::SSL ${CMAKE_DL_LIBS})
 target_include_directories(patchfeed_client PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_BINARY_DIR}/layers/cuda)
-file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
-set_source_files_properties(private_daemon.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_BIN_FROM_LIB="${bin_from_lib}")
 
 add_library(patchfeed SHARED $<TARGET_OBJECTS:patchfeed_client>)
 add_library(patchfeed::patchfeed ALIAS patchfeed)

@@ -1,6 +1,5 @@
 #include "client/private_daemon.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
@@ -10,39 +9,22 @@
 
 #include <array>
 #include <csignal>
-#include <filesystem>
 
 #include "base/error.h"
+#include "base/program.h"
 #include "client/affinity.h"
 #include "wire/private_daemon.h"
 
 namespace patchfeed {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int kStopMilliseconds = 5000;
-
-fs::path own_binary() {
-  Dl_info library{};
-  std::error_code error;
-  // Only a shared library's name is a path that can be trusted.
-  if (dladdr(reinterpret_cast<void*>(own_binary), &library) != 0 &&
-      std::string_view(library.dli_fname).find(".so") != std::string_view::npos) {
-    return fs::canonical(library.dli_fname, error);
-  }
-  return fs::canonical("/proc/self/exe", error);
-}
 
 // PATCHFEED_DAEMON, else the one installed with this code, else whichever PATH has.
 std::string daemon_program() {
   if (std::string chosen = environment("PATCHFEED_DAEMON"); !chosen.empty()) return chosen;
-  const fs::path folder = own_binary().parent_path();
-  for (const char* relative : {".", PATCHFEED_BIN_FROM_LIB, "../bin"}) {
-    const fs::path candidate = folder / relative / "patchfeedd";
-    if (!folder.empty() && access(candidate.c_str(), X_OK) == 0) return candidate.lexically_normal();
-  }
-  return "patchfeedd";
+  const std::string installed = installed_program("patchfeedd");
+  return access(installed.c_str(), X_OK) == 0 ? installed : "patchfeedd";
 }
 
 // Ours, and the child's. The child's is numbered above the descriptors that it will be moved to.
