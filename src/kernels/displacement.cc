@@ -41,6 +41,29 @@ Point displacement_at_pivot(const Warp& warp, int rank) {
   return sum;
 }
 
+Point displacement_at(const Warp& warp, int rank, const Point& offset) {
+  Point sum{};
+  if (!warp.elastic) return sum;
+  Box controls = Box::whole(Coords::filled(rank, 1));
+  std::array<std::array<double, 4>, kMaxSpatialRank> weights{{{1}, {1}, {1}, {1}}};
+  for (int axis = 0; axis < rank; ++axis) {
+    if ((warp.elastic->axes >> axis & 1U) == 0) continue;
+    const double place = offset[axis] / (warp.elastic->spacing * warp.elastic->voxels[axis]);
+    const double t = place - std::floor(place);
+    const double u = 1 - t;
+    controls.start[axis] = static_cast<int64_t>(std::floor(place)) - 1;
+    controls.size[axis] = 4;
+    weights[axis] = {u * u * u / 6, (4 - 3 * t * t * (1 + u)) / 6, (4 - 3 * u * u * (1 + t)) / 6, t * t * t / 6};
+  }
+  for_each_tile(controls, Coords::filled(rank, 1), [&](const Box& control) {
+    double weight = 1;
+    for (int axis = 0; axis < rank; ++axis) weight *= weights[axis][control.start[axis] - controls.start[axis]];
+    const Point moved = move_of_control(warp, control.start);
+    for (int axis = 0; axis < rank; ++axis) sum[axis] += weight * moved[axis];
+  });
+  return sum;
+}
+
 int64_t Displacement::control_count(const Point& extent, int rank, double spacing) {
   double count = rank;
   for (int axis = 0; axis < rank; ++axis) count *= std::floor(extent[axis] / spacing) + 6;

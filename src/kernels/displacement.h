@@ -8,6 +8,8 @@ namespace patchfeed {
 
 // How far the warp's elastic part moves what the output at the pivot shows, in the stream's voxels.
 Point displacement_at_pivot(const Warp& warp, int rank);
+// The same for the output at `offset` from the pivot.
+Point displacement_at(const Warp& warp, int rank, const Point& offset);
 
 // An elastic warp's displacements of one field's outputs, as Footprint::density scales them, a row at a time.
 // One thread only.
