@@ -5,7 +5,7 @@ option(PATCHFEED_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(PATCHFEED_OPENSLIDE "Read the slides of other vendors than Aperio, through OpenSlide" ON)
 option(PATCHFEED_DICOM "Read DICOM, through GDCM" ON)
 option(PATCHFEED_BLOSC2 "Read .b2nd, through c-blosc2" ON)
-option(PATCHFEED_CUDA "Build the CUDA path if the toolkit is found" ON)
+option(PATCHFEED_CUDA "Test the CUDA path against the toolkit's headers, if it is found" ON)
 set(PATCHFEED_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 include(GNUInstallDirs)

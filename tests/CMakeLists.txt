@@ -24,7 +24,6 @@ add_subdirectory(cache)
 add_subdirectory(engine)
 add_subdirectory(formats)
 add_subdirectory(fuzz)
-add_subdirectory(python)
 
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 file(GLOB layer_tests CONFIGURE_DEPENDS base/*.cc catalog/*.cc kernels/*.cc sampling/*.cc spec/*.cc store/*.cc)
@@ -38,25 +37,21 @@ patchfeed_test(client
   SOURCES client/exactness_test.cc client/failover_test.cc client/loader_test.cc
   LINKS patchfeed_test_daemon patchfeed_client patchfeed_cuda)
 
-patchfeed_test(cuda_double
-  SOURCES cuda/device_test.cc cuda/double/fake_gpu.cc ${PROJECT_SOURCE_DIR}/client/cuda/device_ring.cc
-          stitch/stitcher_test.cc ${PROJECT_SOURCE_DIR}/client/io/stitcher.cc
-  LINKS patchfeed_test_daemon patchfeed_client patchfeed_stitch)
-target_include_directories(cuda_double_test BEFORE PRIVATE cuda/double)
+# The double of NVIDIA's driver. It has the real one's soname, so a process that has loaded it gets no other.
+add_library(cuda_double SHARED cuda/double/fake_gpu.cc cuda/double/hooks.cc)
+target_include_directories(cuda_double PUBLIC cuda/double PRIVATE ${PROJECT_BINARY_DIR}/layers/cuda)
+target_compile_options(cuda_double PRIVATE -O0)
+target_link_libraries(cuda_double PRIVATE Threads::Threads)
+set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/double)
 
-# Built as its instructions say, apart from everything else.
-include(CheckLanguage)
+patchfeed_test(cuda_double
+  SOURCES cuda/declarations_test.cc cuda/device_test.cc stitch/stitcher_test.cc ${PROJECT_SOURCE_DIR}/client/io/stitcher.cc
+  LINKS patchfeed_test_daemon patchfeed_client patchfeed_cuda patchfeed_stitch cuda_double)
 if(PATCHFEED_CUDA)
-  check_language(CUDA)
+  find_package(CUDAToolkit 12 QUIET)
 endif()
-if(PATCHFEED_CUDA AND CMAKE_CUDA_COMPILER)
-  add_test(NAME real_gpu_build COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/gpu
-           ${PROJECT_BINARY_DIR}/gpu --build-generator ${CMAKE_GENERATOR} --build-noclean
-           --build-options -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
-  add_test(NAME real_gpu COMMAND ${PROJECT_BINARY_DIR}/gpu/gpu_check)
-  set_tests_properties(real_gpu_build PROPERTIES FIXTURES_SETUP gpu_check)
-  set_tests_properties(real_gpu PROPERTIES FIXTURES_REQUIRED gpu_check)
-else()
-  add_test(NAME real_gpu COMMAND sh -c "echo 'SKIPPED: no CUDA compiler' && exit 77")
+if(CUDAToolkit_FOUND)
+  target_include_directories(cuda_double_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(cuda_double_test PRIVATE PATCHFEED_HAS_CUDA_H)
 endif()
-set_tests_properties(real_gpu PROPERTIES SKIP_RETURN_CODE 77)

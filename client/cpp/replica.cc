@@ -25,6 +25,10 @@ void Common::warn(std::string message) {
   if (warnings.size() < kMaxWarnings) warnings.push_back(std::move(message));
 }
 
+void Common::warn_once(const std::string& message) {
+  if (warned_once.insert(message).second) warn(message);
+}
+
 Replica::Replica(Common& common, Endpoint endpoint) : common_(common), endpoint_(std::move(endpoint)) {}
 
 Replica::~Replica() {
@@ -149,7 +153,7 @@ std::shared_ptr<Link> Replica::open_link(const Connection& connection) {
     const std::lock_guard lock(common_.monitor->mutex);
     common_.last_progress = steady_seconds();
     if (notice.has_progress() && !common_.contents) common_.progress = notice.progress();
-    if (notice.has_warning() && common_.daemon_warnings.insert(notice.warning()).second) common_.warn(notice.warning());
+    if (notice.has_warning()) common_.warn_once(notice.warning());
     common_.monitor->changed.notify_all();
   };
   v1::Open open = common_.open;
@@ -187,13 +191,22 @@ void Replica::agree(Contents contents) {
 
 std::unique_ptr<DeviceRing> Replica::pin(const Link& link) {
   if (!common_.device) return nullptr;
-  const std::lock_guard lock(common_.device_mutex);
+  std::unique_lock lock(common_.device_mutex);
   if (!common_.device_slots) {
     common_.device_slots = allocate_device_slots(*common_.device, common_.contents->slot_bytes,
                                                  static_cast<int>(link.prefetch()) + kHeldSlots);
     common_.device_prefetch = link.prefetch();
   }
-  return open_device_ring(common_.device_slots, link.ring_bytes());
+  std::unique_ptr<DeviceRing> ring = open_device_ring(common_.device_slots, link.ring_bytes());
+  lock.unlock();
+  if (!ring->staging_cause().empty()) {
+    const std::lock_guard notices(common_.monitor->mutex);
+    common_.warn_once(fmt::format(
+        "device: the driver cannot pin the memory that batches arrive in ({}), so each is copied once more on the "
+        "host, through a staging buffer; the batches are the same, but may come more slowly{}",
+        ring->staging_cause(), link.shares_memory() ? "; compare with transport grpc, which uses private memory" : ""));
+  }
+  return ring;
 }
 
 }  // namespace patchfeed

@@ -26,8 +26,10 @@ struct Common {
   std::optional<v1::Progress> progress;
   double last_progress = 0;
   std::deque<std::string> warnings;
-  std::set<std::string> daemon_warnings;  // each is passed on once
+  std::set<std::string> warned_once;
   void warn(std::string message);
+  // For what every replica, and every new stream, would say again.
+  void warn_once(const std::string& message);
 
   std::mutex device_mutex;  // guards the next two until a link is open, after which they are fixed
   std::shared_ptr<DeviceSlots> device_slots;

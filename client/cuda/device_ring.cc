@@ -5,153 +5,76 @@
 #include <cstring>
 #include <deque>
 #include <mutex>
-#include <optional>
 #include <thread>
+#include <tuple>
 #include <vector>
 
-#include "runtime.h"
+#include "device_slots.h"
+#include "patchfeed/error.h"
 
 namespace patchfeed {
 namespace {
 
-using cuda::check;
-using cuda::succeeded;
-
-cuda::DeviceMemory allocate(int64_t bytes, const std::string& what, const std::string& remedy) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
-  if (succeeded(status)) return cuda::DeviceMemory(static_cast<std::byte*>(memory));
-  if (status != cudaErrorMemoryAllocation) check(status, "cudaMalloc");
-  size_t free = 0;
-  size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-  throw Error(ErrorCode::kResources, "device: " + what + " needs " + std::to_string(bytes) + " bytes, but " +
-                                         std::to_string(free) + " of the GPU's " + std::to_string(total) +
-                                         " are free; " + remedy);
-}
-
-}  // namespace
-
-class DeviceSlots {
- public:
-  // Device memory, and the events that must complete before it is written or freed.
-  struct Slot {
-    std::byte* data = nullptr;
-    std::vector<cuda::Event> fences;
-
-    void wait_on_host() const {
-      for (const cuda::Event& fence : fences) succeeded(cudaEventSynchronize(fence.get()));
-    }
-  };
-
-  DeviceSlots(int device, int64_t slot_bytes, int slots)
-      : device_(device),
-        slot_bytes_(slot_bytes),
-        memory_(allocate(slot_bytes * slots, "a ring of " + std::to_string(slots) + " batches",
-                         "lower batch or prefetch")) {
-    for (int i = 0; i < slots; ++i) free_.push_back({memory_.get() + i * slot_bytes, {}});
-  }
-  DeviceSlots(const DeviceSlots&) = delete;
-  DeviceSlots& operator=(const DeviceSlots&) = delete;
-  ~DeviceSlots() {
-    const cuda::DeviceScope scope(device_);
-    for (const Slot& slot : free_) slot.wait_on_host();
-    free_.clear();
-    memory_.reset();
-  }
-
-  [[nodiscard]] int device() const { return device_; }
-  [[nodiscard]] int64_t slot_bytes() const { return slot_bytes_; }
-
-  // The slot that has been free longest, whose fences are the likeliest to have passed.
-  std::optional<Slot> take() {
-    const std::lock_guard lock(mutex_);
-    if (free_.empty()) return std::nullopt;
-    Slot slot = std::move(free_.front());
-    free_.pop_front();
-    return slot;
-  }
-
-  void give_back(Slot slot) {
-    const std::lock_guard lock(mutex_);
-    free_.push_back(std::move(slot));
-  }
-
- private:
-  int device_;
-  int64_t slot_bytes_;
-  cuda::DeviceMemory memory_;
-  std::mutex mutex_;
-  std::deque<Slot> free_;
-};
-
-namespace {
-
-using Slot = DeviceSlots::Slot;
+using cuda::driver;
 
 class CudaBatch final : public DeviceBatch {
  public:
-  CudaBatch(std::shared_ptr<DeviceSlots> pool, int64_t bytes) : pool_(std::move(pool)) {
-    if (std::optional<Slot> slot = pool_->take()) {
-      slot_ = std::move(*slot);
-    } else {
-      own_memory_ = allocate(bytes, "another batch beside those that you hold", "hold fewer batches");
-      slot_.data = own_memory_.get();
-    }
-  }
+  CudaBatch(std::shared_ptr<DeviceSlots> pool, CUstream_st* stream)
+      : pool_(std::move(pool)), slot_(pool_->take(stream)) {}
 
   ~CudaBatch() override {
-    const cuda::DeviceScope scope(pool_->device());
+    if (pool_->in_forked_child()) {
+      // The child leaves the parent's handles alone, by never letting go of them.
+      new std::tuple(std::move(pool_), std::move(slot_), std::move(copied_));  // NOLINT(bugprone-unused-return-value)
+      return;
+    }
+    const cuda::ContextScope scope(pool_->context());
     // A dropped tensor's kernels may still be running.
-    for (cudaStream_t stream : streams_) {
+    for (CUstream_st* stream : streams_) {
       try {
         slot_.fences.push_back(cuda::record_event(stream));
       } catch (const Error&) {
-        succeeded(cudaDeviceSynchronize());
+        driver().context_synchronize();
       }
     }
-    if (own_memory_) {
-      slot_.wait_on_host();
-      own_memory_.reset();
-    } else {
-      pool_->give_back(std::move(slot_));
-    }
+    copied_.reset();
+    pool_->give_back(std::move(slot_));
   }
 
-  cuda::Event copy_from(std::span<const std::byte> pinned, cudaStream_t stream) {
-    for (const cuda::Event& fence : slot_.fences)
-      check(cudaStreamWaitEvent(stream, fence.get(), 0), "cudaStreamWaitEvent");
-    check(cudaMemcpyAsync(slot_.data, pinned.data(), pinned.size(), cudaMemcpyHostToDevice, stream), "cudaMemcpyAsync");
+  cuda::Event copy_from(std::span<const std::byte> pinned, CUstream_st* stream) {
+    for (const cuda::Event& fence : slot_.fences) driver().stream_wait.or_throw(stream, fence.get(), 0);
+    driver().copy_to_device.or_throw(slot_.address, pinned.data(), pinned.size(), stream);
     copied_ = cuda::record_event(stream);
     slot_.fences = {copied_};
     return copied_;
   }
 
-  [[nodiscard]] std::byte* data() const override { return slot_.data; }
-  [[nodiscard]] int device() const override { return pool_->device(); }
+  [[nodiscard]] std::byte* data() const override {
+    return reinterpret_cast<std::byte*>(slot_.address);  // NOLINT(performance-no-int-to-ptr): the driver's own type
+  }
+  [[nodiscard]] int device() const override { return pool_->context().number(); }
 
   void use_on(void* stream) override {
-    auto* const consumer = static_cast<cudaStream_t>(stream);
+    auto* const consumer = static_cast<CUstream_st*>(stream);
     const std::lock_guard lock(mutex_);
     if (std::ranges::find(streams_, consumer) != streams_.end()) return;
-    const cuda::DeviceScope scope(pool_->device());
-    check(cudaStreamWaitEvent(consumer, copied_.get(), 0), "cudaStreamWaitEvent");
+    const cuda::ContextScope scope(pool_->context());
+    driver().stream_wait.or_throw(consumer, copied_.get(), 0);
     streams_.push_back(consumer);
   }
 
  private:
   std::shared_ptr<DeviceSlots> pool_;
-  cuda::DeviceMemory own_memory_;
-  Slot slot_;
+  DeviceSlots::Slot slot_;
   cuda::Event copied_;
   std::mutex mutex_;
-  std::vector<cudaStream_t> streams_;
+  std::vector<CUstream_st*> streams_;
 };
 
 // Drops each host lease when its copy has ended. A thread, since a stream's host callback would stall the copies.
 class LeaseKeeper {
  public:
-  explicit LeaseKeeper(int device) : thread_([this, device] { run(device); }) {}
+  explicit LeaseKeeper(const cuda::Context& context) : thread_([this, &context] { run(context); }) {}
   ~LeaseKeeper() {
     const std::lock_guard lock(mutex_);
     finishing_ = true;
@@ -165,8 +88,8 @@ class LeaseKeeper {
   }
 
  private:
-  void run(int device) {
-    succeeded(cuda::adopt_thread(device));
+  void run(const cuda::Context& context) {
+    const cuda::ContextScope scope(context);
     while (true) {
       std::unique_lock lock(mutex_);
       changed_.wait(lock, [&] { return finishing_ || !queue_.empty(); });
@@ -175,7 +98,7 @@ class LeaseKeeper {
       queue_.pop_front();
       lock.unlock();
       // A failure here is sticky, so the next upload reports it.
-      succeeded(cudaEventSynchronize(held.second.get()));
+      driver().event_synchronize(held.second.get());
     }
   }
 
@@ -189,49 +112,48 @@ class LeaseKeeper {
 class CudaRing final : public DeviceRing {
  public:
   CudaRing(std::shared_ptr<DeviceSlots> pool, std::span<std::byte> host_ring)
-      : pool_(std::move(pool)), keeper_(pool_->device()) {
-    // Non-blocking, so that the legacy default stream's kernels do not hold the copies up.
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
-    stream_.reset(stream);
-    if (succeeded(cudaHostRegister(host_ring.data(), host_ring.size(), cudaHostRegisterPortable))) {
+      : pool_(std::move(pool)), stream_(cuda::new_stream()), keeper_(pool_->context()) {
+    const cuda::Result result = driver().host_register(host_ring.data(), host_ring.size(), cuda::kHostPortable);
+    if (result == cuda::kSuccess) {
       registration_.reset(host_ring.data());
       return;
     }
+    staging_cause_ = cuda::describe(result);
     const int64_t slot_bytes = pool_->slot_bytes();
     for (int i = 0; i < kStagingBuffers; ++i) {
       void* memory = nullptr;
-      if (!succeeded(cudaHostAlloc(&memory, slot_bytes, cudaHostAllocPortable))) {
+      if (const cuda::Result pinning = driver().host_allocate(&memory, slot_bytes, cuda::kHostPortable)) {
         throw Error(ErrorCode::kResources, "device: cannot pin " + std::to_string(kStagingBuffers * slot_bytes) +
-                                               " bytes of host memory; lower batch, or raise ulimit -l");
+                                               " bytes of host memory (" + cuda::describe(pinning) +
+                                               "); lower batch, or give the job more memory");
       }
       staging_.push_back({cuda::PinnedMemory(static_cast<std::byte*>(memory)), nullptr});
     }
   }
 
   ~CudaRing() override {
-    const cuda::DeviceScope scope(pool_->device());
-    succeeded(cudaStreamSynchronize(stream_.get()));
+    const cuda::ContextScope scope(pool_->context());
+    driver().stream_synchronize(stream_.get());
     staging_.clear();
     registration_.reset();
     stream_.reset();
   }
 
   std::unique_ptr<DeviceBatch> upload(std::span<const std::byte> bytes, std::shared_ptr<const void> lease) override {
-    check(cuda::adopt_thread(pool_->device()), "cudaSetDevice");
-    auto batch = std::make_unique<CudaBatch>(pool_, std::ssize(bytes));
-    if (pinned_in_place()) {
+    const cuda::ContextScope scope(pool_->context());
+    auto batch = std::make_unique<CudaBatch>(pool_, stream_.get());
+    if (registration_) {
       keeper_.hold(std::move(lease), batch->copy_from(bytes, stream_.get()));
       return batch;
     }
     Staging& staging = staging_[uploads_++ % staging_.size()];
-    if (staging.read) check(cudaEventSynchronize(staging.read.get()), "cudaEventSynchronize");
+    if (staging.read) driver().event_synchronize.or_throw(staging.read.get());
     std::memcpy(staging.memory.get(), bytes.data(), bytes.size());
     staging.read = batch->copy_from({staging.memory.get(), bytes.size()}, stream_.get());
     return batch;
   }
 
-  [[nodiscard]] bool pinned_in_place() const override { return registration_ != nullptr; }
+  [[nodiscard]] const std::string& staging_cause() const override { return staging_cause_; }
 
  private:
   // One is filled while the other is copied.
@@ -244,6 +166,7 @@ class CudaRing final : public DeviceRing {
   std::shared_ptr<DeviceSlots> pool_;
   cuda::Stream stream_;
   cuda::Registration registration_;
+  std::string staging_cause_;
   std::vector<Staging> staging_;
   size_t uploads_ = 0;
   LeaseKeeper keeper_;
@@ -252,29 +175,29 @@ class CudaRing final : public DeviceRing {
 }  // namespace
 
 int require_device(int device) {
-  int count = 0;  // left unwritten when there is no driver
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (!succeeded(status) || count == 0) {
-    throw Error(ErrorCode::kDevice,
-                std::string("device: no usable NVIDIA driver or GPU (") + cudaGetErrorString(status) +
-                    "); install or update the driver, or leave device unset for batches in host memory");
-  }
-  if (device < 0) check(cudaGetDevice(&device), "cudaGetDevice");
+  const int count = cuda::usable_devices();
   if (device >= count) {
     throw Error(ErrorCode::kDevice, "device: there is no cuda:" + std::to_string(device) +
                                         "; choose cuda:0 to cuda:" + std::to_string(count - 1));
   }
-  return device;
+  if (device >= 0) return device;
+  // As in the CUDA runtime, a thread that has no context is on the first device.
+  int current = 0;
+  if (driver().context_device(&current) != cuda::kSuccess) return 0;
+  for (int number = 0; number < count; ++number) {
+    driver().device_get.or_throw(&device, number);
+    if (device == current) return number;
+  }
+  return 0;
 }
 
 std::shared_ptr<DeviceSlots> allocate_device_slots(int device, int64_t slot_bytes, int slots) {
-  check(cuda::adopt_thread(device), "cudaSetDevice");
   return std::make_shared<DeviceSlots>(device, slot_bytes, slots);
 }
 
 std::unique_ptr<DeviceRing> open_device_ring(const std::shared_ptr<DeviceSlots>& slots,
                                              std::span<std::byte> host_ring) {
-  check(cuda::adopt_thread(slots->device()), "cudaSetDevice");
+  const cuda::ContextScope scope(slots->context());
   return std::make_unique<CudaRing>(slots, host_ring);
 }
 

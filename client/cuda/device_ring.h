@@ -4,9 +4,10 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
-// The way from host slots to the GPU. This folder needs only the standard library and the CUDA runtime, so that the
-// check on a real GPU builds by itself. Faults are Errors with kDevice or kResources.
+// The way from host slots to the GPU. Faults are Errors with kDevice or kResources. No call changes the device of the
+// thread that makes it.
 namespace patchfeed {
 
 // One batch on the device. Thread-safe. Its memory is reused only after the work that each of its streams has
@@ -26,21 +27,19 @@ class DeviceRing {
   virtual ~DeviceRing() = default;
 
   // Starts to copy `bytes`, which lie in the host ring, and holds `lease` until they have been read. When every
-  // device slot is held, the batch gets an allocation of its own. Call it from one thread, which it leaves on the
-  // device.
+  // device slot is held, the batch gets an allocation of its own. Call it from one thread.
   virtual std::unique_ptr<DeviceBatch> upload(std::span<const std::byte> bytes, std::shared_ptr<const void> lease) = 0;
-  // False if the host ring could not be pinned, so that copies pass through staging buffers.
-  [[nodiscard]] virtual bool pinned_in_place() const = 0;
+  // Why the host ring could not be pinned, so that copies pass through staging buffers. Empty if it is pinned.
+  [[nodiscard]] virtual const std::string& staging_cause() const = 0;
 };
 
-// Throws unless this build, the driver and the machine have the device. A negative number means the current device.
+// Throws unless the driver and the machine have the device. A negative number means the current device.
 // Returns its number.
 int require_device(int device);
 
-// The fixed slots on the device. Thread-safe. Rings share them, so a new daemon's ring takes no more of the GPU.
+// The slots on the device. Thread-safe. Rings share them, so a new daemon's ring takes no more of the GPU.
 class DeviceSlots;
 
-// These two leave the calling thread on the device, so call them from a thread of our own.
 std::shared_ptr<DeviceSlots> allocate_device_slots(int device, int64_t slot_bytes, int slots);
 // Pins `host_ring`, which must outlive the result.
 std::unique_ptr<DeviceRing> open_device_ring(const std::shared_ptr<DeviceSlots>& slots, std::span<std::byte> host_ring);

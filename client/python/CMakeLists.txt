@@ -37,7 +37,7 @@ target_include_directories(patchfeed_python_interpreter PUBLIC ${PROJECT_SOURCE_
 # _client uses the shared library, so that a process which also links that holds Protobuf's generated code once.
 patchfeed_python_module(_client
   SOURCES native/client_module.cc native/dlpack.cc native/stream.cc
-  LINKS patchfeed)
+  LINKS patchfeed patchfeed_cuda)
 patchfeed_python_module(_io
   SOURCES native/io_module.cc native/array_file.cc
   LINKS patchfeed_stitch)

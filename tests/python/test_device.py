@@ -1,6 +1,5 @@
-"""Batches on a GPU, against the CUDA double. It reports a read before the copy, early reuse, and leaks."""
+"""Batches on a GPU, against the double of the driver. It reports a read before the copy, early reuse, and leaks."""
 
-import os
 import sys
 from pathlib import Path
 
@@ -8,11 +7,14 @@ import numpy as np
 import pytest
 from programs import BUILD, dump, run
 
+DOUBLE = BUILD / "tests/double/libcuda.so.1"
 
-@pytest.mark.parametrize("mode", ["dlpack", "torch"])
+
+@pytest.mark.parametrize("mode", ["dlpack", "staged", "torch"])
 def test_a_slow_consumer_stream_reads_the_right_bytes(job, mode):
-    environment = os.environ | {"LD_PRELOAD": str(BUILD / "tests/libpatchfeed_on_double.so")}
     script, out = Path(__file__).with_name("on_double.py"), job.folder / "read.out.npy"
     expected = job.expected(dump(job.path, "--batches", 30))
-    assert run(script, mode, job.path, out, program=sys.executable, env=environment).stdout == ""
+    result = run(script, DOUBLE, mode, job.path, out, program=sys.executable)
+    assert result.stdout == "a context on GPU 1\n"
+    assert result.stderr.count("through a staging buffer") == (mode == "staged")
     np.testing.assert_array_equal(np.load(out), expected, strict=True)

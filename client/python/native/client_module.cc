@@ -141,6 +141,7 @@ void bind(nb::module_& module) {
       .def_static("from_file", &Spec::from_file)
       .def_static("from_string", [](const std::string& text) { return Spec::from_string(text); });
   module.def("compare_ranks", detail::compare_ranks);
+  module.def("read_capsule", read_capsule);
   bind_buffer(module);
   bind_options(module);
   bind_stream(module);

@@ -1,6 +1,13 @@
 #include "dlpack.h"
 
 #include <dlpack/dlpack.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+#include <vector>
+
+#include "cuda/read_back.h"
+#include "interpreter.h"
 
 namespace patchfeed::python {
 namespace {
@@ -47,6 +54,38 @@ nanobind::object dlpack_capsule(const Tensor& tensor, int64_t first_row, int64_t
   view.data = static_cast<std::byte*>(view.data) + first_row * view.strides[0] * size_of(tensor.dtype());
   view.shape[0] = rows;
   return versioned ? capsule_of(as_versioned(managed)) : capsule_of(managed);
+}
+
+nanobind::tuple read_capsule(nanobind::handle capsule) {
+  // The capsule is only borrowed, so it goes on owning the tensor.
+  const auto* const managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  if (managed == nullptr) throw nanobind::python_error();
+  const DLTensor& tensor = managed->dl_tensor;
+  const std::vector<int64_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+  std::vector<int64_t> strides(shape.size());
+  const int64_t item = (tensor.dtype.bits * tensor.dtype.lanes + 7) / 8;
+  int64_t dense = item;
+  int64_t lowest = 0;
+  int64_t highest = 0;
+  for (size_t axis = shape.size(); axis-- > 0; dense *= shape[axis]) {
+    strides[axis] = tensor.strides == nullptr ? dense : tensor.strides[axis] * item;
+    (strides[axis] < 0 ? lowest : highest) += strides[axis] * (shape[axis] - 1);
+  }
+  if (dense == 0) lowest = 0;
+  const size_t size = dense == 0 ? 0 : highest - lowest + item;
+
+  const nanobind::object bytes = nanobind::steal(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
+  if (!bytes.is_valid()) throw nanobind::python_error();
+  const std::span host(reinterpret_cast<std::byte*>(PyBytes_AsString(bytes.ptr())), size);
+  const std::byte* const first = static_cast<const std::byte*>(tensor.data) + tensor.byte_offset + lowest;
+  without_gil([&] {
+    if (tensor.device.device_type != kDLCPU) {
+      cuda::read_back(tensor.device.device_id, first, host, std::make_optional<void*>(nullptr));
+    } else if (size > 0) {
+      std::memcpy(host.data(), first, size);
+    }
+  });
+  return nanobind::make_tuple(bytes, -lowest, shape, strides, tensor.dtype.code, tensor.dtype.bits);
 }
 
 }  // namespace patchfeed::python

@@ -6,6 +6,9 @@ version: str
 def compare_ranks(ours: list[str], nth: int, theirs: list[str], their_rank: int, /) -> bool:
     """Whether another rank's terms bear out our nth. Raises UsageError if they contradict it."""
 
+def read_capsule(capsule: object, /) -> tuple[bytes, int, list[int], list[int], int, int]:
+    """A DLPack tensor copied to the host: memory, offset, shape, strides in bytes, and its type's code and bits."""
+
 class Spec:
     @staticmethod
     def from_file(path: str | PathLike[str], /) -> Spec: ...

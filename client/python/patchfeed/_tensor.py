@@ -1,15 +1,19 @@
 """A batch's memory, as a NumPy array or for any library that speaks DLPack."""
 
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from patchfeed._client import Buffer
+from patchfeed._client import Buffer, read_capsule
 from patchfeed._errors import UsageError
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
+_DLPACK_CUDA_MANAGED = 13
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+_DLPACK_BFLOAT = 4
 _LEGACY_DEFAULT_STREAM = 1
 _NO_STREAM = -1
 
@@ -78,3 +82,28 @@ def array_of(buffer: Buffer, copy: bool) -> NDArray[Any] | Tensor:
         return Tensor(buffer)
     array: NDArray[Any] = np.ndarray(buffer.shape, buffer.dtype, memoryview(buffer))
     return array.copy() if copy else array
+
+
+def on_host(values: Any) -> NDArray[Any]:
+    """Any library's array, from a GPU if need be, as a dense NumPy array. bfloat16 becomes float32."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    elif hasattr(values, "__dlpack_device__") and not isinstance(values, np.ndarray):
+        on_gpu = values.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+        if on_gpu or isinstance(values, Tensor):
+            # The producer makes the stream that we name wait for whatever still writes the array.
+            values = _from_capsule(values.__dlpack__(stream=_LEGACY_DEFAULT_STREAM if on_gpu else None))
+    array = np.asarray(values)
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+
+
+def _from_capsule(capsule: object) -> NDArray[Any]:
+    memory, offset, shape, strides, code, bits = read_capsule(capsule)
+    if (code, bits) == (_DLPACK_BFLOAT, 16):
+        halves: NDArray[Any] = np.ndarray(shape, np.uint16, memory, offset, strides)
+        return (halves.astype(np.uint32) << 16).view(np.float32)
+    if code not in _DLPACK_KINDS or bits % 8 != 0:
+        raise UsageError(f"an array on the GPU has DLPack's type {code} of {bits} bits; convert it to float32")
+    return np.ndarray(shape, f"{_DLPACK_KINDS[code]}{bits // 8}", memory, offset, strides)

@@ -20,7 +20,8 @@ __all__ = ["Loader"]
 class Loader(BaseLoader[torch.Tensor], IterableDataset[dict[str, torch.Tensor]]):
     """As `patchfeed.Loader`, but each batch is a dict of tensors, on `device` if that is set.
 
-    A batch on a GPU is ready on the CUDA stream that is current when it is yielded.
+    A batch on a GPU is ready on the CUDA stream that is current when it is yielded. Its memory is torch's own, so
+    `wait_stream` and `record_stream` make it safe on another stream, as they do any tensor.
     """
 
     def _device_name(self, device: object) -> str:
@@ -33,4 +34,6 @@ class Loader(BaseLoader[torch.Tensor], IterableDataset[dict[str, torch.Tensor]])
 
     def _tensor_of(self, buffer: Buffer, copy: bool) -> torch.Tensor:
         tensor = from_dlpack(buffer.capsule(0, buffer.shape[0], False))
-        return tensor.clone() if copy else tensor
+        # torch's record_stream ignores memory that its allocator does not own, so a batch on a GPU moves into memory
+        # that it does. The copy is queued on the current stream, and the loader's slot is free once it has run.
+        return tensor.clone() if copy or buffer.device >= 0 else tensor
