@@ -1,5 +1,6 @@
 #include "catalog/statistics.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -101,6 +102,7 @@ class Measurement {
       if (is_thinned && std::memchr(flags, 1, values.size()) == nullptr) return;
       array.read_ahead(in_channel(channel, slab));
       read_values(array, channel, slab, Voxels::kStored, map, sizeof(float), buffer, reader);
+      if (query_.skips_zeros) std::ranges::replace(values, 0.0F, kOutside);
       if (!is_thinned) return visit(values);
       size_t kept = 0;
       for (size_t i = 0; i < values.size(); ++i) {
@@ -123,6 +125,7 @@ class Measurement {
 
 Digest settings_of(const StatisticsQuery& query) {
   Digest digest = Digest().add(kFormatVersion).add(query.mask ? 1 : 0);
+  if (query.skips_zeros) digest.add("nonzero");
   return query.percentiles ? digest.add(std::as_bytes(std::span(*query.percentiles))) : digest;
 }
 
@@ -139,7 +142,8 @@ SubjectTable::Recipe recipe_of(const Catalog& catalog, const StatisticsQuery& qu
     std::vector<ChannelStatistics> own = Measurement(catalog, 1, open, query, budget, 1).of_channels(heartbeat);
     const bool ignores_mask = query.mask && std::ranges::count(own, 0, &ChannelStatistics::count) > 0;
     if (ignores_mask) {
-      own = Measurement(catalog, 1, open, {query.source, {}, query.percentiles}, budget, 1).of_channels(heartbeat);
+      own = Measurement(catalog, 1, open, {query.source, {}, query.percentiles, query.skips_zeros}, budget, 1)
+                .of_channels(heartbeat);
     }
     append(bytes_of_value(int64_t{ignores_mask ? 1 : 0}));
     append(std::as_bytes(std::span(own)));

@@ -21,6 +21,7 @@ struct StatisticsQuery {
   size_t source = 0;
   std::optional<size_t> mask;  // a source with one channel; only voxels where it is not zero count
   std::optional<std::array<double, 2>> percentiles;
+  bool skips_zeros = false;
 };
 
 // What a call takes for percentiles, besides Volume::kPrepareBytes for each thread.

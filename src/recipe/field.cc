@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "recipe/framing.h"
+#include "recipe/outputs/output_spec.h"
 
 namespace patchfeed {
 namespace {
@@ -32,9 +33,10 @@ DType common_dtype(const FieldSpec& field, const Catalog& catalog) {
 
 void settle_dtype(Field& field, const Catalog& catalog) {
   const FieldSpec& spec = field.spec;
-  field.dtype = spec.dtype.value_or(DType::kFloat32);
+  // Outputs narrows the labels that a target is made from.
+  field.dtype = spec.dtype.value_or(has_target(spec) ? DType::kInt64 : DType::kFloat32);
   field.digested_dtype = field.dtype;
-  if (!spec.dtype && !spec.normalize) {
+  if (!spec.dtype && !spec.normalize && !has_target(spec)) {
     field.dtype = common_dtype(spec, catalog);
     const ArrayInfo& first = catalog.first().sources[spec.source].arrays.front().volume().info();
     field.digested_dtype = first.declared_dtype.value_or(field.dtype);

@@ -39,6 +39,11 @@ struct Field {
   int64_t voxels = 0;    // the most in one channel of a row
   int64_t capacity = 0;  // its Resampler's; 0 if it never resamples
 
+  // What its tensor has, which a target makes other than `dtype`, `shape[0]` and the spec's fill.
+  DType served_dtype = DType::kUInt8;
+  int64_t served_channels = 0;
+  long double served_fill = 0;
+
   // It holds all of a subject's region, or of a companion.
   [[nodiscard]] bool is_whole() const { return spec.size.rank() == 0; }
 };

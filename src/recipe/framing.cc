@@ -49,7 +49,8 @@ Framing::Framing(const CatalogSpec& catalog, const SamplerSpec& sampler, const F
   const Coords center = field.is_whole() ? center_of(footprint.region) : sample.center;
   const Pose pose = field.is_companion ? Pose() : augmentation.pose(window);
   footprint.warp = pose.warp;
-  is_mirrored = !field.mirrored_remap.empty() && (pose.flipped >> left_right_axis(subject) & 1U) != 0;
+  swaps_sides = pose.flipped != 0 && (pose.flipped >> left_right_axis(subject) & 1U) != 0;
+  is_mirrored = swaps_sides && !field.mirrored_remap.empty();
 
   const bool holds_center = sampler.traits().draws_voxels;
   const Point drift = holds_center ? displacement_at_pivot(footprint.warp, rank) : Point{};

@@ -19,6 +19,8 @@ struct Framing {
   // The field's `scale` on each of the stream's axes.
   Point steps{};
   // Flips have made left of right.
+  bool swaps_sides = false;
+  // They have, and the field has labels to swap.
   bool is_mirrored = false;
   // From the field's indices to the stream's voxels, without the elastic warp.
   VoxelMap to_stream;

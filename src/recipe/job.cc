@@ -37,7 +37,8 @@ Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
       columns_(resolve_columns(storage, spec_)),
       catalog_(storage, spec_.catalog, use_of(spec_, threads), std::min(threads, kMaxOpeningThreads), reporter),
       fields_(resolve_fields(storage, spec_, catalog_)),
-      collator_(catalog_, fields_, columns_, spec_.sampler),
+      outputs_(storage, catalog_, spec_, fields_, reporter),
+      collator_(catalog_, fields_, outputs_, columns_, spec_.sampler),
       workspace_(fields_, spec_) {
   if (spec_.may_leak) {
     require_unseen(storage, spec_.catalog, spec_.part, *spec_.training,
@@ -139,6 +140,7 @@ BatchLayout Job::largest_layout() const {
 std::map<std::string, std::string> Job::digests() const {
   // Saved state holds these. A key that a later release adds may enter only where it departs from its default.
   Digest fields = fields_digest(fields_, spec_.catalog);
+  outputs_.add_to(fields);
   for (const Column& column : columns_)
     fields.add(column.name).add(plain_name(column.heading)).add(name_of(column.dtype));
   Digest sampler = sampler_->settings_digest();
@@ -191,9 +193,11 @@ void Job::list_reads(const Batch& batch, std::span<const Drawn> rows, ReadVisito
   Gather gather(fields_);
   for (const Drawn& drawn : rows) {
     gather.list_reads(drawn.sample, visit);
-    const Augmentation augmentation(spec_.augment, spec_.seed, batch.epoch, drawn.index);
-    for (const size_t i : composed_)
+    const Views views(spec_, batch.epoch, drawn.index);
+    for (const size_t i : composed_) {
+      const Augmentation augmentation = views[fields_[i].spec.view];
       Composer(catalog_, spec_, fields_[i], drawn.sample, augmentation).list_reads(visit);
+    }
   }
 }
 
@@ -203,6 +207,8 @@ void Job::fill(const Batch& batch, const BatchLayout& layout, std::byte* slot, c
   Gather gather(fields_);
   const Workspace workspace = workspace_.place_in(scratch);
   std::vector<std::byte*> field_rows(fields_.size());
+  std::vector<std::byte*> output_rows(outputs_.tensors().size());
+  const std::span<std::byte> output_scratch = scratch.subspan(workspace_.bytes(), outputs_.scratch_bytes());
   std::vector<double> point_numbers(sampler_->number_count());
   for (int64_t number = rows.first; number < rows.first + std::ssize(rows.drawn); ++number) {
     const Drawn& drawn = rows.drawn[number - rows.first];
@@ -214,14 +220,19 @@ void Job::fill(const Batch& batch, const BatchLayout& layout, std::byte* slot, c
 
     // A composed field may need statistics of its whole row, so the parts take one each in turn.
     const Collator::Row row{layout, slot, batch.subjects, number, drawn.sample};
-    const Augmentation augmentation(spec_.augment, spec_.seed, batch.epoch, drawn.index);
+    const Views views(spec_, batch.epoch, drawn.index);
+    collator_.find_output_rows(row, output_rows);
     for (int64_t i = rows.part.number; i < std::ssize(composed_); i += rows.part.count) {
-      Composer(catalog_, spec_, fields_[composed_[i]], drawn.sample, augmentation)
-          .write(collator_.start_field(composed_[i], row), workspace, reader);
+      const size_t field = composed_[i];
+      const Augmentation augmentation = views[fields_[field].spec.view];
+      const Composer composer(catalog_, spec_, fields_[field], drawn.sample, augmentation);
+      outputs_.write(field,
+                     {drawn.sample, augmentation, collator_.start_field(field, row), output_rows, output_scratch},
+                     [&](const FieldTarget& patch) { composer.write(patch, workspace, reader); });
     }
     if (rows.part.number != 0) continue;
     if (!point_numbers.empty()) sampler_->read_numbers(drawn.sample, point_numbers, reader);
-    collator_.write_axes(row, augmentation);
+    collator_.write_axes(row, views);
     collator_.write_rest(row, drawn.valid ? drawn.index : -1, point_numbers);
   }
 }

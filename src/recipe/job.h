@@ -34,7 +34,9 @@ class Job {
     return composed_.size() < fields_.size() ? kMaxCount : std::max<int64_t>(1, std::ssize(composed_));
   }
   // What a thread needs to draw and fill: fill()'s scratch, and room to decode where the block cache has none.
-  [[nodiscard]] int64_t scratch_bytes() const { return workspace_.bytes() + catalog_.working_bytes(); }
+  [[nodiscard]] int64_t scratch_bytes() const {
+    return workspace_.bytes() + outputs_.scratch_bytes() + catalog_.working_bytes();
+  }
 
   // These need prepare().
   // The voxels that this rank alone answers for under `shard: subject` or `block`, which may be none. It gets every
@@ -93,6 +95,7 @@ class Job {
   Catalog catalog_;
   std::vector<Field> fields_;
   std::vector<size_t> composed_;  // the fields that Gather leaves
+  Outputs outputs_;
   Collator collator_;
   WorkspaceLayout workspace_;
   std::optional<Groups> groups_;

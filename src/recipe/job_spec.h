@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,8 @@ namespace patchfeed {
 // Saved state holds these numbers.
 enum class Interpolation { kAuto, kNearest, kLinear, kCubic, kVote };
 
+struct OutputSpec;
+
 struct FieldSpec {
   std::string name;
   size_t source = 0;
@@ -31,6 +34,16 @@ struct FieldSpec {
   Interpolation interpolation = Interpolation::kAuto;
   bool geometry = false;
   std::vector<Relabel> swap;  // both ways, sorted by `from`
+
+  Coords crop;                           // a box around the centre, beyond which all is outside; of rank 0 for none
+  bool fills_first = false;              // the intensity steps change the fill too
+  std::optional<size_t> mask;            // the source outside whose non-zero voxels the fill is put last
+  std::vector<int64_t> masked_channels;  // empty for all
+  bool is_perturbed = false;             // a label that the morphology and drop_component steps change
+
+  int64_t view = 0;
+  // What is made of its patch; null for nothing. A target has its own dtype, and leaves `dtype` empty.
+  std::shared_ptr<const OutputSpec> outputs;
 };
 
 struct ColumnSpec {

@@ -11,7 +11,7 @@ struct NormalizeSpec {
   enum class Over { kPatch, kSubject, kDataset, kFixed, kFile };
   static constexpr std::array<double, 2> kUsualPercentiles{0.5, 99.5};
 
-  std::string kind;            // clip, window, zscore, percentiles or ct; with a file, empty for the file's own
+  std::string kind;            // as the spec has it; with a file, empty for the file's own
   Over over = Over::kSubject;  // with a file, kFile follows its recipe, and kDataset takes its numbers
   std::string mask;            // a source's name, in the part that is measured; or empty
   std::optional<std::array<double, 2>> percentiles;
@@ -21,6 +21,9 @@ struct NormalizeSpec {
   std::vector<double> mean;
   std::vector<double> deviation;
   std::string file;
+  bool skips_zeros = false;  // they stay 0, and are not measured
+  // One for each channel, or empty. With them, `over` is kDataset if that of any is, and `mask` is the first of theirs.
+  std::vector<NormalizeSpec> channels;
 };
 
 }  // namespace patchfeed

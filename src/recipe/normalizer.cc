@@ -36,13 +36,51 @@ double percentile(std::span<float> values, double percent) {
 
 }  // namespace
 
-Normalizer::Normalizer(Storage& storage, const Catalog& catalog, const JobSpec& job, const FieldSpec& field)
+// One way to normalise, with its numbers for every channel of the source.
+class Normalizer::Recipe {
+ public:
+  // `saved` is what the spec's file has for it, or null.
+  Recipe(const Catalog& catalog, const JobSpec& job, const FieldSpec& field, NormalizeSpec spec,
+         const FieldStatistics* saved);
+
+  [[nodiscard]] int64_t prepare_bytes() const;
+  void measure_subjects(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter);
+  [[nodiscard]] bool needs_dataset() const { return spec_.over == Over::kDataset; }
+  void measure_dataset(Storage& storage, const Catalog& dataset, int threads, Reporter& reporter);
+  [[nodiscard]] bool selects() const { return by_patch() && (mask_ || spec_.skips_zeros || spec_.kind != "zscore"); }
+  [[nodiscard]] std::optional<size_t> patch_mask() const { return by_patch() ? mask_ : std::nullopt; }
+  void apply(int64_t subject, int64_t channel, std::span<float> values, const std::byte* mask,
+             std::span<float> spare) const;
+  [[nodiscard]] const Digest& digest() const { return digest_; }
+  void add_numbers(Digest& digest) const;
+
+ private:
+  void follow_file(const FieldStatistics& saved);
+  [[nodiscard]] bool by_patch() const { return spec_.over == Over::kPatch; }
+  [[nodiscard]] StatisticsQuery query() const;
+  [[nodiscard]] std::vector<ChannelStatistics> fixed_numbers() const;
+  [[nodiscard]] ChannelStatistics of_patch(std::span<const float> values, const std::byte* mask,
+                                           std::span<float> spare) const;
+
+  std::string name_;
+  size_t source_;
+  std::string source_name_;
+  NormalizeSpec spec_;
+  std::optional<size_t> mask_;  // among the stream's own sources
+  int64_t channels_;
+  std::vector<ChannelStatistics> numbers_;  // by channel
+  std::optional<SubjectStatistics> by_subject_;
+  Digest digest_;
+};
+
+Normalizer::Recipe::Recipe(const Catalog& catalog, const JobSpec& job, const FieldSpec& field, NormalizeSpec spec,
+                           const FieldStatistics* saved)
     : name_(field.name),
       source_(field.source),
       source_name_(catalog.spec().sources[source_].name),
-      spec_(*field.normalize),
+      spec_(std::move(spec)),
       channels_(catalog.first().sources[source_].channels()) {
-  if (!spec_.file.empty()) follow_file(storage);
+  if (saved != nullptr) follow_file(*saved);
   if (spec_.over == Over::kFixed) numbers_ = fixed_numbers();
   if (spec_.over == Over::kDataset && !job.lacks_training.empty()) {
     fail(ErrorCode::kSpec,
@@ -58,10 +96,10 @@ Normalizer::Normalizer(Storage& storage, const Catalog& catalog, const JobSpec& 
   if (!numbers_.empty()) return;
   if (const auto percentiles = query().percentiles) digest_.add(std::as_bytes(std::span(*percentiles)));
   if (!spec_.mask.empty()) digest_.add(spec_.mask);
+  if (spec_.skips_zeros) digest_.add("nonzero");
 }
 
-void Normalizer::follow_file(Storage& storage) {
-  const FieldStatistics saved = read_statistics(storage, spec_.file, name_, source_name_);
+void Normalizer::Recipe::follow_file(const FieldStatistics& saved) {
   if (std::ssize(saved.channels) != channels_) {
     fail(ErrorCode::kData, "{}: its channels are not those of fields.{}; run patchfeed stats again", spec_.file, name_);
   }
@@ -71,14 +109,14 @@ void Normalizer::follow_file(Storage& storage) {
   numbers_ = saved.channels;
 }
 
-void Normalizer::add_numbers(Digest& digest) const {
+void Normalizer::Recipe::add_numbers(Digest& digest) const {
   for (const ChannelStatistics& numbers : numbers_) {
     const Rescale rescale = rescale_of(spec_.kind, numbers);
     digest.add(std::as_bytes(std::span(&rescale, 1)));
   }
 }
 
-std::vector<ChannelStatistics> Normalizer::fixed_numbers() const {
+std::vector<ChannelStatistics> Normalizer::Recipe::fixed_numbers() const {
   std::vector<ChannelStatistics> numbers(channels_, {.low = Rescale().low, .high = Rescale().high});
   const auto take = [&](const std::vector<double>& given, const char* key, double ChannelStatistics::*member) {
     if (given.size() > 1 && std::ssize(given) != channels_) {
@@ -97,17 +135,17 @@ std::vector<ChannelStatistics> Normalizer::fixed_numbers() const {
   return numbers;
 }
 
-StatisticsQuery Normalizer::query() const {
-  StatisticsQuery query{source_, mask_};
+StatisticsQuery Normalizer::Recipe::query() const {
+  StatisticsQuery query{.source = source_, .mask = mask_, .skips_zeros = spec_.skips_zeros};
   if (spec_.kind != "zscore") query.percentiles = spec_.percentiles.value_or(NormalizeSpec::kUsualPercentiles);
   return query;
 }
 
-int64_t Normalizer::prepare_bytes() const {
+int64_t Normalizer::Recipe::prepare_bytes() const {
   return numbers_.empty() && !by_patch() && query().percentiles ? kHistogramBytes : 0;
 }
 
-void Normalizer::measure_dataset(Storage& storage, const Catalog& dataset, int threads, Reporter& reporter) {
+void Normalizer::Recipe::measure_dataset(Storage& storage, const Catalog& dataset, int threads, Reporter& reporter) {
   numbers_ = patchfeed::measure_dataset(storage, dataset, {name_, source_name_, spec_.mask, query().percentiles},
                                         threads, reporter);
   if (std::ssize(numbers_) == channels_) return;
@@ -115,7 +153,7 @@ void Normalizer::measure_dataset(Storage& storage, const Catalog& dataset, int t
        channels_, numbers_.size());
 }
 
-void Normalizer::measure_subjects(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter) {
+void Normalizer::Recipe::measure_subjects(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter) {
   if (spec_.over != Over::kSubject) return;
   by_subject_.emplace(storage, catalog, query(), "measuring " + name_, threads, reporter);
   FirstNames ids;
@@ -127,12 +165,13 @@ void Normalizer::measure_subjects(Storage& storage, const Catalog& catalog, int 
                             ids.text()));
 }
 
-ChannelStatistics Normalizer::of_patch(std::span<const float> values, const std::byte* mask,
-                                       std::span<float> spare) const {
+ChannelStatistics Normalizer::Recipe::of_patch(std::span<const float> values, const std::byte* mask,
+                                               std::span<float> spare) const {
   size_t count = 0;
   for (size_t i = 0; selects() && i < values.size(); ++i) {
     spare[count] = values[i];
-    count += static_cast<size_t>(std::isfinite(values[i]) && (mask == nullptr || mask[i] != std::byte{0}));
+    count += static_cast<size_t>(std::isfinite(values[i]) && (values[i] != 0 || !spec_.skips_zeros) &&
+                                 (mask == nullptr || mask[i] != std::byte{0}));
   }
   if (count == 0 && mask != nullptr) return of_patch(values, nullptr, spare);
   const Summary summary = summarize(selects() ? spare.first(count) : values);
@@ -144,13 +183,78 @@ ChannelStatistics Normalizer::of_patch(std::span<const float> values, const std:
   return numbers;
 }
 
-void Normalizer::apply(int64_t subject, int64_t channel, std::span<float> values, const std::byte* mask,
-                       std::span<float> spare) const {
+void Normalizer::Recipe::apply(int64_t subject, int64_t channel, std::span<float> values, const std::byte* mask,
+                               std::span<float> spare) const {
+  if (spec_.kind == "none") return;
   const auto numbers = [&] {
-    if (by_patch()) return of_patch(values, mask, spare);
+    if (by_patch()) return of_patch(values, mask_ ? mask : nullptr, spare);
     return by_subject_ ? by_subject_->of(subject, channel) : numbers_[channel];
   };
-  float_kernels().rescale(values, rescale_of(spec_.kind, numbers()));
+  const Rescale rescale = rescale_of(spec_.kind, numbers());
+  if (!spec_.skips_zeros) return float_kernels().rescale(values, rescale);
+  for (float& value : values) value = value == 0 ? value : (value - rescale.subtract) / rescale.divide;
+}
+
+Normalizer::Normalizer(Storage& storage, const Catalog& catalog, const JobSpec& job, const FieldSpec& field) {
+  const std::string& source = catalog.spec().sources[field.source].name;
+  const int64_t channels = catalog.first().sources[field.source].channels();
+  const NormalizeSpec& all = *field.normalize;
+  if (!all.channels.empty() && std::ssize(all.channels) != channels) {
+    fail(ErrorCode::kSpec,
+         "fields.{}.normalize: lists {} for {} channels; give one for each, or one for all with no list", field.name,
+         all.channels.size(), channels);
+  }
+  bool is_listed = !all.channels.empty();
+  for (int64_t channel = 0; channel < (is_listed ? channels : 1); ++channel) {
+    const NormalizeSpec& own = all.channels.empty() ? all : all.channels[channel];
+    std::optional<FieldStatistics> saved;
+    if (!own.file.empty()) saved = read_statistics(storage, own.file, field.name, source);
+    is_listed |= saved && !saved->by_channel.empty();
+    const auto recipe =
+        std::make_shared<Recipe>(catalog, job, field, own, saved ? &saved->of_channel(channel) : nullptr);
+    if (recipe->patch_mask() && patch_mask() && recipe->patch_mask() != patch_mask()) {
+      fail(ErrorCode::kSpec, "fields.{}.normalize: has two masks for statistics over the patch; use one, or two fields",
+           field.name);
+    }
+    recipes_.push_back(recipe);
+    digest_ = channel == 0 ? recipe->digest() : digest_.add(recipe->digest());
+  }
+}
+
+int64_t Normalizer::prepare_bytes() const {
+  int64_t most = 0;
+  for (const auto& recipe : recipes_) most = std::max(most, recipe->prepare_bytes());
+  return most;
+}
+
+void Normalizer::measure_subjects(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter) {
+  for (const auto& recipe : recipes_) recipe->measure_subjects(storage, catalog, threads, reporter);
+}
+
+bool Normalizer::needs_dataset() const { return std::ranges::any_of(recipes_, &Recipe::needs_dataset); }
+
+void Normalizer::measure_dataset(Storage& storage, const Catalog& dataset, int threads, Reporter& reporter) {
+  for (const auto& recipe : recipes_) {
+    if (recipe->needs_dataset()) recipe->measure_dataset(storage, dataset, threads, reporter);
+  }
+}
+
+bool Normalizer::selects() const { return std::ranges::any_of(recipes_, &Recipe::selects); }
+
+std::optional<size_t> Normalizer::patch_mask() const {
+  for (const auto& recipe : recipes_) {
+    if (recipe->patch_mask()) return recipe->patch_mask();
+  }
+  return std::nullopt;
+}
+
+void Normalizer::apply(int64_t subject, int64_t channel, std::span<float> values, const std::byte* mask,
+                       std::span<float> spare) const {
+  recipes_[recipes_.size() == 1 ? 0 : channel]->apply(subject, channel, values, mask, spare);
+}
+
+void Normalizer::add_numbers(Digest& digest) const {
+  for (const auto& recipe : recipes_) recipe->add_numbers(digest);
 }
 
 }  // namespace patchfeed

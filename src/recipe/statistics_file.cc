@@ -14,6 +14,8 @@ using Over = NormalizeSpec::Over;
 // The second has entries that are not over the dataset, whose numbers a reader of the first would take all the same.
 constexpr int kDatasetVersion = 1;
 constexpr int kRecipeVersion = 2;
+// The third has entries with a recipe for each channel, or with `nonzero`.
+constexpr int kChannelsVersion = 3;
 constexpr int64_t kMaxBytes = kMiB;
 
 // In the order of Over.
@@ -25,17 +27,19 @@ constexpr std::array<std::pair<const char*, std::vector<double> NormalizeSpec::*
     {"std", &NormalizeSpec::deviation},
 }};
 
-FieldStatistics entry_from(const json& entry, const std::string& path) {
+FieldStatistics recipe_from(const json& entry, const std::string& path) {
   const auto* const over = std::ranges::find(kOverNames, entry.value("over", "dataset"));
   FieldStatistics field{entry.at("source"),
                         {entry.at("kind"), static_cast<Over>(over - kOverNames.begin()), entry.value("mask", ""),
                          entry.at("percentiles").get<std::array<double, 2>>()}};
   NormalizeSpec& recipe = field.recipe;
   for (const auto& [key, member] : kFixedKeys) recipe.*member = entry.value(key, std::vector<double>());
+  recipe.skips_zeros = entry.value("nonzero", false);
   const auto [lowest, highest] = *recipe.percentiles;
   const std::string& kind = recipe.kind;
   bool sound = over != kOverNames.end() && lowest >= 0 && lowest < highest && highest <= 100 &&
-               (kind == "clip" || kind == "zscore" || kind == "percentiles" || kind == "ct" || kind == "window");
+               (kind == "clip" || kind == "zscore" || kind == "percentiles" || kind == "ct" || kind == "window" ||
+                (kind == "none" && recipe.over == Over::kFixed));
   for (const json& channel : entry.at("channels")) {
     field.channels.push_back(
         {channel.at("count"), channel.at("mean"), channel.at("std"), channel.at("low"), channel.at("high")});
@@ -45,26 +49,46 @@ FieldStatistics entry_from(const json& entry, const std::string& path) {
   return field;
 }
 
+FieldStatistics entry_from(const json& entry, const std::string& path) {
+  if (!entry.contains("by_channel")) return recipe_from(entry, path);
+  FieldStatistics field{entry.at("source")};
+  for (const json& own : entry.at("by_channel")) {
+    field.by_channel.push_back(recipe_from(own, path));
+    if (field.by_channel.back().channels.size() == entry.at("by_channel").size()) continue;
+    fail(ErrorCode::kData, "{}: has not one recipe for each channel; run patchfeed stats again", path);
+  }
+  return field;
+}
+
+json json_of(const FieldStatistics& field) {
+  json entry{{"source", field.source}};
+  for (const FieldStatistics& own : field.by_channel) entry["by_channel"].push_back(json_of(own));
+  if (!field.by_channel.empty()) return entry;
+  const NormalizeSpec& recipe = field.recipe;
+  entry.update({{"kind", recipe.kind},
+                {"over", kOverNames.at(static_cast<size_t>(recipe.over))},
+                {"percentiles", *recipe.percentiles}});
+  if (!recipe.mask.empty()) entry["mask"] = recipe.mask;
+  if (recipe.skips_zeros) entry["nonzero"] = true;
+  for (const auto& [key, member] : kFixedKeys) {
+    if (!(recipe.*member).empty()) entry[key] = recipe.*member;
+  }
+  for (const ChannelStatistics& one : field.channels) {
+    entry["channels"].push_back(
+        {{"count", one.count}, {"mean", one.mean}, {"std", one.deviation}, {"low", one.low}, {"high", one.high}});
+  }
+  return entry;
+}
+
 }  // namespace
 
 std::string statistics_text(const std::map<std::string, FieldStatistics>& by_field) {
   json fields = json::object();
   int version = kDatasetVersion;
   for (const auto& [name, field] : by_field) {
-    const NormalizeSpec& recipe = field.recipe;
-    json& entry = fields[name] = {{"source", field.source},
-                                  {"kind", recipe.kind},
-                                  {"over", kOverNames.at(static_cast<size_t>(recipe.over))},
-                                  {"percentiles", *recipe.percentiles}};
-    if (recipe.over != Over::kDataset) version = kRecipeVersion;
-    if (!recipe.mask.empty()) entry["mask"] = recipe.mask;
-    for (const auto& [key, member] : kFixedKeys) {
-      if (!(recipe.*member).empty()) entry[key] = recipe.*member;
-    }
-    for (const ChannelStatistics& one : field.channels) {
-      entry["channels"].push_back(
-          {{"count", one.count}, {"mean", one.mean}, {"std", one.deviation}, {"low", one.low}, {"high", one.high}});
-    }
+    fields[name] = json_of(field);
+    if (field.recipe.over != Over::kDataset) version = std::max(version, kRecipeVersion);
+    if (!field.by_channel.empty() || field.recipe.skips_zeros) version = kChannelsVersion;
   }
   return json{{"patchfeed_statistics", version}, {"fields", fields}}.dump(2) + "\n";
 }
@@ -83,6 +107,7 @@ NormalizeSpec follow(const NormalizeSpec& own, const FieldStatistics& saved, con
   const bool outdates_fixed = spec.over == Over::kFixed && !own.kind.empty() && own.kind != spec.kind;
   if (own.over == Over::kDataset || outdates_fixed) spec = {spec.kind, Over::kDataset, spec.mask, spec.percentiles};
   if (!own.kind.empty()) spec.kind = own.kind;
+  spec.skips_zeros &= spec.kind == "zscore";
   if (!own.mask.empty()) spec.mask = own.mask;
   return spec;
 }
@@ -93,7 +118,8 @@ FieldStatistics read_statistics(Storage& storage, const std::string& path, const
   if (!file) fail(ErrorCode::kData, "{}: missing; write it with patchfeed stats SPEC --out FILE", path);
   try {
     const json all = json::parse(decode_text(file->read_text(0, kMaxBytes), path));
-    if (all.at("patchfeed_statistics") != kDatasetVersion && all.at("patchfeed_statistics") != kRecipeVersion) {
+    const json& version = all.at("patchfeed_statistics");
+    if (version != kDatasetVersion && version != kRecipeVersion && version != kChannelsVersion) {
       fail(ErrorCode::kData, "{}: is from a later release; upgrade patchfeed, or run patchfeed stats again", path);
     }
     const json& fields = all.at("fields");

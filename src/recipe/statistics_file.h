@@ -13,6 +13,11 @@ struct FieldStatistics {
   std::string source;
   NormalizeSpec recipe;                     // what the field did; it has a kind and percentiles, and no file
   std::vector<ChannelStatistics> channels;  // over the dataset, whatever the recipe goes by
+  std::vector<FieldStatistics> by_channel;  // in place of those two, where each channel has a recipe of its own
+
+  [[nodiscard]] const FieldStatistics& of_channel(size_t channel) const {
+    return by_channel.empty() ? *this : by_channel[std::min(channel, by_channel.size() - 1)];
+  }
 };
 
 std::string statistics_text(const std::map<std::string, FieldStatistics>& by_field);

@@ -6,6 +6,7 @@
 #include "base/url.h"
 #include "kernels/float_kernels.h"
 #include "spec/keys.h"
+#include "spec/output_keys.h"
 #include "spec/parts.h"
 #include "spec/schema.h"
 #include "wire/messages.h"
@@ -54,16 +55,17 @@ ColumnSpec column_from(const std::string& name, const v1::Field& field) {
   return {name, field.column(), dtype_named(field.dtype()).value_or(DType::kFloat64)};
 }
 
-void add_normalize(const v1::Normalize& normalize, const JobSpec& job, FieldSpec& field) {
+void check_normalize(const NormalizeSpec& spec, const JobSpec& job, const FieldSpec& field) {
+  for (const NormalizeSpec& own : spec.channels) check_normalize(own, job, field);
+  if (!spec.channels.empty()) return;
   const std::string key = "fields." + field.name;
   const SourceSpec& source = job.catalog.sources[field.source];
-  const NormalizeSpec& spec = field.normalize.emplace(normalize_from(normalize, key + ".normalize"));
   if (!spec.mask.empty() && spec.file.empty()) {
     const bool of_training = spec.over == NormalizeSpec::Over::kDataset && job.training;
     source_number((of_training ? *job.training : job.catalog).sources, spec.mask, key + ".normalize.mask");
   }
   if (source.is_companion && !spec.mask.empty()) refuse(key + ".normalize.mask", "no mask fits a companion; remove it");
-  if (field.dtype && kind_of(*field.dtype) != 'f' && spec.kind != "clip") {
+  if (field.dtype && kind_of(*field.dtype) != 'f' && spec.kind != "clip" && spec.kind != "none") {
     refuse(key + ".dtype", "would round normalised values away; use a float dtype");
   }
 }
@@ -75,27 +77,11 @@ Interpolation interpolation_named(const std::string& name) {
   return name == "vote" ? Interpolation::kVote : Interpolation::kAuto;
 }
 
-// A pair may be given one way, or both.
-std::vector<Relabel> swap_from(const v1::Field& field, const std::string& key) {
-  std::map<Label, Label> partners;
-  for (const auto& [first, second] : field.swap()) {
-    const Label one = label_from(first, key);
-    const Label other = label_from(second, key);
-    if (partners.emplace(one, other).first->second != other || partners.emplace(other, one).first->second != one) {
-      refuse(key, fmt::format("{} or {} is in another pair too; give each label one partner", first, second));
-    }
-  }
-  std::vector<Relabel> swap;
-  swap.reserve(partners.size());
-  for (const auto& [from, to] : partners) swap.push_back({from, to});
-  return swap;
-}
-
 void add_spatial_keys(const v1::Field& field, const SourceSpec& source, FieldSpec& spec) {
   const std::string key = "fields." + spec.name;
   spec.interpolation = interpolation_named(field.interpolation());
   spec.geometry = field.geometry();
-  spec.swap = swap_from(field, key + ".swap");
+  spec.swap = swap_from(field.swap(), key + ".swap");
   if (source.is_companion && (spec.interpolation != Interpolation::kAuto || spec.geometry || !spec.swap.empty())) {
     refuse(key, "a companion has no place, and is served as it is stored; remove interpolation, geometry and swap");
   }
@@ -126,7 +112,10 @@ FieldSpec field_from(const std::string& name, const v1::Field& field, const JobS
   add_spatial_keys(field, source, spec);
   spec.intensity = !field.has_intensity() || field.intensity();
   if (source.is_label && field.intensity()) refuse(key + ".intensity", "labels keep their values; remove it");
-  if (field.has_normalize()) add_normalize(field.normalize(), job, spec);
+  if (field.has_normalize()) {
+    check_normalize(spec.normalize.emplace(normalize_from(field.normalize(), key + ".normalize")), job, spec);
+  }
+  add_outputs(field, source, spec);
   return spec;
 }
 
@@ -214,6 +203,7 @@ JobSpec job_from_spec(const v1::Open& open) {
   job.sampler = sampler_from(spec, job);
   job.augment = augment_from(spec);
   add_views(job.augment, job.sampler);
+  check_outputs(job);
 
   const bool in_step = job.world > 1 && job.sampler.shard == Shard::kRows;
   job.last_batch = in_step ? LastBatch::kPad : LastBatch::kShort;

@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <set>
@@ -96,6 +97,10 @@ class Parser {
       read_scalar(node, message, *type->FindFieldByName(name), key);
       return true;
     }
+    if (const std::string& name = type->options().GetExtension(v1::list_form); !name.empty() && node.IsSequence()) {
+      read_field(node, message, *type->FindFieldByName(name), key);
+      return true;
+    }
     if (!type->options().GetExtension(v1::positional) || node.IsMap()) return false;
     if (node.IsNull()) return true;
     if (!node.IsSequence() || std::cmp_not_equal(node.size(), type->field_count())) {
@@ -149,7 +154,8 @@ class Parser {
       }
     } else if (field.is_repeated() && node.IsSequence()) {
       // The schema cannot tell an empty list from none, which here would mean everything.
-      if (node.size() == 0 && (field.name() == "ids" || field.name() == "channels" || field.name() == "axes")) {
+      if (node.size() == 0 && (field.name() == "ids" || field.name() == "channels" || field.name() == "axes" ||
+                               field.name() == "regions" || field.name() == "affinities")) {
         fail_at(node, key, "is empty, which leaves nothing; list some, or remove the key");
       }
       for (const YAML::Node& item : node) read_value(item, message, field, key);
@@ -160,10 +166,20 @@ class Parser {
     }
   }
 
+  [[nodiscard]] bool holds(const YAML::Node& map, const FieldDescriptor& field, const std::string& key) const {
+    return std::ranges::any_of(entries_of(map, key),
+                               [&](const auto& entry) { return entry.first.Scalar() == field.name(); });
+  }
+
   // Sets a singular field, or adds to a repeated one.
   void read_value(const YAML::Node& node, Message& message, const FieldDescriptor& field,
                   const std::string& key) const {
     if (field.message_type() == nullptr) return read_scalar(node, message, field, key);
+    // An anchor can make a list hold itself.
+    if (field.message_type() == message.GetDescriptor() &&
+        (node.IsSequence() || (node.IsMap() && holds(node, field, key)))) {
+      fail_at(node, key, "has a list within its list; give one entry for each channel");
+    }
     const auto* reflection = message.GetReflection();
     read_message(
         node,
@@ -254,7 +270,11 @@ void make_paths_absolute(v1::StreamSpec& spec, const std::string& folder) {
   if (spec.has_subjects()) make_absolute(spec.mutable_subjects()->mutable_manifest());
   if (spec.has_sampler()) make_absolute(spec.mutable_sampler()->mutable_path());
   for (auto& [name, field] : *spec.mutable_fields()) {
-    if (field.has_normalize()) make_absolute(field.mutable_normalize()->mutable_from());
+    if (field.has_boxes()) make_absolute(field.mutable_boxes()->mutable_path());
+    if (field.has_landmarks()) make_absolute(field.mutable_landmarks()->mutable_path());
+    if (!field.has_normalize()) continue;
+    make_absolute(field.mutable_normalize()->mutable_from());
+    for (v1::Normalize& own : *field.mutable_normalize()->mutable_channels()) make_absolute(own.mutable_from());
   }
   for (auto& [name, part] : *spec.mutable_parts()) make_paths_absolute(part, folder);
 }

@@ -7,6 +7,7 @@
 #include "open_stream.h"
 #include "patch_planes.h"
 #include "preview_files.h"
+#include "recipe/outputs/output_spec.h"
 #include "terminal.h"
 
 namespace patchfeed::cli {
@@ -131,13 +132,14 @@ class CellMaker {
   [[nodiscard]] const SourceSpec& source_of(const FieldSpec& field) const { return job_.catalog.sources[field.source]; }
   static bool is_voxel(const FieldSpec& field) { return field.size.rank() > 0 && field.size.product() == 1; }
 
-  // The label field that is drawn over an image's: one of its scale, and if possible of its size.
+  // The label field that is drawn over an image's: one of its scale and view, and if possible of its size.
   [[nodiscard]] const FieldSpec* label_over(const FieldSpec& image) const {
     if (source_of(image).is_label || source_of(image).is_companion || is_voxel(image)) return nullptr;
     const FieldSpec* best = nullptr;
     for (const FieldSpec* field : shown_) {
       const SourceSpec& source = source_of(*field);
       if (!source.is_label || source.is_companion || is_voxel(*field) || field->scale != image.scale) continue;
+      if (field->view != image.view || has_target(*field)) continue;
       if (best == nullptr || (best->size != image.size && field->size == image.size)) best = field;
     }
     return best;
@@ -149,6 +151,7 @@ class CellMaker {
 
   // Those of the cell's last strip.
   void name_classes(Cell& cell, int64_t subject, const FieldSpec& field) const {
+    if (has_target(field)) return;
     for (const Plane& plane : cell.strips.back().planes) {
       for (const double label : plane.labels)
         cell.classes.emplace(label, files_.class_name(subject, field.source, label));

@@ -57,6 +57,9 @@ class SchemaWriter {
     if (const std::string& name = type.options().GetExtension(v1::shorthand); !name.empty()) {
       schema = any_of(schema, value(*type.FindFieldByName(name)));
     }
+    if (const std::string& name = type.options().GetExtension(v1::list_form); !name.empty()) {
+      schema = any_of(schema, {{"type", "array"}, {"items", value(*type.FindFieldByName(name))}});
+    }
     if (type.options().GetExtension(v1::positional)) {
       schema = or_null(any_of(
           schema,

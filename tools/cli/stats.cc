@@ -14,9 +14,13 @@ namespace fs = std::filesystem;
 
 using Over = NormalizeSpec::Over;
 
-// What the field does. One that reads a file does what that says, or before it is written, what it states itself.
-NormalizeSpec own_recipe(Storage& storage, const FieldSpec& field, const std::string& source) {
+// What the field does to a channel. One that reads a file does what that says, or before it is written, what it states
+// itself. Sets `is_listed` if each channel has a recipe of its own.
+NormalizeSpec own_recipe(Storage& storage, const FieldSpec& field, const std::string& source, size_t channel,
+                         bool& is_listed) {
   NormalizeSpec own = field.normalize.value_or(NormalizeSpec{.over = Over::kDataset});
+  is_listed = !own.channels.empty();
+  if (is_listed) own = field.normalize->channels.at(channel);
   if (own.file.empty()) return own;
   NormalizeSpec recipe{own.kind, Over::kDataset, own.mask, own.percentiles};
   // Its faults are no reason to refuse, since their remedy is this command.
@@ -24,7 +28,9 @@ NormalizeSpec own_recipe(Storage& storage, const FieldSpec& field, const std::st
       {}, [](const Problem&) {},
       [&] {
         own.percentiles.reset();
-        const NormalizeSpec saved = follow(own, read_statistics(storage, own.file, field.name, source), field.name);
+        const FieldStatistics entry = read_statistics(storage, own.file, field.name, source);
+        const NormalizeSpec saved = follow(own, entry.of_channel(channel), field.name);
+        is_listed |= !entry.by_channel.empty();
         const auto percentiles = recipe.percentiles ? recipe.percentiles : saved.percentiles;
         recipe = saved;
         recipe.percentiles = percentiles;
@@ -33,8 +39,8 @@ NormalizeSpec own_recipe(Storage& storage, const FieldSpec& field, const std::st
 }
 
 // Flags that depart from the field's own recipe ask for one over the dataset.
-NormalizeSpec recipe_for(Storage& storage, const FieldSpec& field, const SourceSpec& source, const StatsFlags& flags) {
-  NormalizeSpec recipe = own_recipe(storage, field, source.name);
+NormalizeSpec recipe_for(NormalizeSpec recipe, const FieldSpec& field, const SourceSpec& source,
+                         const StatsFlags& flags) {
   const std::string mask = flags.mask.empty() || source.is_companion ? recipe.mask : flags.mask;
   const bool is_fixed = recipe.over == Over::kFixed;
   if ((!flags.kind.empty() && (flags.kind != recipe.kind || is_fixed)) || mask != recipe.mask) {
@@ -47,6 +53,30 @@ NormalizeSpec recipe_for(Storage& storage, const FieldSpec& field, const SourceS
     fail(ErrorCode::kUsage, "fields.{}: ct measures the labels' foreground; name their source with --mask", field.name);
   }
   return recipe;
+}
+
+FieldStatistics measure_field(Storage& storage, const MeasuredSubjects& subjects, const FieldSpec& field,
+                              const SourceSpec& source, const StatsFlags& flags, Reporter& reporter) {
+  bool is_listed = false;
+  const auto measure = [&](size_t channel) {
+    const NormalizeSpec recipe =
+        recipe_for(own_recipe(storage, field, source.name, channel, is_listed), field, source, flags);
+    return FieldStatistics{
+        source.name, recipe,
+        measure_dataset(storage, subjects.catalog(), {field.name, source.name, recipe.mask, recipe.percentiles},
+                        subjects.threads(), reporter)};
+  };
+  FieldStatistics first = measure(0);
+  if (!is_listed) return first;
+  const size_t listed = field.normalize->channels.size();
+  if (listed > 0 && listed != first.channels.size()) {
+    fail(ErrorCode::kSpec,
+         "fields.{}.normalize: lists {} for {} channels; give one for each, or one for all with no list", field.name,
+         listed, first.channels.size());
+  }
+  FieldStatistics all{.source = source.name, .by_channel = {first}};
+  while (all.by_channel.size() < first.channels.size()) all.by_channel.push_back(measure(all.by_channel.size()));
+  return all;
 }
 
 }  // namespace
@@ -75,11 +105,7 @@ void stats(const StatsFlags& flags) {
       const SourceSpec& source = job.catalog.sources[field.source];
       const auto settled = std::ranges::find(sources, source.name, &SourceSpec::name);
       if ((settled == sources.end() ? source : *settled).is_label) continue;
-      const NormalizeSpec recipe = recipe_for(storage, field, source, flags);
-      by_field[field.name] = {
-          source.name, recipe,
-          measure_dataset(storage, subjects.catalog(), {field.name, source.name, recipe.mask, recipe.percentiles},
-                          subjects.threads(), reporter)};
+      by_field[field.name] = measure_field(storage, subjects, field, source, flags, reporter);
     }
   }
   if (by_field.empty()) fail(ErrorCode::kSpec, "{}: has no field of an image to measure; add one", flags.spec);
