@@ -1,11 +1,16 @@
-"""Runs both columns of docs/from-dataloader.md."""
+"""Runs the tutorial, and both columns of docs/from-dataloader.md."""
 
+import os
 import re
+import sys
+from pathlib import Path
 
 import nibabel
 import numpy as np
 import pytest
-from programs import REPO
+from programs import BUILD, REPO
+
+from python import tutorial
 
 PAGE = (REPO / "docs/from-dataloader.md").read_text()
 
@@ -31,3 +36,11 @@ def test_either_column_gives_paired_crops_in_nibabels_order(tmp_path, monkeypatc
             crop = scans[subject, None, x : x + 32, y : y + 32, z : z + 32]
             np.testing.assert_array_equal(image, crop.astype(np.float32), strict=True)
             np.testing.assert_array_equal(label, (crop % 7).astype(np.int64), strict=True)
+
+
+def test_the_tutorial_gives_what_it_says(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{BUILD / 'bin'}:{Path(sys.executable).parent}", prepend=os.pathsep)
+    tutorial.follow(tmp_path)
+    for case in ("case8", "case9"):
+        made, scan = (nibabel.load(tmp_path / folder / f"{case}.nii.gz") for folder in ("predictions", "data/images"))
+        np.testing.assert_array_equal(made.affine, scan.affine)
