@@ -66,6 +66,16 @@ Lattice window_centers(const Box& region, const Coords& window) {
   return lattice;
 }
 
+Lattice window_centers(const Box& region, const SamplerSpec& spec) {
+  Box room = region;
+  for (int axis = 0; axis < spec.overhang.rank(); ++axis) {
+    const int64_t overhang = std::max(spec.overhang[axis], ceil_div(spec.window[axis] - region.size[axis], 2));
+    room.start[axis] -= overhang;
+    room.size[axis] += 2 * overhang;
+  }
+  return window_centers(room, spec.window);
+}
+
 Box centers_touching(const Box& box, const Coords& window) {
   Box centers = box;
   for (int axis = 0; axis < box.rank(); ++axis) {
@@ -81,6 +91,11 @@ Digest with_outside(Digest digest, const SamplerSpec& spec) {
         .add(shape_text(spec.outside.start))
         .add(shape_text(spec.outside.size))
         .add(shape_text(spec.window));
+  return digest;
+}
+
+Digest with_overhang(Digest digest, const SamplerSpec& spec) {
+  if (spec.overhang.rank() > 0) digest.add("overhang").add(shape_text(spec.overhang));
   return digest;
 }
 

@@ -45,11 +45,14 @@ class MaskIndexes {
 
 // The centres of the windows that lie inside `region`. On an axis that is too short, the one window straddles it.
 Lattice window_centers(const Box& region, const Coords& window);
+// The same for the spec's window, with its overhang if it has one.
+Lattice window_centers(const Box& region, const SamplerSpec& spec);
 
 // The centres of the windows that touch `box`. Of rank 0 if that is.
 Box centers_touching(const Box& box, const Coords& window);
-// Adds the spec's `outside` where it is set.
+// These add the spec's `outside` and `overhang` where they are set.
 Digest with_outside(Digest digest, const SamplerSpec& spec);
+Digest with_overhang(Digest digest, const SamplerSpec& spec);
 
 // How many points of the lattice lie outside a box of voxels, which may have rank 0; and the nth of them.
 int64_t count_around(const Lattice& lattice, const Box& hole);

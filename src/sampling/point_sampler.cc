@@ -9,8 +9,10 @@
 #include "base/random.h"
 #include "catalog/csv.h"
 #include "catalog/discovery.h"
+#include "catalog/grid_math.h"
 #include "catalog/scan.h"
 #include "catalog/table.h"
+#include "catalog/world.h"
 #include "sampling/points.h"
 #include "sampling/sampler.h"
 
@@ -38,7 +40,9 @@ class PointParser {
         mask_(context.spec.mask),
         file_(context.storage.files.open(context.storage.roots.expand(context.spec.path))),
         columns_(find_point_columns(context.storage, context.spec)),
-        axes_(axes_of_coordinates(columns_, context.catalog.spec(), context.catalog.first())),
+        space_(context.spec.space),
+        axes_(space_ == Space::kVoxels ? axes_of_coordinates(columns_, context.catalog.spec(), context.catalog.first())
+                                       : world_axes_of_coordinates(columns_)),
         allows_strangers_(context.catalog.spec().selection.narrows()) {}
 
   [[nodiscard]] const File& file() const { return *file_; }
@@ -53,7 +57,11 @@ class PointParser {
     digest.add(std::as_bytes(std::span(columns_.coordinates))).add(shape_text(axes_));
     digest.add(catalog_.digest()).add(catalog_.id(0));
     if (mask_) digest.add(catalog_.version({&*mask_, 1}, threads, heartbeat));
-    return digest;
+    if (space_ == Space::kVoxels) return digest;
+    // The headers place the points, and the first subject shows what the spec makes of those.
+    const size_t reference = reference_source(catalog_.spec().sources);
+    digest.add(static_cast<int64_t>(space_)).add(catalog_.version({&reference, 1}, threads, heartbeat));
+    return digest.add(bytes_of_value(catalog_.first().to_world)).add(bytes_of_value(catalog_.first().unit));
   }
 
   void build(TableWriter& writer, Heartbeat heartbeat) {
@@ -81,7 +89,7 @@ class PointParser {
         fail(ErrorCode::kData, "{}: there is no subject '{}'; write ids as the paths have them, such as '{}'",
              table.where(), id, catalog_.id(0));
       }
-      const Box point = read_point(table, *place);
+      const Box point = space_ == Space::kVoxels ? read_point(table, *place) : read_world_point(table, *place);
       if (!counts(point, *place, reader)) continue;
       words.push_back(place->subject);
       for (const int64_t axis : axes_) words.push_back(point.start[static_cast<int>(axis)]);
@@ -100,12 +108,22 @@ class PointParser {
     Coords shape;
     Box region;
     int64_t subject = 0;
+    VoxelMap from_world;  // from the table's own units
   };
 
   [[nodiscard]] std::optional<Place> place_of(const std::string& id) const {
     const std::optional<int64_t> subject = catalog_.find(id);
     if (!subject) return std::nullopt;
-    return Place{id, catalog_.shape(*subject), catalog_.region(*subject), *subject};
+    Place place{id, catalog_.shape(*subject), catalog_.region(*subject), *subject};
+    if (space_ == Space::kVoxels) return place;
+    const std::shared_ptr<const Subject> opened = catalog_.open(*subject);
+    VoxelMap to_its_unit;
+    for (int i = 0; i < axes_.rank(); ++i) {
+      const double unit = unit_of_heading(columns_.header[columns_.coordinates[i]]);
+      if (unit > 0 && opened->unit > 0) to_its_unit.matrix[axes_[i]][axes_[i]] = unit / opened->unit;
+    }
+    place.from_world = world_to_stream(catalog_.spec(), *opened, space_).after(to_its_unit);
+    return place;
   }
 
   // The points of another part's subjects are to be expected, but an id that no file has may be a slip.
@@ -128,10 +146,27 @@ class PointParser {
       if (value != std::floor(value) || value < 0 || value >= static_cast<double>(place.shape[axis])) {
         fail(ErrorCode::kData,
              "{}: {} is '{}', no voxel on axis {} of subject {} ({}); give whole indices from 0, "
-             "or list the columns in sampler.coordinates, slowest axis first",
+             "list the columns in sampler.coordinates, slowest axis first, or for lengths write sampler.space: world",
              table.where(), table.header()[column], table.text(column), axis, place.id, shape_text(place.shape));
       }
       point.start[axis] = static_cast<int64_t>(value);
+    }
+    return point;
+  }
+
+  Box read_world_point(CsvReader& table, const Place& place) const {
+    Box point{place.shape, Coords::filled(place.shape.rank(), 1)};
+    VoxelMap::Vector world{};
+    for (int i = 0; i < point.rank(); ++i) world[axes_[i]] = table.number(columns_.coordinates[i]);
+    const VoxelMap::Vector voxel = place.from_world(world);
+    for (int axis = 0; axis < point.rank(); ++axis) {
+      point.start[axis] = std::abs(voxel[axis]) < 0x1p50 ? nearest_voxel(voxel[axis]) : -1;
+      if (point.start[axis] >= 0 && point.start[axis] < place.shape[axis]) continue;
+      fail(
+          ErrorCode::kData,
+          "{}: the point falls at {:.1f} on axis {} of subject {} ({}), outside it; check its numbers, their unit, and "
+          "whether sampler.space is LPS or RAS",
+          table.where(), voxel[axis], axis, place.id, shape_text(place.shape));
     }
     return point;
   }
@@ -149,7 +184,8 @@ class PointParser {
   std::optional<size_t> mask_;
   std::shared_ptr<const File> file_;
   PointColumns columns_;
-  Coords axes_;
+  Space space_;
+  Coords axes_;  // of each coordinate, among the stream's or the world's
   bool allows_strangers_;
   std::atomic<int64_t> bytes_read_ = 0;
 };

@@ -49,12 +49,6 @@ Named named_axes(const CsvReader& table, const PointColumns& columns, const std:
   return best;
 }
 
-bool is_in_world_units(const std::string& heading) {
-  constexpr std::array<std::string_view, 6> kUnits{"nm", "um", "µm", "μm", "mm", "cm"};
-  const std::vector<std::string_view> parts = split(heading, '_');
-  return parts.size() > 1 && std::ranges::count(kUnits, parts.back()) > 0;
-}
-
 // In nibabel and ITK i is the fastest axis, and in NumPy the slowest, so over their files it may mean either.
 void refuse_ambiguous_ijk(const PointColumns& columns, const CatalogSpec& catalog) {
   constexpr std::array<std::string_view, 7> kEndings{".nii", ".nii.gz", ".hdr", ".nrrd", ".nhdr", ".mha", ".mhd"};
@@ -70,7 +64,7 @@ void refuse_ambiguous_ijk(const PointColumns& columns, const CatalogSpec& catalo
        "the indices of nibabel or ITK, or [i, j, k] for slowest axis first");
 }
 
-void find_coordinates(const CsvReader& table, size_t rank, PointColumns& columns) {
+void find_coordinates(const CsvReader& table, size_t rank, Space space, PointColumns& columns) {
   std::vector<size_t> leading;
   for (size_t column = table.id_column() + 1; column < columns.header.size() && leading.size() < rank; ++column) {
     if (!columns.header[column].empty()) leading.push_back(column);
@@ -87,8 +81,9 @@ void find_coordinates(const CsvReader& table, size_t rank, PointColumns& columns
          table.where(), rank);
   }
   for (const auto& [column, axis] : named) {
-    if (is_in_world_units(columns.header[column])) {
-      fail(ErrorCode::kData, "{}: {} is a length, but points are voxel indices; convert them, and rename the columns",
+    if (space == Space::kVoxels && unit_of_heading(columns.header[column]) > 0) {
+      fail(ErrorCode::kData,
+           "{}: {} is a length, but points are voxel indices; for places in the world, write sampler.space: world",
            table.where(), table.header()[column]);
     }
     columns.coordinates.push_back(column);
@@ -111,6 +106,26 @@ std::string axis_names_of(const CatalogSpec& catalog, const Subject& model, size
   return is_named ? oriented_letters(model, catalog) : std::string(usual_axes(rank));
 }
 
+// For each coordinate, the place of its axis in `names`. Those that name none take the remaining places in order.
+Coords places_among(std::string_view names, const PointColumns& columns) {
+  const auto rank = static_cast<int>(names.size());
+  Coords axes = Coords::filled(rank, -1);
+  std::vector<int> remaining;
+  for (int axis = 0; axis < rank; ++axis) {
+    const size_t place = columns.axis_names.find(names[axis]);
+    if (place != std::string::npos && axes[static_cast<int>(place)] < 0) {
+      axes[static_cast<int>(place)] = axis;
+    } else {
+      remaining.push_back(axis);
+    }
+  }
+  auto next = remaining.begin();
+  for (int place = 0; place < rank; ++place) {
+    if (axes[place] < 0) axes[place] = *next++;
+  }
+  return axes;
+}
+
 }  // namespace
 
 PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
@@ -121,7 +136,14 @@ PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec) {
     columns.coordinates.push_back(table.column(name, "sampler.coordinates"));
     columns.axis_names += kUnnamed;
   }
-  if (spec.coordinates.empty()) find_coordinates(table, spec.window.rank(), columns);
+  if (spec.coordinates.empty()) find_coordinates(table, spec.window.rank(), spec.space, columns);
+  if (columns.are_stated && spec.space != Space::kVoxels) {
+    // The world's axes have names, so a heading that says one is believed in whichever order it is listed.
+    const Named named = named_axes(table, columns, columns.coordinates, columns.coordinates.size());
+    for (size_t i = 0; i < columns.coordinates.size(); ++i) {
+      if (named.contains(columns.coordinates[i])) columns.axis_names[i] = named.at(columns.coordinates[i]);
+    }
+  }
   std::vector<size_t> undecided;
   for (size_t column = 0; column < columns.header.size(); ++column) {
     if (column == table.id_column() || columns.header[column].empty()) continue;
@@ -143,21 +165,20 @@ Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catal
   refuse_ambiguous_ijk(columns, catalog);
   const auto rank = static_cast<int>(columns.coordinates.size());
   const std::string names = axis_names_of(catalog, model, rank);
-  Coords axes = Coords::filled(rank, -1);
-  std::vector<int> remaining;
-  for (int axis = 0; axis < rank; ++axis) {
-    const size_t place = columns.axis_names.find(names[catalog.transpose.empty() ? axis : catalog.transpose[axis]]);
-    if (place != std::string::npos && axes[static_cast<int>(place)] < 0) {
-      axes[static_cast<int>(place)] = axis;
-    } else {
-      remaining.push_back(axis);
-    }
-  }
-  auto next = remaining.begin();
-  for (int place = 0; place < rank; ++place) {
-    if (axes[place] < 0) axes[place] = *next++;
-  }
-  return axes;
+  std::string in_order;
+  for (int axis = 0; axis < rank; ++axis) in_order += names[catalog.transpose.empty() ? axis : catalog.transpose[axis]];
+  return places_among(in_order, columns);
+}
+
+Coords world_axes_of_coordinates(const PointColumns& columns) {
+  return places_among(std::string_view("xyzt").substr(0, columns.coordinates.size()), columns);
+}
+
+double unit_of_heading(const std::string& heading) {
+  constexpr std::array<std::string_view, 6> kUnits{"nm", "um", "µm", "μm", "mm", "cm"};
+  const std::vector<std::string_view> parts = split(heading, '_');
+  if (parts.size() < 2 || std::ranges::count(kUnits, parts.back()) == 0) return 0;
+  return unit_named(parts.back().size() > 2 ? "um" : parts.back());
 }
 
 }  // namespace patchfeed

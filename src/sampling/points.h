@@ -24,4 +24,10 @@ PointColumns find_point_columns(Storage& storage, const SamplerSpec& spec);
 // The stream's axis for each coordinate. Those that name none take the remaining axes in order.
 Coords axes_of_coordinates(const PointColumns& columns, const CatalogSpec& catalog, const Subject& model);
 
+// For points in the world: the place of each coordinate among x, y, z and the other axes, likewise.
+Coords world_axes_of_coordinates(const PointColumns& columns);
+
+// In metres, the unit that a heading such as x_mm ends in; or 0.
+double unit_of_heading(const std::string& heading);
+
 }  // namespace patchfeed

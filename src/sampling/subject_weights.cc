@@ -8,15 +8,15 @@
 
 namespace patchfeed {
 
-SubjectWeights::SubjectWeights(const SamplerContext& context, const Centers& centers)
-    : subjects_(centers.nonempty_count()) {
+SubjectWeights::SubjectWeights(const SamplerContext& context, int64_t subjects, FunctionRef<int64_t(int64_t)> number_of)
+    : subjects_(subjects) {
   const SelectionSpec& selection = context.catalog.spec().selection;
   if (selection.weight.empty()) return;
   share_ = context.storage.budget.reserve(8 * subjects_, "sampler.subject_weights");
   sums_.resize(subjects_);
   double sum = 0;
   for (int64_t nth = 0; nth < subjects_; ++nth) {
-    sum += context.catalog.numbers(centers.nonempty(nth)).back();
+    sum += context.catalog.numbers(number_of(nth)).back();
     sums_[nth] = sum;
   }
   if (sum > 0) return;

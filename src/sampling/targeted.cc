@@ -1,44 +1,16 @@
-// The samplers `label` and `weighted`: windows around voxels that a TallyIndex draws.
+// The samplers `label` and `weighted`: windows around voxels that their Targets draw.
 #include <bit>
-#include <cmath>
 
 #include "base/error.h"
 #include "base/random.h"
 #include "catalog/name_list.h"
-#include "catalog/tally_index.h"
 #include "sampling/centers.h"
 #include "sampling/locality.h"
 #include "sampling/subject_weights.h"
+#include "sampling/targets.h"
 
 namespace patchfeed {
 namespace {
-
-// Gives the voxels of a subject's sampled box around which a window, once clamped into that, would touch `outside`.
-std::function<Box(const Box&)> hole_of(const SamplerSpec& spec) {
-  return [touching = centers_touching(spec.outside, spec.window), window = spec.window](const Box& sampled) {
-    if (touching.rank() == 0) return touching;
-    const Lattice centers = window_centers(sampled, window);
-    const Box all{centers.first, centers.count};
-    Box hole = intersect(touching, all);
-    for (int axis = 0; axis < hole.rank() && !hole.empty(); ++axis) {
-      const int64_t end = hole.end(axis) == all.end(axis) ? std::max(sampled.end(axis), all.end(axis)) : hole.end(axis);
-      if (hole.start[axis] == all.start[axis]) hole.start[axis] = sampled.start[axis];
-      hole.size[axis] = end - hole.start[axis];
-    }
-    return hole;
-  };
-}
-
-TallyIndex index_targets(const SamplerContext& context) {
-  const SamplerSpec& spec = context.spec;
-  context.catalog.require_one_channel(spec.source, "sampler.source");
-  TallySpec tally{spec.classes.empty() ? TallySpec::Kind::kNonZero : TallySpec::Kind::kClasses, spec.source, spec.mask};
-  if (spec.traits().target == SamplerTraits::Target::kWeights) tally.kind = TallySpec::Kind::kWeights;
-  for (const auto& [label, weight] : spec.classes) tally.classes.push_back(label);
-  if (spec.outside.rank() > 0)
-    std::tie(tally.hole, tally.hole_digest) = std::pair(hole_of(spec), with_outside({}, spec));
-  return {context.storage, context.catalog, std::move(tally), context.threads, context.reporter};
-}
 
 class TargetedSampler final : public Sampler {
  public:
@@ -48,40 +20,38 @@ class TargetedSampler final : public Sampler {
         catalog_(context.catalog),
         voxels_(context, Digest().add("voxels"), Lattice::over, hole_of(spec_)),
         turns_(context, voxels_),
-        index_(index_targets(context)),
+        foreground_(make_foreground(context)),
+        background_(make_background(context)),
         index_digest_(voxels_.index_digest()) {
-    for (const auto& [label, weight] : spec_.classes) weights_.push_back(weight);
-    if (weights_.empty()) weights_ = {1};
-    for (int64_t subject = 0; subject < catalog_.size(); ++subject) index_digest_.add(index_.digest(subject));
+    for (int64_t subject = 0; subject < catalog_.size(); ++subject) {
+      index_digest_.add(foreground_->digest(subject));
+      if (background_) index_digest_.add(background_->digest(subject));
+    }
+    if (spec_.min_share > 0) find_full_subjects(context);
     report_gaps(context);
   }
 
   [[nodiscard]] int64_t size() const override { return spec_.samples; }
 
   [[nodiscard]] Sample at(int64_t epoch, int64_t index, Reader& reader) const override {
-    const int64_t subject = voxels_.nonempty(turns_.visit(spec_, seed_, epoch, index).subject);
-    const Lattice centers = window_centers(catalog_.sampled(subject), spec_.window);
     const RandomWords words = draw(seed_, DrawStream::kTarget, epoch, index);
-    Coords center = centers.first;
-    std::shared_ptr<const Subject> opened;
-    if (unit(words[0]) < spec_.foreground && present_weight(subject) > 0) {
-      opened = catalog_.open(subject);
-      center = target(subject, *opened, words, reader);
-    } else if (spec_.mask) {
-      const int64_t nth = below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], voxels_.count(subject));
-      center = voxels_.at(subject, nth, reader);
-    } else if (spec_.outside.rank() > 0) {
-      const Box hole = centers_touching(spec_.outside, spec_.window);
-      center = point_around(centers, hole,
-                            below(draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0], count_around(centers, hole)));
+    const std::optional<ForegroundRows>& rows = spec_.foreground_rows;
+    const bool on_foreground = rows ? index % rows->of >= rows->of - rows->last : unit(words[0]) < spec_.foreground;
+    Sample sample{on_foreground && full_turns_ ? full_[full_turns_->visit(spec_, seed_, epoch, index).subject]
+                                               : voxels_.nonempty(turns_.visit(spec_, seed_, epoch, index).subject)};
+    const Lattice centers = window_centers(catalog_.sampled(sample.subject), spec_);
+    if (const Targets* targets = targets_for(sample.subject, on_foreground)) {
+      sample.opened = catalog_.open(sample.subject);
+      sample.center = targets->draw(sample.subject, *sample.opened, words, reader);
     } else {
-      const RandomWords starts = draw(seed_, DrawStream::kWindowStart, epoch, index);
-      for (int axis = 0; axis < center.rank(); ++axis) center[axis] += below(starts[axis], centers.count[axis]);
+      sample.center = anywhere(sample.subject, centers, epoch, index, reader);
     }
-    for (int axis = 0; axis < center.rank(); ++axis) {
-      center[axis] = std::clamp(center[axis], centers.first[axis], centers.first[axis] + centers.count[axis] - 1);
+    for (int axis = 0; axis < centers.first.rank(); ++axis) {
+      int64_t& center = sample.center[axis];
+      if (spec_.clamp != Clamp::kNone) center = std::max(center, centers.first[axis]);
+      if (spec_.clamp == Clamp::kBoth) center = std::min(center, centers.first[axis] + centers.count[axis] - 1);
     }
-    return {subject, center, 0, std::move(opened)};
+    return sample;
   }
 
   [[nodiscard]] Digest settings_digest() const override {
@@ -90,57 +60,78 @@ class TargetedSampler final : public Sampler {
     for (const auto& [label, weight] : spec_.classes) {
       digest.add(static_cast<int64_t>(label)).add(std::bit_cast<int64_t>(weight));
     }
-    return with_locality(with_outside(digest, spec_), spec_.locality);
+    for (const auto& [labels, weight] : spec_.class_sets) {
+      digest.add("set").add(std::as_bytes(std::span(labels))).add(std::bit_cast<int64_t>(weight));
+    }
+    if (spec_.foreground_rows) digest.add("rows").add(spec_.foreground_rows->last).add(spec_.foreground_rows->of);
+    if (background_) digest.add("background").add(std::as_bytes(std::span(spec_.background)));
+    if (spec_.clamp != Clamp::kBoth) digest.add(spec_.clamp == Clamp::kLow ? "clamp low" : "no clamp");
+    if (spec_.by_instance) digest.add("by instance");
+    if (spec_.min_share > 0) digest.add("min share").add(std::bit_cast<int64_t>(spec_.min_share));
+    return with_locality(with_overhang(with_outside(digest, spec_), spec_), spec_.locality);
   }
 
   [[nodiscard]] Digest index_digest() const override { return index_digest_; }
-  [[nodiscard]] int64_t index_bytes() const override { return voxels_.index_bytes() + index_.file_bytes(); }
+  [[nodiscard]] int64_t index_bytes() const override {
+    return voxels_.index_bytes() + foreground_->index_bytes() + (background_ ? background_->index_bytes() : 0);
+  }
 
  private:
-  [[nodiscard]] bool weighs() const { return spec_.traits().target == SamplerTraits::Target::kWeights; }
-  [[nodiscard]] double weight(int64_t subject, size_t column) const {
-    return index_.total(subject, column) > 0 ? weights_[column] : 0;
-  }
-  [[nodiscard]] double present_weight(int64_t subject) const {
-    double sum = 0;
-    for (size_t column = 0; column < weights_.size(); ++column) sum += weight(subject, column);
-    return sum;
+  // Null for a uniform window. With a background, each of the two stands in where the subject lacks the other.
+  [[nodiscard]] const Targets* targets_for(int64_t subject, bool on_foreground) const {
+    const bool has_background = background_ && background_->has_any(subject);
+    const bool wants_foreground = on_foreground || (background_ && !has_background);
+    if (wants_foreground && foreground_->has_any(subject)) return foreground_.get();
+    return has_background ? background_.get() : nullptr;
   }
 
-  // Rounding must not carry a share up to the whole.
-  static double share_of(uint64_t word, double total) { return std::min(unit(word) * total, std::nextafter(total, 0)); }
+  Coords anywhere(int64_t subject, const Lattice& centers, int64_t epoch, int64_t index, Reader& reader) const {
+    if (spec_.mask || spec_.outside.rank() > 0) {
+      const uint64_t word = draw(seed_, DrawStream::kMaskVoxel, epoch, index)[0];
+      if (spec_.mask) return voxels_.at(subject, below(word, voxels_.count(subject)), reader);
+      const Box hole = centers_touching(spec_.outside, spec_.window);
+      return point_around(centers, hole, below(word, count_around(centers, hole)));
+    }
+    const RandomWords starts = draw(seed_, DrawStream::kWindowStart, epoch, index);
+    Coords center = centers.first;
+    for (int axis = 0; axis < center.rank(); ++axis) center[axis] += below(starts[axis], centers.count[axis]);
+    return center;
+  }
 
-  Coords target(int64_t subject, const Subject& opened, const RandomWords& words, Reader& reader) const {
-    const double choice = share_of(words[1], present_weight(subject));
-    size_t column = 0;
-    for (double sum = weight(subject, 0); sum <= choice;) sum += weight(subject, ++column);
-    const double total = index_.total(subject, column);
-    return index_.find(
-        subject, opened, column,
-        weighs() ? share_of(words[2], total) : static_cast<double>(below(words[2], static_cast<int64_t>(total))),
-        reader);
+  // A least share is a promise, so such windows come only from the subjects that can keep it.
+  void find_full_subjects(const SamplerContext& context) {
+    share_ = context.storage.budget.reserve(8 * catalog_.size(), "sampler.min_share");
+    full_.reserve(catalog_.size());
+    for (int64_t subject = 0; subject < catalog_.size(); ++subject) {
+      if (foreground_->has_any(subject)) full_.push_back(subject);
+    }
+    if (full_.empty()) {
+      fail(ErrorCode::kData,
+           "sampler.min_share: no window of {} in any subject has {} of foreground; lower it or sampler.size",
+           shape_text(spec_.window), spec_.min_share);
+    }
+    full_turns_.emplace(context, std::ssize(full_), [&](int64_t nth) { return full_[nth]; });
+  }
+
+  [[nodiscard]] std::string lack_text() const {
+    if (spec_.min_share > 0) return "no window with min_share of foreground in these subjects, which give none such";
+    const bool weighs = spec_.traits().target == SamplerTraits::Target::kWeights;
+    return fmt::format("no {} in these subjects, which are drawn {}", weighs ? "weight" : "foreground",
+                       background_ ? "as background" : "uniformly");
   }
 
   void report_gaps(const SamplerContext& context) const {
     FirstNames bare;
     for (int64_t nth = 0; nth < voxels_.nonempty_count(); ++nth) {
       const int64_t subject = voxels_.nonempty(nth);
-      if (present_weight(subject) == 0) bare.add([&] { return catalog_.id(subject); });
+      if (!foreground_->has_any(subject)) bare.add([&] { return catalog_.id(subject); });
     }
-    if (bare.count() > 0) {
-      context.reporter.warn(fmt::format("sampler.source has no {} in these subjects, which are drawn uniformly: {}",
-                                        weighs() ? "weight" : "foreground", bare.text()));
-    }
-    std::vector<std::string> absent;
-    for (size_t column = 0; column < spec_.classes.size(); ++column) {
-      const Label label = spec_.classes[column].first;
-      int64_t subject = 0;
-      while (subject < catalog_.size() && index_.total(subject, column) == 0) ++subject;
-      if (subject < catalog_.size()) continue;
-      absent.push_back(label < 0 ? std::to_string(static_cast<int64_t>(label))
-                                 : std::to_string(static_cast<uint64_t>(label)));
-    }
+    if (bare.count() > 0) context.reporter.warn(fmt::format("sampler.source has {}: {}", lack_text(), bare.text()));
+    const std::vector<std::string> absent = foreground_->absent_classes();
     if (!absent.empty()) context.reporter.warn("sampler.classes: no subject has a voxel of " + list_text(absent));
+    if (background_ && !background_->absent_classes().empty()) {
+      context.reporter.warn("sampler.background: no subject has a voxel of it");
+    }
   }
 
   SamplerSpec spec_;
@@ -148,9 +139,13 @@ class TargetedSampler final : public Sampler {
   const Catalog& catalog_;
   Centers voxels_;  // every voxel of the region, or of the mask
   SubjectWeights turns_;
-  TallyIndex index_;
+  std::unique_ptr<Targets> foreground_;
+  std::unique_ptr<Targets> background_;  // or null
   Digest index_digest_;
-  std::vector<double> weights_;  // of the index's columns
+  // Under min_share, the subjects that have such a window.
+  Budget::Share share_;
+  std::vector<int64_t> full_;
+  std::optional<SubjectWeights> full_turns_;
 };
 
 }  // namespace

@@ -6,12 +6,18 @@
 namespace patchfeed {
 namespace {
 
+Lattice centers_in(const Box& region, const SamplerSpec& spec) {
+  const Lattice all = window_centers(region, spec);
+  // Beyond the region a mask counts as zero.
+  return spec.mask && spec.overhang.rank() > 0 ? Lattice::over(intersect({all.first, all.count}, region)) : all;
+}
+
 class UniformSampler final : public CenterSampler {
  public:
   explicit UniformSampler(const SamplerContext& context)
       : CenterSampler(Centers(
-            context, Digest().add("window").add(shape_text(context.spec.window)),
-            [window = context.spec.window](const Box& region) { return window_centers(region, window); },
+            context, with_overhang(Digest().add("window").add(shape_text(context.spec.window)), context.spec),
+            [spec = context.spec](const Box& region) { return centers_in(region, spec); },
             [hole = centers_touching(context.spec.outside, context.spec.window)](const Box&) { return hole; })),
         spec_(context.spec),
         seed_(context.seed),
@@ -40,10 +46,9 @@ class UniformSampler final : public CenterSampler {
   }
 
   [[nodiscard]] Digest settings_digest() const override {
-    return with_locality(
-        with_outside(Digest().add("uniform").add(shape_text(spec_.window)).add(spec_.samples).add(spec_.mask ? 1 : 0),
-                     spec_),
-        spec_.locality);
+    const Digest digest =
+        Digest().add("uniform").add(shape_text(spec_.window)).add(spec_.samples).add(spec_.mask ? 1 : 0);
+    return with_locality(with_overhang(with_outside(digest, spec_), spec_), spec_.locality);
   }
 
  private:

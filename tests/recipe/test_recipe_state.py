@@ -27,10 +27,20 @@ def open_loader(recipe, rng):
         yield open_with
 
 
-def test_state_resumes_under_another_batch_size(open_loader):
-    with open_loader(batch=5) as loader:
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        {},
+        {"foreground": None, "foreground_rows": {"last": 1, "of": 4}, "classes": {"1+2": 1}, "background": 0},
+        {"by": "instance", "overhang": 2, "clamp": "low"},
+        {"min_share": 0.7},
+    ],
+    ids=str,
+)
+def test_state_resumes_under_another_batch_size(open_loader, sampler):
+    with open_loader(sampler, batch=5) as loader:
         seen = [(np.array(batch["x"]), loader.state_dict()) for batch in loader]
-    with open_loader(batch=3) as loader:
+    with open_loader(sampler, batch=3) as loader:
         loader.load_state_dict(seen[0][1])
         rest = np.concatenate([np.array(batch["x"]) for batch in loader])
     np.testing.assert_array_equal(rest, np.concatenate([x for x, _ in seen[1:]]))
@@ -41,6 +51,13 @@ def test_state_is_refused_after_a_change(open_loader):
         state = loader.state_dict()
     for change, part in [
         ({"sampler": {"foreground": 0.6}}, "sampler"),
+        ({"sampler": {"foreground": None, "foreground_rows": {"last": 1, "of": 2}}}, "sampler"),
+        ({"sampler": {"classes": {"1+2": 1}}}, "sampler"),
+        ({"sampler": {"background": 0}}, "sampler"),
+        ({"sampler": {"overhang": 0}}, "sampler"),
+        ({"sampler": {"clamp": "low"}}, "sampler"),
+        ({"sampler": {"by": "instance"}}, "sampler"),
+        ({"sampler": {"min_share": 0.5}}, "sampler"),
         ({"sampler": {"region": [[1, None], None]}}, "subjects"),
         ({"field": {"scale": 2}}, "fields"),
         ({"field": {"normalize": "percentiles"}}, "transforms"),
