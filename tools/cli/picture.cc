@@ -1,12 +1,12 @@
 #include "picture.h"
 
 #include <png.h>
-#include <stb_easy_font.h>
 
 #include <csetjmp>
 
 #include "base/error.h"
 #include "base/unicode.h"
+#include "font.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -60,25 +60,22 @@ void Picture::paste(int x, int y, const Picture& other) {
 }
 
 void Picture::write(int x, int y, std::string_view text, Rgb color) {
-  // The font gives each stroke as a rectangle's four corners.
-  struct Corner {
-    float x, y, z;
-    uint32_t color;
-  };
-  constexpr size_t kMostStrokes = 32;
-  std::string ascii = in_ascii(text);
-  std::vector<std::array<Corner, 4>> strokes(kMostStrokes * ascii.size());
-  strokes.resize(stb_easy_font_print(static_cast<float>(x), static_cast<float>(y), ascii.data(), nullptr,
-                                     strokes.data(), static_cast<int>(strokes.size() * sizeof strokes[0])));
-  for (const auto& corners : strokes) {
-    for (auto row = static_cast<int>(corners[0].y); row < static_cast<int>(corners[2].y); ++row) {
-      for (auto column = static_cast<int>(corners[0].x); column < static_cast<int>(corners[2].x); ++column)
-        set(column, row, color);
+  for (const char character : in_ascii(text)) {
+    const int advance = advance_of(character);
+    for (int row = 0; row < kGlyphHeight; ++row) {
+      for (int column = 0; column < advance; ++column) {
+        if (has_ink(character, column, row)) set(x + column, y + row, color);
+      }
     }
+    x += advance;
   }
 }
 
-int Picture::width_of(std::string_view text) { return stb_easy_font_width(in_ascii(text).data()); }
+int Picture::width_of(std::string_view text) {
+  int width = 0;
+  for (const char character : in_ascii(text)) width += advance_of(character);
+  return width;
+}
 
 std::string Picture::png() const {
   std::string bytes;
