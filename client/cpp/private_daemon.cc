@@ -9,6 +9,7 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/program.h"
@@ -17,6 +18,16 @@
 
 namespace patchfeed {
 namespace {
+
+// glibc before 2.34 has no action that closes a range.
+void close_inherited(posix_spawn_file_actions_t& actions, int lowest) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end; !error && entry != end;
+       entry.increment(error)) {
+    const int number = std::stoi(entry->path().filename());
+    if (number >= lowest) posix_spawn_file_actions_addclose(&actions, number);
+  }
+}
 
 constexpr int kStopMilliseconds = 5000;
 
@@ -48,7 +59,7 @@ pid_t spawn(std::vector<std::string> words, const Descriptor& connection, const 
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, connection.get(), kPrivateConnection);
   posix_spawn_file_actions_adddup2(&actions, lifeline.get(), kPrivateLifeline);
-  posix_spawn_file_actions_addclosefrom_np(&actions, kPrivateLifeline + 1);
+  close_inherited(actions, kPrivateLifeline + 1);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   // A group of its own, so that Ctrl-C reaches the trainer alone, which may want to go on or save its state. Not a
