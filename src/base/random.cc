@@ -1,8 +1,7 @@
 #include "base/random.h"
 
-#include <Random123/philox.h>
-
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <utility>
 
@@ -15,14 +14,24 @@ constexpr unsigned kMinBits = 6;
 
 uint64_t low_bits(uint64_t value, unsigned bits) { return value & ((uint64_t{1} << bits) - 1); }
 
+// Philox4x64-10, of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3" (2011). NumPy has the same.
+RandomWords philox(RandomWords counter, std::array<uint64_t, 2> key) {
+  using Product = unsigned __int128;
+  for (int round = 0; round < 10; ++round) {
+    const Product first = Product{0xd2e7470ee14c6c93} * counter[0];
+    const Product second = Product{0xca5a826395121157} * counter[2];
+    counter = {static_cast<uint64_t>(second >> 64U) ^ counter[1] ^ key[0], static_cast<uint64_t>(second),
+               static_cast<uint64_t>(first >> 64U) ^ counter[3] ^ key[1], static_cast<uint64_t>(first)};
+    key = {key[0] + 0x9e3779b97f4a7c15, key[1] + 0xbb67ae8584caa73b};
+  }
+  return counter;
+}
+
 }  // namespace
 
 RandomWords draw(uint64_t seed, DrawStream stream, int64_t epoch, int64_t index, int64_t block) {
-  const philox4x64_ctr_t counter{
-      {static_cast<uint64_t>(index), static_cast<uint64_t>(epoch), static_cast<uint64_t>(block), 0}};
-  const philox4x64_key_t key{{seed, static_cast<uint64_t>(stream)}};
-  const philox4x64_ctr_t words = philox4x64_R(10, counter, key);
-  return {words.v[0], words.v[1], words.v[2], words.v[3]};
+  return philox({static_cast<uint64_t>(index), static_cast<uint64_t>(epoch), static_cast<uint64_t>(block), 0},
+                {seed, static_cast<uint64_t>(stream)});
 }
 
 Permutation::Permutation(int64_t size, const RandomWords& key)

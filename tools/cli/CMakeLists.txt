@@ -1,7 +1,6 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PNG REQUIRED)
-find_path(STB_INCLUDE_DIR stb_easy_font.h PATH_SUFFIXES stb REQUIRED)
 
 set(spec_proto ${PROJECT_SOURCE_DIR}/proto/patchfeed/v1/spec.proto)
 add_custom_command(
@@ -14,11 +13,11 @@ add_custom_command(
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(patchfeed_cli ${sources} ${CMAKE_CURRENT_BINARY_DIR}/spec_descriptor.inc)
 set_target_properties(patchfeed_cli PROPERTIES OUTPUT_NAME patchfeed)
-target_include_directories(patchfeed_cli SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(patchfeed_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(patchfeed_cli PRIVATE
   patchfeed_inspection patchfeed_engine patchfeed_job_spec patchfeed_client patchfeed_cuda patchfeed_wire
   CLI11::CLI11 nlohmann_json::nlohmann_json PNG::PNG)
 # Parsing flags and printing are slow to optimise, and quick to run.
-set_source_files_properties(array_report.cc check.cc init.cc main.cc plan.cc preview.cc schema.cc split.cc top.cc
+set_source_files_properties(array_report.cc check.cc doctor.cc init.cc main.cc plan.cc preview.cc schema.cc split.cc top.cc
   PROPERTIES COMPILE_OPTIONS -O1)
 install(TARGETS patchfeed_cli)
