@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "store/remote/authorities.h"
 
 namespace patchfeed::remote {
 namespace {
@@ -33,11 +34,9 @@ int64_t bytes_for(const std::string& origin) {
 // Left to itself, libcurl would parse the authorities' certificates for each multi handle, at a megabyte each.
 X509_STORE* load_authorities() {
   X509_STORE* store = X509_STORE_new();
-  std::string bundle;
-  for (const char* name : {"AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
-    if (bundle.empty()) bundle = environment(name);
-  }
-  bundle.empty() ? X509_STORE_set_default_paths(store) : X509_STORE_load_locations(store, bundle.c_str(), nullptr);
+  const Authorities authorities = find_authorities();
+  if (!authorities.file.empty()) X509_STORE_load_locations(store, authorities.file.c_str(), nullptr);
+  if (!authorities.folder.empty()) X509_STORE_load_locations(store, nullptr, authorities.folder.c_str());
   return store;
 }
 
@@ -84,8 +83,9 @@ CURL* Connection::fresh_handle(size_t number) {
   curl_easy_setopt(handle, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(handle, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
   if (curl_easy_setopt(handle, CURLOPT_SSL_CTX_FUNCTION, share_authorities) == CURLE_OK) {
-    curl_easy_setopt(handle, CURLOPT_CAINFO, static_cast<const char*>(nullptr));
-    curl_easy_setopt(handle, CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+    for (const CURLoption path : {CURLOPT_CAINFO, CURLOPT_CAPATH, CURLOPT_PROXY_CAINFO, CURLOPT_PROXY_CAPATH}) {
+      curl_easy_setopt(handle, path, static_cast<const char*>(nullptr));
+    }
   }
   return handle;
 }
