@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -10,6 +11,7 @@
 #include "formats/dense_volume.h"
 #include "formats/dicom/dicom.h"
 #include "formats/format.h"
+#include "formats/format_names.h"
 #include "formats/polygons/geojson.h"
 #include "formats/tissue_mask.h"
 
@@ -76,6 +78,13 @@ std::string unnamed_array(const Format& format, const Probe& probe) {
 }
 
 }  // namespace
+
+std::vector<std::string> format_names() {
+  std::set<std::string> names;
+  for (const Format* format : kFileFormats) names.emplace(format->name);
+  for (const Format* format : kFolderFormats) names.emplace(format->name);
+  return {names.begin(), names.end()};
+}
 
 std::unique_ptr<Volume> open_volume(Storage& storage, const ArrayName& name) {
   if (names_tissue_mask(name)) return open_tissue_mask(storage, name);
