@@ -6,7 +6,7 @@ WORKDIR /src
 COPY tools/packages.txt tools/setup.sh tools/
 RUN bash -ec 'source tools/setup.sh; install_packages build deb'
 COPY . .
-RUN cmake --preset release -DPATCHFEED_TESTS=OFF -DPATCHFEED_CUDA=OFF \
+RUN cmake --preset release -DPATCHFEED_TESTS=OFF \
  && cmake --build build --target deb
 
 FROM ${BASE}
