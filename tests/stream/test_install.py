@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from mri import needs_mri
 from programs import BUILD, REPO, run, write_spec
 
 
@@ -34,6 +35,7 @@ def test_the_library_exports_only_its_own_names(prefix):
     assert [line for line in lines if "patchfeed::" not in line or "patchfeed::v1" in line] == []
 
 
+@needs_mri
 def test_a_missing_gpu_is_one_clear_error(prefix):
     result = run(
         "bench",

@@ -1,11 +1,11 @@
 """Streams from files that NumPy, nibabel and h5py wrote, against those libraries and the naive slicer."""
 
-from pathlib import Path
 
 import h5py
 import nibabel
 import numpy as np
 import pytest
+from mri import TEMPLATES, needs_mri
 from oracle.slicer import convert, cut
 from programs import REPO, Daemon, dump, run, write_spec
 
@@ -137,9 +137,9 @@ def test_large_rows_shared_by_threads_over_tcp(tmp_path, io):
         np.testing.assert_array_equal(row[0], padded[z : z + 2, y : y + 400, x : x + 400])
 
 
+@needs_mri
 def test_the_reference_job_on_a_real_mri():
-    templates = Path("/usr/share/mricron/templates")
-    t1, seg = (np.asarray(nibabel.load(templates / name).dataobj).T for name in ["ch2.nii.gz", "aal.nii.gz"])
+    t1, seg = (np.asarray(nibabel.load(TEMPLATES / name).dataobj).T for name in ["ch2.nii.gz", "aal.nii.gz"])
     tensors = dump(REPO / "examples" / "reference.yaml", "--start", 11560)
     assert tensors["index"][-1] + 1 == np.count_nonzero(seg)
     np.testing.assert_array_equal(tensors["target"].ravel(), seg[tuple(tensors["center"].T)])
