@@ -132,6 +132,23 @@ def test_a_stream_outlives_its_server(tmp_path, web):
         assert second.log
 
 
+def test_a_stream_outlives_its_s3_server(tmp_path, bucket):
+    if not bucket.server.minio:
+        pytest.skip("moto forgets its buckets when it ends")
+    path = write_array(tmp_path, "a.zarr")
+    wanted = dump(spec_for(tmp_path, path), *NO_CACHE)["x"]
+    with patchfeed.Loader(spec_for(tmp_path, bucket.upload(path, "a.zarr")), cache_size=0) as loader:
+        # Opening has read the metadata, and no chunk.
+        bucket.server.kill()
+        restarter = threading.Timer(0.5, bucket.server.start)
+        restarter.start()
+        try:
+            found = np.concatenate([np.array(batch["x"]) for batch in loader])
+        finally:
+            restarter.join()
+    np.testing.assert_array_equal(found, wanted.reshape(found.shape))
+
+
 @pytest.mark.parametrize("name", ["a.npy", "a.h5:/x", "a.zarr", "sharded.zarr"])
 @pytest.mark.parametrize("shared", [True, False], ids=["one daemon", "a daemon each"])
 def test_eight_ranks_fetch_no_byte_twice(tmp_path, web, name, shared):
@@ -259,16 +276,45 @@ def test_every_command_takes_a_bucket(tmp_path, bucket):
     assert "local name" in run("dump", spec, "--out", f"{top}/out", status=2, cwd=tmp_path).stderr
 
 
-def test_a_pass_over_a_whole_volume_is_announced_and_may_take_a_coarse_level(tmp_path, web):
+def write_pyramid(web, side=256, step=8):
+    """Ones in a corner, at full size and on a level that is `step` times coarser. Returns the URL."""
     group = zarr.create_group(web.folder / "a.zarr")
     levels = []
-    for number, step in enumerate((1, 8)):
-        level = group.create_array(str(number), shape=(256 // step,) * 3, chunks=(128,) * 3, dtype="u1")
-        level[: 32 // step, : 32 // step, : 32 // step] = 1
-        levels.append({"path": str(number), "coordinateTransformations": [{"type": "scale", "scale": [step] * 3}]})
+    for name, scale in (("0", 1), ("1", step)):
+        level = group.create_array(name, shape=(side // scale,) * 3, chunks=(128,) * 3, dtype="u1")
+        level[(slice(32 // scale),) * 3] = 1
+        levels.append({"path": name, "coordinateTransformations": [{"type": "scale", "scale": [scale] * 3}]})
     axes = [{"name": name, "type": "space", "unit": "micrometer"} for name in "zyx"]
     group.attrs["ome"] = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": levels}]}
-    url = f"{web.url}/a.zarr"
+    return f"{web.url}/a.zarr"
+
+
+def test_a_statistic_is_announced_and_may_come_from_a_coarse_level(tmp_path, web):
+    url, stats = write_pyramid(web), tmp_path / "stats.json"
+    for level, is_announced in (("0", True), ("1", False)):
+        web.log.clear()
+        said = run("stats", spec_for(tmp_path, f"{url}:/{level}"), "--out", stats, *NO_CACHE).stderr
+        assert ("at most 16" in said) == is_announced
+        assert any(each.path.startswith("/a.zarr/0/c/") for each in web.log) == is_announced
+    fields = {"x": {"source": "x", "size": [16, 32, 32], "normalize": {"from": str(stats), "over": "dataset"}}}
+    found = dump(spec_for(tmp_path, url, samples=2, fields=fields), *NO_CACHE)["x"]
+    coarse = zarr.open_array(web.folder / "a.zarr/1")[:]
+    stored = dump(spec_for(tmp_path, web.folder / "a.zarr", samples=2))["x"]
+    np.testing.assert_allclose(found, (stored - coarse.mean()) / coarse.std(), rtol=1e-5)
+
+
+def test_a_coarse_mask_guides_a_sampler_over_100_tb(tmp_path, web):
+    url = write_pyramid(web, side=48 * 1024, step=1024)
+    zarr.open_array(web.folder / "a.zarr/1")[20, 30, 40] = 1
+    sources = {"x": {"path": url}, "where": {"path": f"{url}:/1"}}
+    sampler = {"kind": "uniform", "mask": "where", "samples": 4}
+    centers = dump(spec_for(tmp_path, "", sources=sources, sampler=sampler), *NO_CACHE)["center"]
+    assert (centers // 1024 == [20, 30, 40]).all()
+    assert len(web.log) < 100
+
+
+def test_a_pass_over_a_whole_volume_is_announced_and_may_take_a_coarse_level(tmp_path, web):
+    url = write_pyramid(web)
     for level, is_announced in (("1", False), ("0", True)):
         sources = {"x": {"path": url}, "where": {"path": f"{url}:/{level}", "kind": "label"}}
         sampler = {"kind": "label", "source": "where", "samples": 2, "foreground": 1}

@@ -40,7 +40,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    names, folder, build = arguments.workloads or NAMES, arguments.data.resolve(), arguments.build.resolve()
+    # Scripts print tables of their own, so they come after the rows of the others.
+    names = sorted(arguments.workloads or NAMES, key=lambda name: name in SCRIPTS)
+    folder, build = arguments.data.resolve(), arguments.build.resolve()
     before = build_of(arguments.against) if arguments.against else None
     data.make(folder, {step for name in names for step in (WORKLOADS.get(name) or SCRIPTS[name]).data})
     if arguments.data_only:

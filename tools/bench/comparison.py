@@ -28,6 +28,9 @@ class Plan(NamedTuple):
     without: list[str]  # peers
     before: Path | None  # the other build
 
+    def takes(self, peer: str) -> bool:
+        return peer not in self.without and "all" not in self.without
+
 
 @dataclass
 class Side:
@@ -122,7 +125,7 @@ def copy_limit(request: Request) -> float:
 def compare(request: Request, plan: Plan) -> Comparison:
     """The sides take turns, so that a change in the machine's load meets them all."""
     start, workload = time.perf_counter(), WORKLOADS[request.workload]
-    peers = [request._replace(loader=peer) for peer in workload.peers if {peer, "all"}.isdisjoint(plan.without)]
+    peers = [request._replace(loader=peer) for peer in workload.peers if plan.takes(peer)]
     ours = Side(request)
     before = [Side(request._replace(build=plan.before, before=True))] if plan.before else []
     undelayed = [Side(request._replace(delay_ms=0))] if workload.remote else []

@@ -103,7 +103,7 @@ def tensorstore(workload: Workload, request: Request) -> Iterator[object]:
 
 def openslide(workload: Workload, request: Request) -> Iterable[object]:
     """Centres come from a thumbnail's saturation, by patchfeed's own rule."""
-    from openslide import OpenSlide, OpenSlideCache
+    from openslide import OpenSlide
 
     path, size = request.folder / workload.paths["image"], workload.fields["image"]["size"]
     with OpenSlide(path) as slide:
@@ -114,11 +114,6 @@ def openslide(workload: Workload, request: Request) -> Iterable[object]:
         step = slide.level_downsamples[level]
     tissue = np.argwhere(colors[..., 1] > 20)
 
-    def open_slide(unused: int) -> Arrays:
-        slide = OpenSlide(path)
-        slide.set_cache(OpenSlideCache(cache_share(request)))
-        return {"image": slide}
-
     class Regions(Patches):
         def __getitem__(self, index: int) -> Arrays:
             random = np.random.default_rng([request.seed, index])
@@ -126,7 +121,7 @@ def openslide(workload: Workload, request: Request) -> Iterable[object]:
             region = self.subject(index)["image"].read_region((int(x), int(y)), 0, size)
             return {"image": np.asarray(region)[..., :3].transpose(2, 0, 1)}
 
-    return data_loader(Regions(workload, request.seed, 1, open_slide), workload, request)
+    return data_loader(Regions(workload, request.seed, 1, lambda _: {"image": OpenSlide(path)}), workload, request)
 
 
 def bare_socket(workload: Workload, request: Request) -> Iterator[object]:

@@ -9,8 +9,9 @@ from peers import Arrays, Patches, cache_share, data_loader, tensorstore_batches
 from volumes import CHUNK, CHUNKED_SUBJECTS
 from workloads import CUBE, Request, Workload
 
-# This holds a row of the chunks under a patch. s3fs's default of 50 MiB suits only files that are read from end to end.
-S3FS_READ_AHEAD = 2**19
+# It holds a layer of the chunks under a patch. Less takes more round trips, and more saves no CPU time. s3fs's default
+# of 50 MiB would copy these small files whole into each worker.
+S3FS_READ_AHEAD = 2**21
 
 
 def tensorstore(workload: Workload, request: Request) -> Iterator[object]:

@@ -52,6 +52,8 @@ class Report:
 
     def add_script(self, name: str, figures: Figures) -> None:
         self.scripts[name] = figures
+        rows = [[key, figure(value), figure(figures.before.get(key))] for key, value in figures.ours.items()]
+        print_table([SCRIPTS[name].title], ["this build", "the other"], rows)
 
     def finish(self) -> None:
         waits, epochs, scaling, filling = [], [], [], []
@@ -79,9 +81,6 @@ class Report:
         print_table(["from a new folder of `.nii.gz`"], ["first batch, s", "end of the first epoch, s"], epochs)
         print_table(["workload"], ["1 core", f"{CPUS} cores", "gain", "the limit", "our share"], scaling)
         print_table(["workload"], ["filling the disk cache, s", "the other build's"], filling)
-        for name, (now, before) in self.scripts.items():
-            rows = [[key, figure(value), figure(before.get(key))] for key, value in now.items()]
-            print_table([SCRIPTS[name].title], [OURS, "the other build"], rows)
 
     def figures(self) -> dict[str, Any]:
         def of_side(side: Side) -> dict[str, Any]:

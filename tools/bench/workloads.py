@@ -111,8 +111,12 @@ PEERS = {
         (256, 512, 128),
         in_rounds=False,
     ),
-    "s3fs": Peer("DataLoader over h5py and s3fs, {} workers", "remote_peers.h5py_over_s3fs", "s3fs", (32, 16)),
-    "rasterio": Peer("DataLoader over rasterio, {} workers", "remote_peers.rasterio", "rasterio", (32, 16)),
+    "s3fs": Peer(
+        "DataLoader over h5py and s3fs, {} workers", "remote_peers.h5py_over_s3fs", "s3fs", (8 * CPUS, 16 * CPUS)
+    ),
+    "rasterio": Peer(
+        "DataLoader over rasterio, {} workers", "remote_peers.rasterio", "rasterio", (16 * CPUS, 8 * CPUS)
+    ),
 }
 
 
