@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 from deploy.cluster import CHART, COMMON, SHAPES, pod_of
 from deploy.support import POOL_NAME, call
 from programs import PATCHFEEDD
@@ -46,7 +47,13 @@ BUCKETS = {
 }
 EVERY_OPTION["credentials"] = BUCKETS["credentials"]
 EVERY_OPTION["roots"]["lake"] = BUCKETS["roots"]["lake"]
-CASES = {**SHAPES, "sidecar-every-option": EVERY_OPTION, "pool-every-option": {**POOL, **EVERY_OPTION}}
+FOUR_GPUS = {**SIDECAR, "trainer": {**SIDECAR["trainer"], "resources": {"limits": {"nvidia.com/gpu": 4}}}}
+CASES = {
+    **SHAPES,
+    "four-gpus": FOUR_GPUS,
+    "sidecar-every-option": EVERY_OPTION,
+    "pool-every-option": {**POOL, **EVERY_OPTION},
+}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -127,6 +134,53 @@ def test_the_server_refuses_a_pod_that_runs_as_root(cluster):
 )
 def test_the_chart_refuses_bad_values(cluster, values, refusal):
     assert refusal in cluster.helm("template", "feed", CHART, values=values, status=1)
+
+
+def rendered_pod(values):
+    manifest = call("helm", "template", "feed", CHART, "--values=-", input=json.dumps(values))
+    return pod_of({each["kind"]: each for each in yaml.safe_load_all(manifest)})["spec"]
+
+
+@pytest.mark.parametrize(
+    ("values", "threads", "requests"),
+    [
+        (FOUR_GPUS, "8", {"cpu": 8, "ephemeral-storage": "21504Mi"}),
+        (SIDECAR, "2", {"cpu": 2, "ephemeral-storage": "21504Mi"}),
+        ({**FOUR_GPUS, **POOL, "cache": {"size": "1.5Gi"}}, "2", {"cpu": 2, "ephemeral-storage": "2560Mi"}),
+        (
+            {**FOUR_GPUS, "resources": {"requests": {"cpu": "2500m"}}, "cache": EVERY_OPTION["cache"]},
+            "3",
+            {"cpu": "2500m"},
+        ),
+        ({**FOUR_GPUS, "resources": {"limits": {"cpu": 0.5, "ephemeral-storage": "5Gi"}}}, "1", {}),
+        (
+            {**SIDECAR, "resources": {"requests": {"cpu": 3}, "limits": {"cpu": 9}}, "cache": {"size": 0}},
+            "3",
+            {"cpu": 3, "ephemeral-storage": "1024Mi"},
+        ),
+        ({**SIDECAR, "cache": {"volume": {"emptyDir": {"medium": "Memory"}}}}, "2", {"cpu": 2}),
+    ],
+)
+def test_rendered_threads_and_requests_follow_the_values(values, threads, requests):
+    pod = rendered_pod(values)
+    daemon = pod.get("initContainers", pod["containers"])[0]
+    assert {"name": "PATCHFEED_THREADS", "value": threads} in daemon["env"]
+    assert daemon["resources"]["requests"] == requests
+
+
+@pytest.mark.parametrize(
+    ("trainer", "volumes"),
+    [
+        (FOUR_GPUS["trainer"], [{"medium": "Memory", "sizeLimit": "2Gi"}]),
+        (EVERY_OPTION["trainer"], [{"medium": "Memory"}]),
+        ({**FOUR_GPUS["trainer"], "sharedMemory": 0}, []),
+    ],
+)
+def test_rendered_trainer_has_shared_memory_once(trainer, volumes):
+    pod = rendered_pod({**SIDECAR, "trainer": trainer})
+    by_name = {each["name"]: each for each in pod["volumes"]}
+    mounts = [each for each in pod["containers"][0]["volumeMounts"] if each["mountPath"] == "/dev/shm"]
+    assert [by_name[each["name"]]["emptyDir"] for each in mounts] == volumes
 
 
 def test_the_chart_is_of_this_release():

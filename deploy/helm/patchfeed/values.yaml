@@ -26,8 +26,9 @@ credentials:
 # The daemon's budget.
 memory: 2Gi
 # A container is charged for the page cache too, so its limit lies above the budget. It is also the request.
+# The daemon runs one worker for each CPU that it requests: by default 2, or in a sidecar 2 for each of the trainer's
+# GPUs. Unless cache.volume is elsewhere, it also requests ephemeral-storage: cache.size and 1Gi.
 resources:
-  requests: {cpu: 2}
   limits: {memory: 4Gi}
 cache:
   size: 20Gi
@@ -49,6 +50,7 @@ trainer:
   command: []  # by default the image's
   env: []
   resources: {}
+  sharedMemory: 2Gi  # /dev/shm, through which NCCL's ranks talk; 0 leaves the runtime's 64 MiB
   runAsUser: 1000
   runAsGroup: 1000
   volumes: []

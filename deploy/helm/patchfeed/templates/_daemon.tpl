@@ -14,6 +14,31 @@ credentials: {{ quote . }}
 {{- end }}
 {{- end }}
 
+{{/* The daemon's resources, with the requests that the values leave open. A limit alone is its own request. */}}
+{{- define "patchfeed.resources" -}}
+{{- $resources := .Values.resources | default dict | deepCopy }}
+{{- $given := merge dict ($resources.requests | default dict) ($resources.limits | default dict) }}
+{{- $requests := dict }}
+{{- if not (hasKey $given "cpu") }}
+{{- $gpus := dig "limits" "nvidia.com/gpu" 0 (.Values.trainer.resources | default dict) }}
+{{- $_ := set $requests "cpu" (eq .Values.shape "sidecar" | ternary (max 1 $gpus) 1 | mul 2) }}
+{{- end }}
+{{- $volume := .Values.cache.volume | default (dict "emptyDir" dict) }}
+{{- $onNode := and (hasKey $volume "emptyDir") (not (get ($volume.emptyDir | default dict) "medium")) }}
+{{- if and $onNode (not (hasKey $given "ephemeral-storage")) }}
+{{- $mebibytes := div (include "patchfeed.bytes" .Values.cache.size | int64) 1048576 }}
+{{- $_ := set $requests "ephemeral-storage" (printf "%dMi" (add $mebibytes 1024)) }}
+{{- end }}
+{{- mergeOverwrite (dict "requests" $requests) $resources | toJson }}
+{{- end }}
+
+{{/* The CPUs that the daemon requests, rounded up. With no limit it would start a worker for every CPU of the node. */}}
+{{- define "patchfeed.threads" -}}
+{{- $resources := include "patchfeed.resources" . | fromJson }}
+{{- $cpu := dig "requests" "cpu" (dig "limits" "cpu" 1 $resources) $resources | toString }}
+{{- hasSuffix "m" $cpu | ternary 1000 1 | divf (trimSuffix "m" $cpu) | ceil | max 1 }}
+{{- end }}
+
 {{/* The daemon's container. */}}
 {{- define "patchfeed.daemon" -}}
 {{- $isPool := eq .Values.shape "pool" }}
@@ -42,6 +67,9 @@ env:
   - {name: PATCHFEED_LISTEN, value: "unix:/run/patchfeed/feed.sock{{ if $isPool }},0.0.0.0:7070{{ end }}"}
   - {name: PATCHFEED_SOCKET_GROUP, value: "10001"}
   - {name: PATCHFEED_MEMORY, value: {{ quote .Values.memory }}}
+  {{- if not (hasKey .Values.credentials.env "PATCHFEED_THREADS") }}
+  - {name: PATCHFEED_THREADS, value: {{ include "patchfeed.threads" . | quote }}}
+  {{- end }}
   - {name: PATCHFEED_CACHE_DIR, value: /var/cache/patchfeed}
   - {name: PATCHFEED_CACHE_SIZE, value: {{ quote .Values.cache.size }}}
   - {name: PATCHFEED_LOG_FORMAT, value: json}
@@ -97,7 +125,7 @@ readinessProbe:
   periodSeconds: 10
   timeoutSeconds: 5
 {{- end }}
-resources: {{ toJson .Values.resources }}
+resources: {{ include "patchfeed.resources" . }}
 securityContext:
   runAsUser: 10001
   runAsGroup: 10001

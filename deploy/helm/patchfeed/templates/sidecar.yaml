@@ -1,5 +1,9 @@
 {{- if eq .Values.shape "sidecar" }}
 {{- $trainer := .Values.trainer }}
+{{- $addsSharedMemory := ne (toString $trainer.sharedMemory) "0" }}
+{{- range $trainer.volumeMounts }}
+{{- if eq (clean .mountPath) "/dev/shm" }}{{ $addsSharedMemory = false }}{{ end }}
+{{- end }}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -39,11 +43,17 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: patchfeed-sockets, mountPath: /run/patchfeed, readOnly: true}
+            {{- if $addsSharedMemory }}
+            - {name: patchfeed-trainer-shm, mountPath: /dev/shm}
+            {{- end }}
             {{- range $trainer.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
       volumes:
         {{- include "patchfeed.volumes" . | nindent 8 }}
+        {{- if $addsSharedMemory }}
+        - {name: patchfeed-trainer-shm, emptyDir: {medium: Memory, sizeLimit: {{ quote $trainer.sharedMemory }}}}
+        {{- end }}
         {{- range $trainer.volumes }}
         - {{ toJson . }}
         {{- end }}
