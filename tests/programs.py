@@ -43,11 +43,11 @@ def bench(spec_path, *flags):
     return json.loads(run("bench", spec_path, "--json", *flags).stdout)
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
 
 

@@ -5,6 +5,9 @@
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=16
 #SBATCH --mem=64G
+# A preempted job starts again from the top, where the trainer loads its checkpoint, and adds to the same log.
+#SBATCH --requeue
+#SBATCH --open-mode=append
 set -euo pipefail
 
 if (($# == 0)); then
