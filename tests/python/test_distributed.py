@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import torch
+from mri import needs_mri
 from programs import PATCHFEED, REPO, dump, run, wait_until, write_spec
 from python.jobs import assert_same, torchrun, valid_rows
 
@@ -60,10 +61,12 @@ def assert_loss_falls(output):
     assert second < 0.85 * first
 
 
+@needs_mri
 def test_the_example_learns():
     assert_loss_falls(run(REPO / "examples/pytorch/train.py", "--steps", 50, program=sys.executable).stdout)
 
 
+@needs_mri
 def test_the_ddp_example_learns(tmp_path):
     example = [REPO / "examples/pytorch/train_ddp.py", "--steps", 50, "--checkpoint", tmp_path / "saved.pt"]
     assert_loss_falls(run("run", "--", *torchrun(2), *example).stdout)

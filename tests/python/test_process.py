@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 import pytest
+from mri import needs_mri
 from programs import MIB, REPO, Daemon, run, wait_until
 from python.jobs import SAMPLES, daemons_of, has_ended, run_python, start_python
 
@@ -269,6 +270,7 @@ def test_streaming_needs_neither_torch_nor_a_format_library(job):
 
 
 @pytest.mark.parametrize("transport", ["shm", "grpc"])
+@needs_mri
 def test_trainer_plus_daemon_memory_is_flat_over_an_epoch(tmp_path, transport):
     spec = tmp_path / "job.yaml"
     spec.write_text((REPO / "examples/reference.yaml").read_text().replace("mask: seg", "mask: seg, stride: 3"))
