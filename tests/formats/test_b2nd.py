@@ -5,7 +5,7 @@ import struct
 import blosc2
 import numpy as np
 import pytest
-from conformance import DTYPES, assert_reads, assert_refused, conforms, read_boxes, sample
+from formats.conformance import DTYPES, assert_reads, assert_refused, conforms, read_boxes, sample
 
 SHAPE = (2, 21, 37, 29)
 LAYOUT = {"chunks": (1, 12, 16, 29), "blocks": (1, 4, 8, 16)}
@@ -103,7 +103,7 @@ def test_refusals(tmp_path):
         path.write_bytes(content[:length])
         assert_refused(path, "a.b2nd", "cut off")
     assert_refused(save(path, data, filters=["SHUFFLE", "BYTEDELTA"], filters_meta=[0, 4]), "plugin")
-    assert_refused(save(path, data, "ZFP_ACC", ["NOFILTER"]), "plugin")
+    assert_refused(save(path, data[0], "ZFP_ACC", ["NOFILTER"], {"blocks": (4, 8, 16)}), "plugin")
     assert_refused(save(path, data.astype("c8")), "dtype '<c8'")
     blosc2.uninit(SHAPE, "f4", urlpath=str(path), mode="w")
     assert_refused(path, "never written", shape=SHAPE)
