@@ -1,8 +1,12 @@
 #include "catalog/deal.h"
 
+#include <utf8proc.h>
+
 #include <clocale>
 #include <cmath>
+#include <cstdlib>
 #include <cwctype>
+#include <memory>
 #include <numeric>
 
 #include "base/error.h"
@@ -20,6 +24,15 @@ locale_t unicode_locale() {
   static const auto locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   if (locale == nullptr) fail(ErrorCode::kResources, "subjects.group: needs the locale C.UTF-8; install it");
   return locale;
+}
+
+// macOS writes ü as u and a mark, where others write one character. Text that is not UTF-8 stays as it is.
+std::string composed(std::string_view text) {
+  utf8proc_uint8_t* made = nullptr;
+  const utf8proc_ssize_t size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                                             &made, static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> owner(made, std::free);
+  return size < 0 ? std::string(text) : std::string(reinterpret_cast<const char*>(made), size);
 }
 
 GroupKey without_case_or_spaces(std::string_view text) {
@@ -91,12 +104,12 @@ std::vector<double> running_shares(const DealSpec& deal) {
 
 GroupKey key_of_id(std::string_view id) {
   GroupKey key;
-  for (const char byte : id) key += static_cast<unsigned char>(byte);
+  for (const char byte : composed(id)) key += static_cast<unsigned char>(byte);
   return key;
 }
 
 GroupKey key_of_group(std::string_view value) {
-  GroupKey key = without_case_or_spaces(value);
+  GroupKey key = without_case_or_spaces(composed(value));
   if (std::ranges::all_of(key, [](char32_t code) { return code < 0x80; })) {
     key = key_of_id(plain_number(std::string(key.begin(), key.end())));
   }

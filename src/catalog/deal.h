@@ -15,7 +15,8 @@ using GroupKey = std::u32string;
 
 // The key of a subject that is a group by itself.
 GroupKey key_of_id(std::string_view id);
-// The key of a value of `subjects.group`, whatever its case, its spaces and the spelling of its numbers.
+// The key of a value of `subjects.group`, whatever its Unicode form, its case, its spaces and the spelling of its
+// numbers.
 GroupKey key_of_group(std::string_view value);
 
 // Depends on no other group. `deal` has folds or a split.

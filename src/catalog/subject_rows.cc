@@ -90,9 +90,13 @@ class PinReader {
   std::string place(const std::string& group) {
     if (spec_.deal.column.empty() || table_.is_missing(column_)) return "";
     std::string place = place_in_cell(spec_.deal, table_.text(column_), table_.where());
-    if (!has_groups_ || group.empty()) return place;
-    const auto [known, is_new] =
-        places_.try_emplace(spec_.group.empty() ? key_of_id(group) : key_of_group(group), place);
+    const GroupKey key = spec_.group.empty() ? key_of_id(group) : key_of_group(group);
+    if (!has_groups_ || group.empty()) {
+      count(key, place, true);
+      return place;
+    }
+    const auto [known, is_new] = places_.try_emplace(key, place);
+    count(key, place, is_new);
     if (is_new) room_ -= 128 + 4 * std::ssize(group);
     if (room_ < 0)
       fail(ErrorCode::kResources, "{}: the groups outgrow the memory budget; raise --memory", table_.where());
@@ -102,7 +106,57 @@ class PinReader {
          table_.where(), spec_.group.empty() ? "id" : spec_.group, group, spec_.deal.column, place, earlier);
   }
 
+  // After the last row. The column decides, so folds or shares that were edited since would pass unnoticed.
+  void compare_with_spec(ProblemSink sink) const {
+    const DealSpec& deal = spec_.deal;
+    if (all_.rows == 0 || is_dealt_by_key_) return;
+    if (highest_fold_ + 1 < deal.folds) {
+      fail(ErrorCode::kData,
+           "{0}: its column {1} pins {2} folds, but subjects.folds is {3}; set that to {2} or remove it, or delete the "
+           "column and deal anew with patchfeed split",
+           spec_.manifest, deal.column, highest_fold_ + 1, deal.folds);
+    }
+    double total = 0;
+    for (const auto& [name, share] : deal.split) total += share;
+    for (const auto& [name, share] : deal.split) {
+      const Size size = parts_.contains(name) ? parts_.at(name) : Size();
+      // A deal gives exact shares of either the groups or the subjects, but for rounding and strata.
+      const auto is_off = [due = share / total](int64_t own, int64_t all) {
+        return std::abs(static_cast<double>(own) - due * static_cast<double>(all)) >
+               1.5 + 0.03 * static_cast<double>(all);
+      };
+      if (!is_off(size.rows, all_.rows) || !is_off(size.groups, all_.groups)) continue;
+      return sink(
+          {Problem::Severity::kWarning, "spec", spec_.manifest, "",
+           fmt::format("{}: its column {} pins {} of {} subjects in {}, whatever share subjects.split gives it; "
+                       "to change that, delete the column and deal anew with patchfeed split",
+                       spec_.manifest, deal.column, size.rows, all_.rows, name)});
+    }
+  }
+
  private:
+  struct Size {
+    int64_t rows = 0;
+    int64_t groups = 0;
+  };
+
+  void count(const GroupKey& key, const std::string& place, bool is_new_group) {
+    const DealSpec& deal = spec_.deal;
+    if (deal.folds == 0 && deal.split.empty()) return;
+    const auto add_to = [&](Size& size) { size = {size.rows + 1, size.groups + (is_new_group ? 1 : 0)}; };
+    add_to(all_);
+    if (deal.fold) {
+      highest_fold_ = std::max(highest_fold_, *parse_number<int64_t>(place));
+    } else {
+      add_to(parts_[place]);
+    }
+    is_dealt_by_key_ = is_dealt_by_key_ && name_of_place(deal, place_by_key(deal, key)) == place;
+  }
+
+  Size all_;
+  std::map<std::string, Size> parts_;
+  int64_t highest_fold_ = 0;
+  bool is_dealt_by_key_ = true;  // as the spec would without the column, which may leave any sizes
   const Manifest& table_;
   bool has_groups_;
   int64_t room_;  // bytes of memory
@@ -322,6 +376,7 @@ ManifestRows read_manifest(Storage& storage, const CatalogSpec& catalog, std::se
   read.rows.sort();
   refuse_repeats(table, read.rows);
   if (weights) weights->require_all_seen();
+  pins.compare_with_spec(sink);
   filter.report(spec.manifest, sink);
   if (read.rows.empty() && !spec.where.empty()) {
     fail(ErrorCode::kData, "{}: no row has the text of subjects.where, which leaves no subject; spell the two alike",

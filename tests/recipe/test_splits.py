@@ -68,7 +68,7 @@ def test_spellings_of_a_group_are_one_group(recipe):
         "p1": ["P_1", "p. 1", "P-01", "p\u00a01", "p1"],
         "7": ["7", "007", "7.0", "7,0", "+7"],
         "1000": ["1000", "1e3", "1 000", "1,000", "1.0E+03"],
-        "müller": ["Müller", "MÜLLER", "müller", "Mül ler", "müLLer"],
+        "müller": ["Müller", "MÜLLER", "mu\u0308ller", "Mül ler", "müLLer"],
         "1.5": ["1.5", "1,5", "1.50", "01.5", "+1.5"],
         "12345678901234567891": ["12345678901234567891", "012345678901234567891", "12345678901234567891.0"] * 2,
     }
@@ -190,6 +190,25 @@ def test_split_replaces_no_other_file(recipe):
 def test_faults_of_a_pinned_deal_are_named(recipe, rows, message):
     subjects = FOLDS | manifest(recipe, "id,patient,fold", rows) | {"group": "patient", "deal": "fold", "part": "val"}
     assert message in recipe.messages(WHOLE, NUMBER, subjects=subjects)
+
+
+def test_folds_or_shares_that_were_edited_after_pinning_are_noticed(recipe):
+    pinned = {"manifest": "deal.csv", "deal": "fold", "part": "val"}
+    split(recipe, FOLDS)
+    message = recipe.messages(WHOLE, NUMBER, subjects=FOLDS | pinned | {"folds": 5})
+    assert "its column fold pins 3 folds, but subjects.folds is 5" in message
+
+    pinned = {"manifest": "parts.csv", "deal": "part", "part": "val"}
+    split(recipe, {"split": SPLIT}, out="parts.csv")
+    for shares, is_reported in [(SPLIT, False), (SPLIT | {"train": 0.8, "val": 0.05}, True)]:
+        message = recipe.messages(WHOLE, NUMBER, status=0, subjects=pinned | {"split": shares})
+        assert ("pins 18 of 30 subjects in train" in message) == is_reported
+
+
+def test_the_unicode_form_of_an_id_moves_nobody(recipe):
+    for number in IDS:
+        (recipe.folder / "x" / f"{number}.npy").rename(recipe.folder / "x" / f"e\u0301{number}.npy")
+    assert chosen(recipe, "val", **FOLDS) == [s for s in IDS if deal.fold_by_key(f"\u00e9{s}".encode(), 3) == 1]
 
 
 def test_a_manifest_of_names_without_a_header_is_refused(recipe):
