@@ -5,6 +5,7 @@
 #include <cstring>
 #include <deque>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <tuple>
 #include <vector>
@@ -25,7 +26,7 @@ class CudaBatch final : public DeviceBatch {
   ~CudaBatch() override {
     if (pool_->in_forked_child()) {
       // The child leaves the parent's handles alone, by never letting go of them.
-      new std::tuple(std::move(pool_), std::move(slot_), std::move(copied_));  // NOLINT(bugprone-unused-return-value)
+      std::ignore = new (std::nothrow) std::tuple(std::move(pool_), std::move(slot_), std::move(copied_));
       return;
     }
     const cuda::ContextScope scope(pool_->context());
