@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -12,12 +11,15 @@
 
 namespace patchfeed {
 
+// The same on x86-64 and ARM. The kernel headers that portable builds use are older than this call.
+constexpr long kPidfdOpen = 434;
+
 HangUpOnExit::HangUpOnExit(int socket) : stop_(eventfd(0, EFD_CLOEXEC)) {
   const SocketCopy copy(socket);
   ucred peer{};
   socklen_t bytes = sizeof peer;
   if (!stop_ || getsockopt(copy.descriptor.get(), SOL_SOCKET, SO_PEERCRED, &peer, &bytes) != 0 || peer.pid <= 0) return;
-  Descriptor opened(static_cast<int>(syscall(SYS_pidfd_open, peer.pid, 0)));
+  Descriptor opened(static_cast<int>(syscall(kPidfdOpen, peer.pid, 0)));
   if (!opened) return;
   thread_ = std::jthread([this, socket, inode = copy.inode, process = std::move(opened)] {
     std::array<pollfd, 2> watched{{{stop_.get(), POLLIN, 0}, {process.get(), POLLIN, 0}}};

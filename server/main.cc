@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/program.h"
 #include "base/system.h"
+#include "formats/text_fields.h"
 #include "server/daemon.h"
 #include "server/probe.h"
 #include "wire/address.h"
@@ -71,7 +72,10 @@ void read_variable(CLI::Option& option) {
   if (value.empty()) return;
   std::vector<std::string> values{value};
   if (name == "PATCHFEED_LISTEN") values = split_addresses(value);
-  if (name == "PATCHFEED_ROOT" || name == "PATCHFEED_FORBIDDEN_IS_ABSENT") values = CLI::detail::split(value, ',');
+  if (name == "PATCHFEED_ROOT" || name == "PATCHFEED_FORBIDDEN_IS_ABSENT") {
+    const std::vector<std::string_view> parts = words(value, ",");
+    values.assign(parts.begin(), parts.end());
+  }
   try {
     option.add_result(values)->run_callback();
   } catch (const CLI::Error& error) {

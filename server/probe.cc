@@ -1,7 +1,7 @@
 #include "server/probe.h"
 
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/codegen/client_unary_call.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/support/byte_buffer.h>
 
@@ -30,9 +30,16 @@ void probe(const DaemonFlags& flags) {
   context.set_deadline(std::chrono::system_clock::now() + kTimeout);
   const grpc::Slice nothing;
   grpc::ByteBuffer response;
-  const grpc::Status status = grpc::internal::BlockingUnaryCall(
-      channel.get(), {"/grpc.health.v1.Health/Check", grpc::internal::RpcMethod::NORMAL_RPC}, &context,
-      grpc::ByteBuffer(&nothing, 1), &response);
+  grpc::Status status;
+  grpc::CompletionQueue queue;
+  grpc::GenericStub stub(channel);
+  const auto call =
+      stub.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check", grpc::ByteBuffer(&nothing, 1), &queue);
+  call->StartCall();
+  call->Finish(&response, &status, &status);
+  void* tag = nullptr;
+  bool ok = false;
+  queue.Next(&tag, &ok);
   grpc::Slice answer;
   if (status.ok() && response.DumpToSingleSlice(&answer).ok() && std::ranges::equal(answer, kServing)) return;
   fail(ErrorCode::kUnavailable, "{}: no daemon is serving ({}); see its log", address,

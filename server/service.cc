@@ -17,6 +17,7 @@
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "server/hang_up.h"
 #include "server/log.h"
+#include "server/raw_response.h"
 #include "server/session.h"
 #include "server/side_call_limit.h"
 #include "server/tcp_listener.h"
@@ -26,9 +27,6 @@
 
 namespace patchfeed {
 namespace {
-
-// Responses go out as raw buffers, so that their data can point into a slot.
-using RawStream = grpc::ServerReaderWriter<grpc::ByteBuffer, v1::StreamRequest>;
 
 // gRPC names an adopted socket by this and its descriptor's number. Anything else counts as the network.
 constexpr std::string_view kAdopted = "fd:";
@@ -60,14 +58,11 @@ std::string refusal_of_user(const Admission& admission, const Descriptor& connec
 
 class GrpcPeer final : public Peer {
  public:
-  GrpcPeer(grpc::ServerContext& context, RawStream& stream) : context_(context), stream_(stream) {}
+  GrpcPeer(grpc::ServerContext& context, RawResponses::Stream& stream) : context_(context), stream_(stream) {}
 
   bool read(v1::StreamRequest& request) override { return stream_.Read(&request); }
 
-  bool write(const v1::StreamResponse& response) override {
-    const grpc::Slice slice(response.SerializeAsString());
-    return stream_.Write(grpc::ByteBuffer(&slice, 1));
-  }
+  bool write(const v1::StreamResponse& response) override { return stream_.Write(response); }
 
   bool write_data(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) override {
     std::array<uint8_t, 6> prefix{kDataTag};
@@ -77,7 +72,7 @@ class GrpcPeer final : public Peer {
                             grpc::Slice(
                                 const_cast<std::byte*>(bytes.data()), bytes.size(),
                                 [](void* held) { delete static_cast<Owner*>(held); }, new Owner(std::move(owner)))};
-    return stream_.Write(grpc::ByteBuffer(slices.data(), slices.size()));
+    return RawResponses::write(stream_, grpc::ByteBuffer(slices.data(), slices.size()));
   }
 
   bool gone() override { return context_.IsCancelled(); }
@@ -85,7 +80,7 @@ class GrpcPeer final : public Peer {
 
  private:
   grpc::ServerContext& context_;
-  RawStream& stream_;
+  RawResponses::Stream& stream_;
 };
 
 // Takes as long whichever byte differs.
@@ -100,9 +95,10 @@ bool same_secret(std::string_view given, std::string_view expected) {
 class FeedService final : public v1::Feed::Service {
  public:
   FeedService(Resources& resources, const Admission& admission, Connections& connections)
-      : resources_(resources), admission_(admission), connections_(connections) {
-    using Handler = grpc::internal::BidiStreamingHandler<FeedService, v1::StreamRequest, grpc::ByteBuffer>;
-    MarkMethodStreamed(0, new Handler(std::mem_fn(&FeedService::run_stream), this));
+      : resources_(resources), admission_(admission), connections_(connections) {}
+
+  grpc::Status Stream(grpc::ServerContext* context, RawResponses::Stream* stream) override {
+    return run_stream(context, stream);
   }
 
   grpc::Status GetStatus(grpc::ServerContext* context, const v1::StatusRequest* request, v1::Status* status) override {
@@ -135,7 +131,7 @@ class FeedService final : public v1::Feed::Service {
                        given == headers.end() ? "no token" : "a wrong token");
   }
 
-  grpc::Status run_stream(grpc::ServerContext* context, RawStream* raw) {
+  grpc::Status run_stream(grpc::ServerContext* context, RawResponses::Stream* raw) {
     if (grpc::Status refusal = check_access(*context); !refusal.ok()) return refusal;
     const std::shared_ptr<const void> in_use = connections_.hold(connection_name(*context));
     const std::string peer_name = is_tcp(*context) ? context->peer() : "unix";
@@ -205,6 +201,7 @@ Service::Service(Resources& resources, const Admission& admission, Connections& 
   builder.RegisterService(&state_->feed);
   std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> interceptors;
   interceptors.push_back(std::make_unique<SideCallLimit>());
+  interceptors.push_back(std::make_unique<RawResponses>());
   builder.experimental().SetInterceptorCreators(std::move(interceptors));
   builder.SetMaxReceiveMessageSize(2 * kMaxSpecBytes);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
