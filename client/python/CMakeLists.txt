@@ -9,7 +9,7 @@ if(no_nanobind AND NOT SKBUILD)
   message(STATUS "Python client: left out, since ${Python_EXECUTABLE} has no nanobind")
   return()
 endif()
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 # build/python holds an importable package: the modules, and links to the sources.
@@ -23,7 +23,7 @@ endforeach()
 
 function(patchfeed_python_module name)
   cmake_parse_arguments(PARSE_ARGV 1 module "" "" "SOURCES;LINKS")
-  nanobind_add_module(${name} NB_SUPPRESS_WARNINGS NB_DOMAIN patchfeed ${module_SOURCES})
+  nanobind_add_module(${name} ${stable_abi} NB_SUPPRESS_WARNINGS NB_DOMAIN patchfeed ${module_SOURCES})
   target_link_libraries(${name} PRIVATE patchfeed_python_interpreter ${module_LINKS})
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
@@ -32,6 +32,11 @@ endfunction()
 
 add_library(patchfeed_python_interpreter STATIC native/interpreter.cc)
 target_link_libraries(patchfeed_python_interpreter PRIVATE Python::Module)
+# A wheel for Python 3.12 serves every later one too.
+if(SKBUILD_SABI_COMPONENT)
+  set(stable_abi STABLE_ABI)
+  target_compile_definitions(patchfeed_python_interpreter PRIVATE Py_LIMITED_API=0x030C0000)
+endif()
 target_include_directories(patchfeed_python_interpreter PUBLIC ${PROJECT_SOURCE_DIR}/include)
 
 # _client uses the shared library, so that a process which also links that holds Protobuf's generated code once.
@@ -41,7 +46,9 @@ patchfeed_python_module(_client
 patchfeed_python_module(_io
   SOURCES native/io_module.cc native/array_file.cc
   LINKS patchfeed_stitch)
-target_compile_options(nanobind-static PRIVATE -w)
+if(TARGET nanobind-static)
+  target_compile_options(nanobind-static PRIVATE -w)
+endif()
 target_compile_definitions(_client PRIVATE PATCHFEED_VERSION="${PROJECT_VERSION}")
 
 add_custom_target(python_package DEPENDS _client _io patchfeedd patchfeed_cli)
