@@ -3,12 +3,14 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/create_channel_posix.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
 #include <cmath>
 #include <stop_token>
 
 #include "base/error.h"
+#include "client/blocking_queue.h"
 #include "patchfeed/v1/feed.grpc.pb.h"
 #include "wire/messages.h"
 #include "wire/ring.h"
@@ -64,21 +66,34 @@ class Context {
   std::stop_callback<std::function<void()>> on_cancel_;
 };
 
+// Responses come raw, so that data is copied once, straight into its slot. Only gRPC's asynchronous API offers that.
 class GrpcCall final : public Call {
  public:
-  explicit GrpcCall(const Channel& channel) : channel_(channel.grpc), context_(channel) {
-    // As the generated stub does, but with raw responses, so that data is copied once, straight into its slot.
-    const grpc::internal::RpcMethod method("/patchfeed.v1.Feed/Stream", grpc::internal::RpcMethod::BIDI_STREAMING);
-    stream_.reset(grpc::internal::ClientReaderWriterFactory<v1::StreamRequest, grpc::ByteBuffer>::Create(
-        channel_.get(), method, context_.get()));
+  explicit GrpcCall(const Channel& channel)
+      : stub_(channel.grpc),
+        context_(channel),
+        stream_(stub_.PrepareCall(context_.get(), "/patchfeed.v1.Feed/Stream", queue_.get())) {
+    stream_->StartCall(queue_.begin(writing_));
+    queue_.wait(writing_);
+  }
+  GrpcCall(const GrpcCall&) = delete;
+  GrpcCall& operator=(const GrpcCall&) = delete;
+  ~GrpcCall() override {
+    context_.get()->TryCancel();
+    queue_.wait(writing_);
   }
 
-  void write(const v1::StreamRequest& request) override { stream_->Write(request); }
-  void finish_writing() override { stream_->WritesDone(); }
+  // A write waits for the one before it, and not for itself, which would cost the trainer a switch of threads.
+  void write(const v1::StreamRequest& request) override {
+    if (queue_.wait(writing_)) stream_->Write(request, queue_.begin(writing_));
+  }
+  void finish_writing() override {
+    if (queue_.wait(writing_)) stream_->WritesDone(queue_.begin(writing_));
+  }
 
   bool read(v1::StreamResponse& response) override {
     grpc::ByteBuffer buffer;
-    if (!stream_->Read(&buffer)) return false;
+    if (!receive(buffer)) return false;
     grpc::ProtoBufferReader bytes(&buffer);
     return response.ParseFromZeroCopyStream(&bytes);
   }
@@ -86,7 +101,7 @@ class GrpcCall final : public Call {
   bool read_data(std::span<std::byte> out) override {
     while (!out.empty()) {
       grpc::ByteBuffer buffer;
-      if (!stream_->Read(&buffer)) return false;
+      if (!receive(buffer)) return false;
       grpc::ProtoBufferReader bytes(&buffer);
       google::protobuf::io::CodedInputStream input(&bytes);
       int size = 0;
@@ -101,18 +116,29 @@ class GrpcCall final : public Call {
 
   Error ending() override {
     // After a malformed response the call is still alive.
-    if (grpc::ByteBuffer more; stream_->Read(&more)) {
+    if (grpc::ByteBuffer more; receive(more)) {
       context_.get()->TryCancel();
-      while (stream_->Read(&more)) {
+      while (receive(more)) {
       }
     }
-    return error_from(stream_->Finish());
+    grpc::Status status;
+    stream_->Finish(&status, queue_.begin(reading_));
+    queue_.wait(reading_);
+    return error_from(status);
   }
 
  private:
-  std::shared_ptr<grpc::Channel> channel_;
+  bool receive(grpc::ByteBuffer& buffer) {
+    stream_->Read(&buffer, queue_.begin(reading_));
+    return queue_.wait(reading_);
+  }
+
+  grpc::TemplatedGenericStub<v1::StreamRequest, grpc::ByteBuffer> stub_;
+  BlockingQueue queue_;
+  BlockingQueue::Tag reading_;
+  BlockingQueue::Tag writing_;
   Context context_;
-  std::unique_ptr<grpc::ClientReaderWriter<v1::StreamRequest, grpc::ByteBuffer>> stream_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::StreamRequest, grpc::ByteBuffer>> stream_;
 };
 
 }  // namespace
