@@ -74,6 +74,12 @@ struct SchemaFlags {
 };
 void schema(const SchemaFlags& flags);
 
+struct DoctorFlags {
+  bool json = false;
+  CacheFlags cache;
+};
+int doctor(const DoctorFlags& flags);
+
 struct RunFlags {
   std::vector<std::string> command;
   CacheFlags cache;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "commands.h"
 #include "completion.h"
+#include "formats/text_fields.h"
 
 namespace patchfeed::cli {
 namespace {
@@ -233,12 +234,21 @@ void add_cache(CLI::App& app) {
   clear->add_option("--cache-dir", clear_flags->cache.cache_dir, "Folder of the disk cache");
 }
 
+void add_doctor(CLI::App& app) {
+  const auto [command, flags] =
+      add_command(app, "doctor", "Show what this build and this machine offer, and what to change",
+                  "srun --gpus 1 patchfeed doctor --memory 4GiB", doctor);
+  add_cache_flags(*command, flags->cache);
+}
+
 // Help shows choices in braces.
 std::vector<std::string> choices_of(const CLI::Option& option) {
   const std::string type = option.get_type_name();
   const size_t open = type.find('{');
   if (open == std::string::npos) return {};
-  return CLI::detail::split(type.substr(open + 1, type.find('}') - open - 1), ',');
+  const std::vector<std::string_view> choices =
+      split(std::string_view(type).substr(open + 1, type.find('}') - open - 1), ',');
+  return {choices.begin(), choices.end()};
 }
 
 void describe(const CLI::App& app, const std::string& path, Grammar& grammar) {
@@ -300,6 +310,7 @@ int run(int argc, char** argv) {
   add_convert(app);
   add_run(app, argc, argv);
   add_cache(app);
+  add_doctor(app);
   add_command(app, "schema", "Print the spec's JSON Schema, for editors", "patchfeed schema > spec.schema.json",
               schema);
   add_completion(app);
