@@ -7,8 +7,8 @@ namespace patchfeed {
 namespace {
 
 // In the order that they write, so whatever writes the field's own tensor comes first.
-constexpr std::array kMakers{make_one_hot,     make_regions,      make_boundaries,   make_affinities,
-                             make_renumbering, make_plain_labels, make_downsampling, make_label_boxes};
+constexpr std::array kMakers{make_one_hot,      make_regions,      make_boundaries,  make_affinities,  make_renumbering,
+                             make_plain_labels, make_downsampling, make_label_boxes, make_table_boxes, make_landmarks};
 
 // Only the data may say whether a source is a label.
 void check_source(const Field& field, const OutputSpec& spec, const Catalog& catalog) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "catalog/world.h"
 #include "recipe/outputs/output_spec.h"
 
 namespace patchfeed {
@@ -110,7 +111,20 @@ AnnotationSpec annotations_from(const v1::Annotations& given, bool are_boxes, co
     return spec;
   }
   check_columns(given, are_boxes, key);
-  refuse(key + ".path", "tables are not read yet");
+  spec.path = checked_path(given.path(), key + ".path");
+  spec.is_stored = given.space() == "stored";
+  if (!given.space().empty()) spec.space = spec.is_stored ? Space::kVoxels : space_named(given.space());
+  spec.coordinates.assign(given.coordinates().begin(), given.coordinates().end());
+  spec.low.assign(given.low().begin(), given.low().end());
+  spec.high.assign(given.high().begin(), given.high().end());
+  spec.size.assign(given.size().begin(), given.size().end());
+  spec.is_inclusive = given.inclusive();
+  if (spec.is_inclusive && spec.is_in_world())
+    refuse(key + ".inclusive", "is for voxels, and lengths have no last one; remove it");
+  spec.label = given.label();
+  spec.classes = {given.classes().begin(), given.classes().end()};
+  spec.swap = swap_from(given.swap(), key + ".swap");
+  return spec;
 }
 
 }  // namespace

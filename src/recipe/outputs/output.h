@@ -51,6 +51,8 @@ std::shared_ptr<const Output> make_renumbering(const OutputContext& context);
 std::shared_ptr<const Output> make_plain_labels(const OutputContext& context);
 std::shared_ptr<const Output> make_downsampling(const OutputContext& context);
 std::shared_ptr<const Output> make_label_boxes(const OutputContext& context);
+std::shared_ptr<const Output> make_table_boxes(const OutputContext& context);
+std::shared_ptr<const Output> make_landmarks(const OutputContext& context);
 
 // Whether the field's patch is composed in scratch, so that a target or make_plain_labels writes its tensor.
 bool is_staged(const Field& field);

@@ -26,6 +26,8 @@ struct AnnotationSpec {
   std::string label;
   std::map<std::string, int64_t> classes;
   std::vector<Relabel> swap;  // both ways, sorted by `from`
+
+  [[nodiscard]] bool is_in_world() const { return space.value_or(Space::kVoxels) != Space::kVoxels; }
 };
 
 // What is made of a field's patch.
