@@ -39,6 +39,7 @@ void for_each_pair_run(const Coords& size, const Coords& offset, FunctionRef<voi
 
 bool serve_values(const Field& field, const OutputRow& row, int64_t channel, const void* values, DType dtype) {
   const Box all = Box::whole(row.size);
+  if (all.empty()) return true;
   return Converter({dtype}, field.served_dtype, true)
       .copy({static_cast<const std::byte*>(values), all, c_strides(row.size, size_of(dtype))},
             {row.served.data + channel * row.served.strides[0], all, without_first(row.served.strides)});

@@ -51,8 +51,8 @@ class TableAnnotations final : public Output {
       if (const std::optional<Point> point = projection.of_point(place.low)) rows_.append(row, *point, {}, label);
     } else if (std::optional<Span> box = projection.of_box(place)) {
       // Boxes count voxels from their edge, as slices do.
-      for (double& low : box->low) low += 0.5;
-      for (double& high : box->high) high += 0.5;
+      for (double& low : box->low) low = snapped_edge(low + 0.5);
+      for (double& high : box->high) high = snapped_edge(high + 0.5);
       rows_.append(row, box->low, box->high, label);
     }
   }
