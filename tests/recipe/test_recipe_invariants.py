@@ -20,6 +20,19 @@ FIELDS = {
     "y": {"source": "y", "size": SIZE, "fill": 255},
     "cubic": {"source": "x", "size": [9, 10, 11], "interpolation": "cubic", "geometry": True},
     "voted": {"source": "y", "size": [8, 9, 9], "scale": 3, "swap": {1: 2}},
+    "regions": {"source": "y", "size": SIZE, "regions": [[1, 2], 2], "ignore": 255, "downsample": [2, [2, 4, 4]]},
+    "hot": {"source": "y", "size": [8, 9, 9], "one_hot": 3, "dtype": "float16", "view": 1},
+    "edges": {"source": "y", "size": [8, 9, 9], "boundaries": "inner"},
+    "near": {"source": "y", "size": [8, 9, 9], "affinities": [[0, 0, -1], [-2, 0, 0]]},
+    "numbers": {"source": "y", "size": [8, 9, 9], "renumber": True, "boxes": {"max": 4}},
+    "other": {
+        "source": "x",
+        "size": SIZE,
+        "view": 1,
+        "normalize": [{"kind": "zscore", "nonzero": True}],
+        "boxes": {"path": "lesions.csv", "space": "stored"},
+        "landmarks": {"path": "lesions.csv", "space": "stored"},
+    },
 }
 KEYS = {"spacing": [1.2, 0.7, 0.8], "augment": ["nnunet", {"elastic": {"p": 0.5}}, {"rot90": {"p": 0.5}}], "seed": 9}
 
@@ -34,7 +47,11 @@ def reference(recipe, rng):
     shapes = [(40, 50, 45), (33, 20, 60)]
     recipe.source("x", [rng.integers(-50, 900, shape, "i2") for shape in shapes], spacing=[1, 1, 1], nodata=-7)
     recipe.source("y", [rng.integers(0, 4, shape, "u1") for shape in shapes], kind="label", remap={3: 0})
-    return recipe.dump(SAMPLER, FIELDS, **KEYS)
+    rows = [f"0{row % 2},{z},{y},{x},7" for row, (z, y, x) in enumerate(rng.uniform(0, [32, 19, 44], (10, 3)))]
+    (recipe.folder / "lesions.csv").write_text("\n".join(["id,z,y,x,diameter", *rows]))
+    tensors = recipe.dump(SAMPLER, FIELDS, **KEYS)
+    assert tensors["other_landmarks_count"].any()
+    return tensors
 
 
 def test_threads_transport_batch_ranks_and_cache_change_no_byte(recipe, reference):
@@ -83,6 +100,9 @@ def test_indexing_measuring_and_augmenting_stay_in_the_budget(recipe):
     recipe.sources = {"x": {"path": "x.npy", "spacing": [1, 1, 1]}, "y": {"path": "y.npy", "kind": "label"}}
     size = [96, 96, 96]
     fields = {name: FIELDS[name] | {"size": size} for name in "xy"}
+    (recipe.folder / "lesions.csv").write_text("id,z,y,x,diameter\nx,100,200,200,90")
+    fields["x"] |= {key: FIELDS["other"][key] for key in ["boxes", "landmarks"]}
+    fields["y"] |= {"renumber": True, "dtype": "int8", "boxes": {}, "downsample": [2, 4], "view": 1}
     spec = recipe.spec(SAMPLER | {"size": size, "samples": 8}, fields, batch=1, **KEYS | {"spacing": [1, 1.1, 1]})
     for threads in [2, 16]:
         with Daemon(recipe.folder, "--memory", "80MiB", "--threads", threads) as daemon:

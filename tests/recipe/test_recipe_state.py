@@ -64,8 +64,25 @@ def test_state_is_refused_after_a_change(open_loader):
         ({"field": {"intensity": False}}, "transforms"),
         ({"field": {"interpolation": "cubic"}}, "transforms"),
         ({"field": {"geometry": True}}, "fields"),
+        ({"field": {"view": 1}}, "fields"),
+        ({"field": {"normalize": {"kind": "zscore", "nonzero": True}}}, "transforms"),
         ({"augment": [{"flip": {}}]}, "transforms"),
         ({"spacing": [2, 1]}, "transforms"),
     ]:
         with open_loader(**change) as loader, pytest.raises(Exception, match=f"saved with other .*{part}"):
+            loader.load_state_dict(state)
+
+
+def test_state_knows_the_targets_and_the_tables_rows_but_not_their_room(open_loader, recipe):
+    table = recipe.folder / "points.csv"
+    table.write_text("id,x,y\n00,3,4")
+    field = {"source": "y", "normalize": None, "regions": [1, 2], "landmarks": "points.csv"}
+    with open_loader(field=field) as loader:
+        state = loader.state_dict()
+    with open_loader(field=field | {"landmarks": {"path": "points.csv", "max": 9}}) as loader:
+        loader.load_state_dict(state)
+    for change in [{"regions": [2, 1]}, {"ignore": 3}, {"downsample": 2}, {}]:
+        if not change:
+            table.write_text("id,x,y\n00,3,14")
+        with open_loader(field=field | change) as loader, pytest.raises(Exception, match="saved with other fields"):
             loader.load_state_dict(state)
