@@ -25,7 +25,7 @@ def make_scans(folder: Path) -> None:
     tissue, regions = stretched("ch2.nii.gz"), stretched("aal.nii.gz")
     clean = np.where(tissue > 8, 3 * tissue.astype("i2") - 200, -1000)
     label = np.where(regions > 0, 1 + regions % NIFTI_CLASSES, 0).astype("u1")
-    y, x = np.ogrid[-1 : 1 : SHAPE[1] * 1j, -1 : 1 : SHAPE[2] * 1j]  # type: ignore[misc]
+    y, x = np.ogrid[-1 : 1 : SHAPE[1] * 1j, -1 : 1 : SHAPE[2] * 1j]
     for subject, spacing in enumerate(SPACINGS):
         image = clean + (15 * np.random.default_rng(subject).standard_normal(SHAPE, "f4")).astype("i2")
         # A scanner reconstructs only a circle.

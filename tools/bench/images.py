@@ -62,7 +62,7 @@ def make_slide(folder: Path) -> None:
     with tifffile.TiffWriter(folder / SLIDE, bigtiff=True) as file:
         for data, shape in [(tiles(), (SLIDE_SIDE, SLIDE_SIDE, 3)), (coarse, coarse.shape)]:
             layout = {"shape": shape, "dtype": "u1", "tile": (SLIDE_TILE, SLIDE_TILE), "compression": "jpeg"}
-            file.write(data, **layout, description=description, metadata=None)  # type: ignore[arg-type]
+            file.write(data, **layout, description=description, metadata=None)
 
 
 def png_kinds() -> list[tuple[np.ndarray, np.ndarray]]:

@@ -43,10 +43,16 @@ class Report:
             print_headings(["workload", "peer"], headings)
         self.comparisons.append(comparison)
         ours = comparison.ours
-        for other in comparison.others or [None]:
-            rates = [ours.median("rate"), other and other.median("rate")]
-            numbers = [*rates, ratio(*rates), daemon_peak(ours), pss(ours), other and pss(other)]
-            print_row([title_of(ours), self.name_of(other) if other else "", *map(figure, numbers)])
+        rate = ours.median("rate")
+
+        def print_beside(name: str = "", their_rate: float | None = None, their_pss: float | None = None) -> None:
+            numbers = [rate, their_rate, ratio(rate, their_rate), daemon_peak(ours), pss(ours), their_pss]
+            print_row([title_of(ours), name, *map(figure, numbers)])
+
+        for other in comparison.others:
+            print_beside(self.name_of(other), other.median("rate"), pss(other))
+        if not comparison.others:
+            print_beside()
         failed = [side for side in [ours, *comparison.others] if side.failure and not side.request.before]
         self.failures += [f"{side.name} on {side.request.workload}" for side in failed]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from builds import variables_for
 from comparison import Plan
 
-TIME_LIMIT = 600
+TIME_LIMIT = 1200
 
 
 class Script(NamedTuple):
