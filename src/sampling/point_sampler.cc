@@ -117,10 +117,13 @@ class PointParser {
     Place place{id, catalog_.shape(*subject), catalog_.region(*subject), *subject};
     if (space_ == Space::kVoxels) return place;
     const std::shared_ptr<const Subject> opened = catalog_.open(*subject);
+    // A medical header that names no unit is in millimetres. Any other adopts the table's.
+    const bool is_medical = catalog_.reference(*opened).volume().info().frame == Frame::kPatient;
+    const double its_unit = opened->unit == 0 && is_medical ? 1e-3 : opened->unit;
     VoxelMap to_its_unit;
     for (int i = 0; i < axes_.rank(); ++i) {
       const double unit = unit_of_heading(columns_.header[columns_.coordinates[i]]);
-      if (unit > 0 && opened->unit > 0) to_its_unit.matrix[axes_[i]][axes_[i]] = unit / opened->unit;
+      if (unit > 0 && its_unit > 0) to_its_unit.matrix[axes_[i]][axes_[i]] = unit / its_unit;
     }
     place.from_world = world_to_stream(catalog_.spec(), *opened, space_).after(to_its_unit);
     return place;

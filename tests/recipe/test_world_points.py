@@ -68,8 +68,8 @@ def test_headings_give_axes_and_units(recipe, rng):
     rows, values = scans(recipe, rng, ".mha")
     header = ["z (cm)", "y (cm)", "x (cm)"]
     sampler = points(recipe, ",".join(["id", *header]), [(name, p[::-1] / 10) for name, p in rows], space="world")
-    assert recipe.dump(sampler, VOXEL, unit="um")["x"].tolist() == values
-    assert recipe.dump(sampler | {"coordinates": header}, VOXEL)["x"].tolist() == values
+    assert recipe.dump(sampler, VOXEL)["x"].tolist() == values
+    assert recipe.dump(sampler | {"coordinates": header}, VOXEL, unit="mm")["x"].tolist() == values
 
 
 def test_a_plane(recipe, rng):
