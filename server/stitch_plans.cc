@@ -1,5 +1,8 @@
 #include "server/stitch_plans.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/error.h"
 #include "base/stitch_plan.h"
 #include "catalog/path_pattern.h"
@@ -13,12 +16,14 @@ namespace {
 constexpr size_t kMostRuns = 16384;
 
 // A place or spacing that the spec states counts only where the file's own tools would find none that differs.
-Geometry geometry_of(const Subject& subject, const SourceArray& array) {
-  Geometry geometry = geometry_from(array.volume().info(), array.spatial_axes());
+// `axes` has the array's spatial ones among it.
+Geometry geometry_of(const Subject& subject, const SourceArray& array, const Coords& axes) {
+  Geometry geometry = geometry_from(array.volume().info(), axes);
   if (!subject.stated_affine && (geometry.affine || geometry.nifti)) return geometry;
-  if (const std::vector<double> spacing = array.own_spacing(); !spacing.empty() && spacing != geometry.spacing) {
-    geometry.spacing = spacing;
-    geometry.unit = subject.unit;
+  const std::vector<double> spacing = array.own_spacing();
+  for (size_t i = 0; i < spacing.size(); ++i) {
+    double& own = geometry.spacing[std::ranges::find(axes, array.spatial_axes()[static_cast<int>(i)]) - axes.begin()];
+    if (std::exchange(own, spacing[i]) != spacing[i]) geometry.unit = subject.unit;
   }
   if (!subject.stated_affine) return geometry;
   geometry.affine = *subject.stated_affine;
@@ -26,6 +31,21 @@ Geometry geometry_of(const Subject& subject, const SourceArray& array) {
   geometry.other_affine.reset();
   geometry.nifti.reset();
   return geometry;
+}
+
+void describe_place(const Subject& subject, const SourceArray& reference, StitchPlan& plan) {
+  const ArrayInfo& info = reference.volume().info();
+  plan.geometry = geometry_of(subject, reference, reference.spatial_axes());
+  plan.is_placeholder = info.is_placeholder && !subject.stated_affine;
+  Coords axes;
+  for (int axis = 0; axis < std::ssize(info.axes); ++axis) {
+    const bool is_streamed = std::ranges::count(reference.spatial_axes(), axis) > 0;
+    const AxisKind kind = info.axes[axis].kind;
+    const bool is_flat = !is_streamed && info.shape[axis] == 1 && (kind == AxisKind::kSpace || kind == AxisKind::kTime);
+    if (is_flat) plan.flat_axes.push_back(axes.rank());
+    if (is_flat || is_streamed) axes.push_back(axis);
+  }
+  if (plan.flat_axes.rank() > 0) plan.full_geometry = geometry_of(subject, reference, axes);
 }
 
 NodataSource nodata_of(const SourceArray& array) {
@@ -101,7 +121,7 @@ std::string stitch_plan(const Job& job, const JobSpec& spec, int64_t number) {
   if (plan.owned.empty()) return plan_to_json(plan);
   count_windows(job, spec, number, plan);
   const SourceArray& reference = job.catalog().reference(subject);
-  plan.geometry = geometry_of(subject, reference);
+  describe_place(subject, reference, plan);
   plan.nodata = nodata_of(reference);
   return plan_to_json(plan);
 }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "patchfeed/dtype.h"
@@ -25,6 +27,8 @@ struct StitchOptions {
   // Keeps the outputs that are there, and goes on with a Zarr that an earlier attempt left unfinished. Seek the loader
   // to Stitcher::first_step().
   bool resume = false;
+  // By default, warnings go to stderr.
+  std::function<void(std::string_view message)> on_warning{};
 };
 
 // Borrowed host memory in C order: [rows, channels, *window], in which axes of length 1 may be left out.

@@ -18,7 +18,7 @@ class GridStitcher;
 //   for (const patchfeed::Batch& batch : loader) stitcher.add(batch, predict(batch["image"]));
 //   stitcher.finish();
 //
-// Use it from one thread at a time. Every fault is a patchfeed::Error.
+// Use it from one thread at a time. Every fault is a patchfeed::Error. A forked child cannot use it, and may drop it.
 class PATCHFEED_API Stitcher {
  public:
   // The extension of `out` chooses the format. The loader is not kept. Throws for a stream that cannot be put back
@@ -31,9 +31,12 @@ class PATCHFEED_API Stitcher {
   // Under StitchOptions::resume, the step of the epoch at which the loop can start: `loader.seek(0, first_step())`.
   // Earlier batches are passed over if they are added.
   [[nodiscard]] std::int64_t first_step() const;
-  // Undoes the windows' flips and quarter turns, skips invalid rows, and writes each chunk that is now complete. The
-  // batch may be on a GPU. A NaN is an error, and then no row is added.
+  // Copies the prediction. Other threads then undo the windows' flips and quarter turns, blend them, and write each
+  // chunk that is complete. Invalid rows are skipped. The batch may be on a GPU. A NaN is an error, and then no row is
+  // added. What fails on those threads is thrown by a later call, once that has added its own batch.
   void add(const Batch& batch, const Prediction& prediction);
+  // Waits until every subject whose windows have all been added is written. So does the epoch's last add().
+  void flush();
   // Returns the outputs' names. Throws ErrorCode::kUsage if any subject has voxels uncovered.
   std::vector<std::string> finish();
 

@@ -1,25 +1,21 @@
 #include "stitch/grid_stitcher.h"
 
-#include "base/digest.h"
+#include <unistd.h>
+
+#include <deque>
+#include <map>
+
 #include "base/error.h"
-#include "base/text.h"
-#include "base/url.h"
-#include "formats/volume.h"
-#include "formats/zarr/writer/zarr_folder.h"
-#include "kernels/converter.h"
-#include "stitch/launch.h"
-#include "stitch/stitch_checks.h"
+#include "kernels/blend_kernels.h"
+#include "stitch/assembler.h"
+#include "stitch/background.h"
 
 namespace patchfeed {
 namespace {
 
-std::optional<Blend> blend_named(const std::string& name) {
-  const std::vector<std::string> names{"crop", "average", "hann", "gaussian"};
-  if (name.empty()) return std::nullopt;
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) fail(ErrorCode::kUsage, "blend: '{}' is unknown; use one of {}", name, list_text(names));
-  return static_cast<Blend>(found - names.begin());
-}
+// One batch is blended while the next is copied. Small ones may queue up further, behind a slow write.
+constexpr int64_t kLeastQueued = 2;
+constexpr int64_t kMostQueued = 256;
 
 [[noreturn]] void fail_finished(int64_t subject) {
   fail(ErrorCode::kUsage,
@@ -28,288 +24,207 @@ std::optional<Blend> blend_named(const std::string& name) {
        subject);
 }
 
-ZarrRun::Terms terms_of(const StitchPlan& plan, const StitchOptions& options) {
-  Digest settings = Digest().add(options.run).add(plan.is_shared() ? plan.world : 1).add(plan.views);
-  for (const Coords& sizes : {plan.shape, plan.window, plan.overlap, plan.region.start, plan.region.size}) {
-    settings.add(shape_text(sizes));
-  }
-  for (int axis = 0; axis < plan.shape.rank(); ++axis) {
-    settings.add(fmt::format("{} {} {}", plan.grid.source_axis[axis], plan.grid.scale[axis], plan.grid.offset[axis]));
-  }
-  settings.add(options.blend).add(options.reduce).add(options.dtype);
-  const Digest launch = Digest().add(options.run.empty() ? launch_id(plan.world) : "").add(options.overwrite ? 1 : 0);
-  return {.settings = settings.hex(),
-          .launch = launch.hex(),
-          .part = shape_text(plan.owned.start),
-          .voxels = plan.owned.size.product(),
-          .all_voxels = plan.region.size.product(),
-          .overwrite = options.overwrite,
-          .resume = options.resume};
-}
-
-SweepProgress progress_of(const ZarrRun* run) { return SweepProgress::parse(run != nullptr ? run->progress() : ""); }
-
-// A bucket has no room for a temporary file. /tmp is often in memory, which is what the file is there to spare.
-std::string scratch_path_for(const std::string& name) {
-  if (!is_url(name)) return ArrayName::parse(name).file;
-  const std::string folder = environment("TMPDIR");
-  return (folder.empty() ? "/var/tmp" : folder) + "/patchfeed-stitch";
-}
+struct Row {
+  size_t subject = 0;
+  PredictedWindow window;
+  int64_t index = -1;
+};
 
 }  // namespace
 
-GridStitcher::GridStitcher(const std::vector<std::string>& plans, std::string out, const StitchOptions& options)
-    : out_(std::move(out)),
-      blend_(blend_named(options.blend)),
-      dtype_(dtype_named(options.dtype)),
-      argmax_(options.reduce == "argmax"),
-      options_(options),
-      memory_(parse_bytes(options.memory, "memory")),
-      states_(plans.size()) {
-  if (plans.empty())
-    fail(ErrorCode::kUsage, "a Stitcher needs windows that cover the volumes; use sampler: {{kind: grid}}");
-  if (!argmax_ && !options.reduce.empty())
-    fail(ErrorCode::kUsage, "reduce: '{}' is unknown; use argmax, or leave it out", options.reduce);
-  if (!dtype_ && !options.dtype.empty())
-    fail(ErrorCode::kUsage, "dtype: '{}' is unknown; use one such as uint8 or float32", options.dtype);
-  if (plans.size() > 1 && ArrayName::parse(out_).file.find("{id}") == std::string::npos) {
-    fail(ErrorCode::kUsage, "{}: there are {} subjects; put {{id}} in the file's name", out_, plans.size());
-  }
-  if (dtype_ == DType::kBFloat16) fail(ErrorCode::kUsage, "dtype: no file format has bfloat16; choose float32");
-  if (argmax_ && dtype_ && kind_of(*dtype_) == 'f') {
-    fail(ErrorCode::kUsage, "dtype: {} does not suit classes; choose an integer", options.dtype);
-  }
-  if (options.resume && options.overwrite) {
-    fail(ErrorCode::kUsage, "resume keeps the outputs that are there, and overwrite replaces them; set only one");
-  }
-  for (const std::string& text : plans) check_stream(plans_.emplace_back(plan_from_json(text)));
-  check_spares_sources(plans_, out_);
-  for (size_t subject = 0; subject < plans_.size(); ++subject) {
-    if (!plans_[subject].owned.empty()) check_output(subject);
-  }
-  join_runs();
-}
-
-GridStitcher::Open::Open(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const RenderSpec& output,
-                         Heartbeat heartbeat)
-    : canvas(plan, spec, memory, scratch_path_for(output.name)),
-      renderer(canvas, plan, output, heartbeat),
-      sweep(plan, renderer.written(), renderer.piece(), canvas.tile(), progress_of(output.run)) {}
-
-void GridStitcher::check_output(size_t subject) {
-  const StitchPlan& plan = plans_[subject];
-  const std::string name = name_for(plan);
-  const bool is_zarr = output_format(name).is_folder;
-  if (plan.is_shared() && !is_zarr) {
-    fail(ErrorCode::kUsage, "{}: under shard: block several ranks write one array; name a .zarr, or use shard: subject",
-         name);
-  }
-  const OutputSpec output{.name = name,
-                          .shape = plan.grid.source_shape,
-                          .dtype = dtype_.value_or(stored_dtype(name, DType::kUInt8)),
-                          .geometry = plan.geometry};
-  if (!plan.is_shared() && !options_.resume) check_free(output.file(), options_.overwrite);
-  check_writable(output);
-  if (!options_.resume || !is_taken(output.file())) return;
-  const ZarrFolder folder(name);
-  // A run that has replaced nothing yet, or has all but ended, has its ledger in a complete array.
-  if (!is_zarr || (folder.is_complete() && std::ranges::count(folder.names(), kLedgerFolder) == 0)) {
-    states_[subject] = State::kWrittenBefore;
-  }
-}
-
-// Ranks join at once, so that a run that they cannot join costs no inference. Others do when their subject begins.
-void GridStitcher::join_runs() {
-  int64_t samples = 0;
-  int64_t skipped = 0;
-  for (size_t subject = 0; subject < plans_.size(); ++subject) {
-    const StitchPlan& plan = plans_[subject];
-    if (plan.owned.empty()) continue;
-    const bool is_written = states_[subject] == State::kWrittenBefore;
-    if (!is_written && (plan.is_shared() || (options_.resume && is_taken(name_for(plan))))) {
-      const SweepProgress progress = progress_of(&run_of(subject));
-      if (progress.next > 0 && progress.samples != plan.windows)
-        fail_other_run(name_for(plan), terms_of(plan, options_));
+// What the caller's thread does. It keeps its own tally of the windows, so that mistakes are refused at once.
+class GridStitcher::Intake {
+ public:
+  Intake(const std::vector<std::string>& plans, std::string out, const StitchOptions& options)
+      : assembler_(plans, std::move(out), options), plans_(assembler_.plans()), is_full_(plans_.size()) {
+    for (size_t subject = 0; subject < plans_.size(); ++subject) {
+      const std::optional<SweepProgress>& resumed = assembler_.resumed(subject);
+      if (resumed && resumed->skipped < plans_[subject].windows) ++awaited_;
     }
-    if (skipped == samples) skipped += claimed(subject);
-    samples += plan.windows;
   }
-  first_step_ = std::max<int64_t>(0, std::min(skipped, samples - 1)) / plans_[0].batch;
-}
 
-ZarrRun& GridStitcher::run_of(size_t subject) {
-  if (!runs_.contains(subject))
-    runs_[subject] = join_zarr_run(name_for(plans_[subject]), terms_of(plans_[subject], options_));
-  return *runs_[subject];
-}
+  [[nodiscard]] const Assembler& assembler() const { return assembler_; }
 
-// The samples that need not come any more.
-int64_t GridStitcher::claimed(size_t subject) const {
-  if (states_[subject] != State::kUnwritten) return plans_[subject].windows;
-  if (open_.contains(subject)) return open_.at(subject).sweep.claimed();
-  return runs_.contains(subject) ? progress_of(runs_.at(subject).get()).skipped : 0;
-}
-
-std::string GridStitcher::name_for(const StitchPlan& plan) const { return with_id(out_, plan.id); }
-
-void GridStitcher::settle(const Prediction& prediction, int64_t rows) {
-  const int64_t channels = channels_in(prediction.shape, rows, plans_[0].window);
-  if (settled_) {
-    const CanvasSpec& first = settled_->canvas;
-    if (first.prediction == prediction.dtype && first.channels == channels) return;
-    fail(ErrorCode::kUsage, "this prediction has {} channels of {}, but the first had {} of {}; keep them the same",
-         channels, name_of(prediction.dtype), first.channels, name_of(first.prediction));
+  void add(const Rows& rows, const Prediction& prediction, Heartbeat heartbeat) {
+    check_rows(rows);
+    const int64_t channels = assembler_.settle(prediction, std::ssize(rows.subject));
+    const int64_t row_bytes = channels * plans_[0].window.product() * size_of(prediction.dtype);
+    Copy& copy = free_copy(std::max<int64_t>(1, std::ssize(rows.subject) * row_bytes), heartbeat);
+    std::vector<Row> copied;
+    for (size_t row = 0; row < rows.subject.size(); ++row) {
+      if (!rows.valid[row]) continue;
+      const std::span values(static_cast<const std::byte*>(prediction.data) + row * row_bytes, row_bytes);
+      copied.push_back(copy_row(rows, row, values, prediction.dtype, channels, copy.bytes.data() + row * row_bytes));
+    }
+    std::vector<Row> claimed;
+    try {
+      for (const Row& row : copied) {
+        if (claim(row)) claimed.push_back(row);
+      }
+    } catch (const Error&) {
+      copy.task = hand_over(std::move(claimed));
+      throw;
+    }
+    copy.task = hand_over(std::move(claimed));
+    // No inference is left to overlap with, and a program may read the outputs now.
+    if (awaited_ == 0) background_.wait_for_all(heartbeat);
+    throw_failure();
   }
-  if (argmax_ && channels == 1)
-    fail(ErrorCode::kUsage, "reduce: argmax of one channel is always 0; give a channel for each class");
-  // Whole numbers are probably labels, whose mean would be another label.
-  const bool whole = kind_of(prediction.dtype) != 'f';
-  const DType natural = !argmax_ ? prediction.dtype : channels <= 256 ? DType::kUInt8 : DType::kInt32;
-  const DType dtype = dtype_.value_or(stored_dtype(out_, natural));
-  if (argmax_ && !can_hold(dtype, static_cast<double>(channels - 1))) {
-    fail(ErrorCode::kUsage, "dtype: {} does not suit {} classes; choose an integer that holds them", name_of(dtype),
-         channels);
-  }
-  const Blend blend = blend_.value_or(whole ? Blend::kCrop : Blend::kGaussian);
-  settled_ = {{prediction.dtype, channels, blend, whole && blend == Blend::kCrop && !argmax_}, dtype};
-}
 
-GridStitcher::Open& GridStitcher::opened(size_t subject, Heartbeat heartbeat) {
-  // One budget for all: only the subject at hand keeps tiles in memory.
-  for (auto& [other, open] : open_) {
-    if (other != subject) open.canvas.release_memory();
+  void flush(Heartbeat heartbeat) {
+    background_.wait_for_all(heartbeat);
+    throw_failure();
   }
-  if (open_.contains(subject)) return open_.at(subject);
-  const StitchPlan& plan = plans_[subject];
-  RenderSpec output{name_for(plan), argmax_, settled_->output, options_.overwrite};
-  if (plan.is_shared() || is_url(output.name) || (options_.resume && output_format(output.name).is_folder)) {
-    if (!plan.is_shared()) check_writable({.name = output.name, .dtype = output.dtype, .geometry = plan.geometry});
-    output.run = &run_of(subject);
-  }
-  return open_.try_emplace(subject, plan, settled_->canvas, memory_, output, heartbeat).first->second;
-}
 
-void GridStitcher::advance(size_t subject, Heartbeat heartbeat) {
-  Open& open = opened(subject, heartbeat);
-  open.has_unsaved_pieces |= open.sweep.advance([&](const Box& piece) { open.renderer.write(piece, heartbeat); },
-                                                [&](const Coords& tile) { open.canvas.discard(tile); });
-  if (open.sweep.claimed() < plans_[subject].windows) return;
-  if (runs_.contains(subject)) run_of(subject).save_progress(open.sweep.progress().to_text());
-  open.renderer.finish();
-  open_.erase(subject);
-  runs_.erase(subject);
-  states_[subject] = State::kWritten;
-}
+  std::vector<std::string> finish(Heartbeat heartbeat) {
+    flush(heartbeat);
+    copies_.clear();
+    return assembler_.finish(heartbeat);
+  }
 
-void GridStitcher::check_rows(const Rows& rows) const {
-  const StitchPlan& plan = plans_[0];
-  const size_t count = rows.subject.size();
-  if (rows.valid.size() != count || rows.center.size() != count * plan.window.rank()) {
-    fail(ErrorCode::kUsage, "the batch's subject, center and valid do not agree; pass it as the loader gave it");
+  void abandon(Heartbeat heartbeat) {
+    const auto drop_all = [&] {
+      (void)background_.take_failure();
+      assembler_.abandon();
+      tallies_.clear();
+      copies_.clear();
+    };
+    try {
+      background_.wait_for_all(heartbeat);
+    } catch (...) {
+      background_.cancel();
+      drop_all();
+      throw;
+    }
+    drop_all();
   }
-  if ((plan.tells_axes && rows.window_axes.size() != rows.center.size()) ||
-      (plan.views > 1 && rows.index.size() != count)) {
-    fail(ErrorCode::kUsage,
-         "the batch lacks window_axes or index, by which flips and turns are undone; pass it as the loader gave it");
+
+ private:
+  // Of one batch's prediction.
+  struct Copy {
+    Mapping bytes;
+    int64_t task = 0;  // that reads it
+  };
+
+  void check_rows(const Rows& rows) const {
+    const StitchPlan& plan = plans_[0];
+    const size_t count = rows.subject.size();
+    if (rows.valid.size() != count || rows.center.size() != count * plan.window.rank()) {
+      fail(ErrorCode::kUsage, "the batch's subject, center and valid do not agree; pass it as the loader gave it");
+    }
+    if ((plan.tells_axes && rows.window_axes.size() != rows.center.size()) ||
+        (plan.views > 1 && rows.index.size() != count)) {
+      fail(ErrorCode::kUsage,
+           "the batch lacks window_axes or index, by which flips and turns are undone; pass it as the loader gave it");
+    }
+    for (size_t row = 0; row < count; ++row) {
+      const auto subject = static_cast<size_t>(rows.subject[row]);
+      if (rows.valid[row] && (subject >= plans_.size() || plans_[subject].owned.empty() || is_full_[subject])) {
+        fail_finished(rows.subject[row]);
+      }
+    }
   }
-  for (size_t row = 0; row < count; ++row) {
+
+  // The oldest is used again, since touching new memory takes longer than the copy.
+  Copy& free_copy(int64_t bytes, Heartbeat heartbeat) {
+    const int64_t most = std::clamp(assembler_.memory() / 4 / bytes, kLeastQueued, kMostQueued);
+    Mapping memory;
+    while (!copies_.empty() && (std::ssize(copies_) >= most || (!memory && background_.has_run(copies_[0].task)))) {
+      background_.wait_for(copies_[0].task, heartbeat);
+      if (copies_[0].bytes.size() >= bytes) memory = std::move(copies_[0].bytes);
+      copies_.pop_front();
+    }
+    return copies_.emplace_back(Copy{memory ? std::move(memory) : large_buffer(bytes)});
+  }
+
+  Row copy_row(const Rows& rows, size_t row, std::span<const std::byte> values, DType dtype, int64_t channels,
+               std::byte* to) const {
     const auto subject = static_cast<size_t>(rows.subject[row]);
-    if (rows.valid[row] &&
-        (subject >= plans_.size() || plans_[subject].owned.empty() || states_[subject] == State::kWritten)) {
-      fail_finished(rows.subject[row]);
+    const StitchPlan& plan = plans_[subject];
+    const auto rank = static_cast<size_t>(plan.window.rank());
+    const Coords center(rows.center.subspan(row * rank, rank));
+    const PredictedWindow window(
+        to, dtype, channels, center, plan.window,
+        plan.tells_axes ? rows.window_axes.subspan(row * rank, rank) : std::span<const int64_t>());
+    if (copy_and_find_nan(values, to, dtype) && window.has_nan(plan.owned)) {
+      fail(ErrorCode::kData,
+           "subject {}: the prediction for the window at {} holds NaN; look for NaN in the model's input and weights, "
+           "or for an overflow in float16",
+           plan.id, shape_text(center));
     }
+    return {subject, window, rows.index.size() == rows.subject.size() ? rows.index[row] : -1};
   }
+
+  // False if only an earlier attempt needed the window.
+  bool claim(const Row& row) {
+    if (is_full_[row.subject]) fail_finished(static_cast<int64_t>(row.subject));
+    const std::optional<SweepProgress>& resumed = assembler_.resumed(row.subject);
+    if (!resumed) return false;
+    WindowTally& tally =
+        tallies_.try_emplace(row.subject, plans_[row.subject], resumed->restart, resumed->skipped).first->second;
+    if (!tally.claim(row.window.box(), row.index)) return false;
+    if (tally.is_full()) {
+      tallies_.erase(row.subject);
+      is_full_[row.subject] = true;
+      --awaited_;
+    }
+    return true;
+  }
+
+  int64_t hand_over(std::vector<Row> rows) {
+    return background_.push([this, rows = std::move(rows)] {
+      for (const Row& row : rows) {
+        background_.attempt(
+            [&](Heartbeat heartbeat) { assembler_.add(row.subject, row.window, row.index, heartbeat); });
+      }
+      background_.attempt([&](Heartbeat) { assembler_.save_progress(); });
+    });
+  }
+
+  void throw_failure() {
+    if (const std::exception_ptr failure = background_.take_failure()) std::rethrow_exception(failure);
+  }
+
+  Assembler assembler_;
+  const std::vector<StitchPlan>& plans_;
+  std::map<size_t, WindowTally> tallies_;  // of the subjects that have some of their windows
+  std::vector<bool> is_full_;
+  int64_t awaited_ = 0;      // subjects that lack windows
+  std::deque<Copy> copies_;  // the oldest first
+  Background background_;    // last, since its tasks use the rest
+};
+
+GridStitcher::GridStitcher(const std::vector<std::string>& plans, std::string out, const StitchOptions& options)
+    : intake_(std::make_unique<Intake>(plans, std::move(out), options)), process_(getpid()) {}
+
+GridStitcher::~GridStitcher() {
+  // A child has no thread to wait for, and the unfinished files are still its parent's.
+  [[maybe_unused]] const Intake* const leaked = is_forked() ? intake_.release() : nullptr;
 }
+
+bool GridStitcher::is_forked() const { return getpid() != process_; }
+
+GridStitcher::Intake& GridStitcher::intake() const {
+  if (is_forked()) fail(ErrorCode::kUsage, "a Stitcher cannot be used after a fork; make a new one in the child");
+  return *intake_;
+}
+
+bool GridStitcher::undoes_turns() const { return intake_->assembler().plans()[0].tells_axes; }
+
+int64_t GridStitcher::first_step() const { return intake_->assembler().first_step(); }
+
+const std::string& GridStitcher::warning() const { return intake_->assembler().warning(); }
 
 void GridStitcher::add(const Rows& rows, const Prediction& prediction, Heartbeat heartbeat) {
-  check_rows(rows);
-  settle(prediction, std::ssize(rows.subject));
-  const Coords& size = plans_[0].window;
-  const auto rank = static_cast<size_t>(size.rank());
-  const int64_t channels = settled_->canvas.channels;
-  const auto window_of = [&](size_t row) {
-    const auto* values = static_cast<const std::byte*>(prediction.data);
-    return PredictedWindow(
-        values + row * channels * size.product() * size_of(prediction.dtype), prediction.dtype, channels,
-        Coords(rows.center.subspan(row * rank, rank)), size,
-        plans_[0].tells_axes ? rows.window_axes.subspan(row * rank, rank) : std::span<const int64_t>());
-  };
-  for (size_t row = 0; row < rows.subject.size(); ++row) {
-    if (!rows.valid[row] || !window_of(row).has_nan(plans_[rows.subject[row]].owned)) continue;
-    fail(ErrorCode::kData,
-         "subject {}: the prediction for the window at {} holds NaN; look for NaN in the model's input and weights, or "
-         "for an overflow in float16",
-         plans_[rows.subject[row]].id, shape_text(Coords(rows.center.subspan(row * rank, rank))));
-  }
-  for (size_t row = 0; row < rows.subject.size(); ++row) {
-    if (!rows.valid[row]) continue;
-    const auto subject = static_cast<size_t>(rows.subject[row]);
-    add_window(subject, window_of(row), rows.index.size() == rows.subject.size() ? rows.index[row] : -1, heartbeat);
-  }
-  for (auto& [subject, open] : open_) {
-    if (open.has_unsaved_pieces && runs_.contains(subject))
-      run_of(subject).save_progress(open.sweep.progress().to_text());
-    open.has_unsaved_pieces = false;
-  }
+  intake().add(rows, prediction, heartbeat);
 }
 
-void GridStitcher::add_window(size_t subject, const PredictedWindow& window, int64_t index, Heartbeat heartbeat) {
-  if (states_[subject] == State::kWritten) fail_finished(static_cast<int64_t>(subject));
-  if (states_[subject] == State::kWrittenBefore) return;
-  Open& open = opened(subject, heartbeat);
-  const std::optional<Coords> number =
-      open.sweep.claim(window.box(), std::max<int64_t>(index, 0) % plans_[subject].views, index);
-  if (!number) return;
-  open.canvas.add(window, *number);
-  advance(subject, heartbeat);
-}
+void GridStitcher::flush(Heartbeat heartbeat) { intake().flush(heartbeat); }
 
-// For a subject whose mask left it no windows, whose windows an earlier attempt had, or whose writing failed before.
-void GridStitcher::write_if_covered(size_t subject, Heartbeat heartbeat) {
-  const StitchPlan& plan = plans_[subject];
-  if (states_[subject] != State::kUnwritten || claimed(subject) < plan.windows) return;
-  // Such a part needs no more chunks, and whoever described the array knew the channels and dtype.
-  const bool needs_no_chunks =
-      runs_.contains(subject) && !open_.contains(subject) && (plan.windows > 0 || !run_of(subject).has_old_chunks());
-  if (needs_no_chunks && run_of(subject).finish()) {
-    states_[subject] = State::kWritten;
-  } else if (settled_) {
-    advance(subject, heartbeat);
-  }
-}
+std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) { return intake().finish(heartbeat); }
 
-std::vector<std::string> GridStitcher::finish(Heartbeat heartbeat) {
-  std::vector<std::string> uncovered;
-  std::vector<std::string> empty;
-  std::vector<std::string> names;
-  // A rank whose masks are empty sees no prediction; under argmax its output is known all the same.
-  if (!settled_ && argmax_ && std::ranges::all_of(plans_, [](const StitchPlan& plan) { return plan.windows == 0; })) {
-    settled_ = {CanvasSpec(), dtype_.value_or(stored_dtype(out_, DType::kUInt8))};
-  }
-  for (size_t subject = 0; subject < plans_.size(); ++subject) {
-    const StitchPlan& plan = plans_[subject];
-    if (plan.owned.empty()) continue;
-    write_if_covered(subject, heartbeat);
-    const int64_t added = claimed(subject);
-    if (states_[subject] != State::kUnwritten) {
-      names.push_back(name_for(plan));
-    } else if (added < plan.windows) {
-      uncovered.push_back(fmt::format("{} ({} of {} windows)", plan.id, added, plan.windows));
-    } else {
-      empty.push_back(plan.id);
-    }
-  }
-  if (!uncovered.empty()) {
-    fail(ErrorCode::kUsage, "voxels are uncovered in {}, which are not written; add every batch of the epoch",
-         list_text(uncovered, 8));
-  }
-  if (!empty.empty()) {
-    fail(ErrorCode::kData,
-         "the mask leaves this rank no window at all, so it has no channels or dtype to write zeros for {}; use fewer "
-         "ranks, or exclude empty subjects",
-         list_text(empty, 8));
-  }
-  return names;
+void GridStitcher::abandon(Heartbeat heartbeat) {
+  if (!is_forked()) intake_->abandon(heartbeat);
 }
 
 }  // namespace patchfeed

@@ -1,5 +1,10 @@
 #include "stitch/paged_array.h"
 
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "base/text.h"
 #include "formats/writing/raw_file.h"
 
 namespace patchfeed {
@@ -14,6 +19,12 @@ Coords compact_tile(const Coords& shape, int64_t elements) {
   return tile;
 }
 
+Mapping large_buffer(int64_t bytes) {
+  Mapping buffer = Mapping::anonymous(bytes);
+  madvise(buffer.data(), buffer.size(), MADV_HUGEPAGE);
+  return buffer;
+}
+
 PagedArray::PagedArray(const Box& box, int64_t element_size, int64_t memory, std::string path)
     : box_(box),
       tile_(compact_tile(box.size, 32768)),
@@ -25,26 +36,48 @@ PagedArray::PagedArray(const Box& box, int64_t element_size, int64_t memory, std
   for (int axis = 0; axis < box.rank(); ++axis) tile_counts_[axis] = ceil_div(box.size[axis], tile_[axis]);
 }
 
-void PagedArray::update(int64_t channel, const Box& box, FunctionRef<void(const MutableView&)> visit) {
-  visit_tiles(channel, box, true, visit);
+void PagedArray::update(int64_t channel, const Box& box, NextUse next_use,
+                        FunctionRef<void(const MutableView&)> visit) {
+  visit_tiles(channel, box, &next_use, visit);
 }
 
 void PagedArray::read(int64_t channel, const Box& box, FunctionRef<void(const View&)> visit) {
-  visit_tiles(channel, box, false, [&](const MutableView& part) { visit({part.data, part.box, part.strides}); });
+  visit_tiles(channel, box, nullptr, [&](const MutableView& part) { visit({part.data, part.box, part.strides}); });
 }
 
-void PagedArray::visit_tiles(int64_t channel, const Box& box, bool writing,
+Box PagedArray::widened_to_tiles(const Box& box) const {
+  Box wider = box;
+  for (int axis = 0; axis < box.rank(); ++axis) {
+    wider.start[axis] -= (box.start[axis] - box_.start[axis]) % tile_[axis];
+    wider.size[axis] = box.end(axis) - wider.start[axis];
+  }
+  return wider;
+}
+
+std::vector<Box> PagedArray::rows_of_tiles(const Box& box) const {
+  std::vector<Box> rows;
+  if (box.empty()) return rows;
+  Coords size = tile_;
+  size[size.rank() - 1] = kMaxCount;
+  for_each_tile(widened_to_tiles(box), size, [&](const Box& row) { rows.push_back(intersect(row, box)); });
+  return rows;
+}
+
+void PagedArray::visit_tiles(int64_t channel, const Box& box, const NextUse* next_use,
                              FunctionRef<void(const MutableView&)> visit) {
   if (box.empty()) return;
-  Box aligned = box;
-  for (int axis = 0; axis < box.rank(); ++axis) {
-    aligned.start[axis] -= (box.start[axis] - box_.start[axis]) % tile_[axis];
-    aligned.size[axis] = box.end(axis) - aligned.start[axis];
-  }
-  for_each_tile(aligned, tile_, [&](const Box& cell) {
-    Tile& tile = load(number_of(channel, cell.start));
-    tile.dirty = tile.dirty || writing;
-    visit(MutableView{tile.bytes.data(), cell, c_strides(tile_, element_size_)}.slice(intersect(cell, box)));
+  for_each_tile(widened_to_tiles(box), tile_, [&](const Box& cell) {
+    const int64_t number = number_of(channel, cell.start);
+    Lock lock(mutex_);
+    Tile& tile = pin(number, lock);
+    lock.unlock();
+    visit(MutableView{tile.bytes, cell, c_strides(tile_, element_size_)}.slice(intersect(cell, box)));
+    lock.lock();
+    if (next_use != nullptr) {
+      tile.is_dirty = true;
+      tile.next_use = (*next_use)(cell.start);
+    }
+    if (--tile.users == 0) idle_.emplace(tile.next_use, number);
   });
 }
 
@@ -57,45 +90,90 @@ int64_t PagedArray::number_of(int64_t channel, const Coords& start) const {
 }
 
 void PagedArray::discard(int64_t channel, const Coords& start) {
-  const int64_t number = number_of(channel, start);
-  if (const auto resident = by_number_.extract(number)) resident_.erase(resident.mapped());
-  if (const auto stored = offsets_.extract(number)) free_offsets_.push_back(stored.mapped());
+  const auto node = tiles_.extract(number_of(channel, start));
+  if (!node) return;
+  const Tile& tile = node.mapped();
+  idle_.erase({tile.next_use, node.key()});
+  if (tile.bytes != nullptr) free_bytes_.push_back(tile.bytes);
+  if (tile.offset >= 0) free_offsets_.push_back(tile.offset);
 }
 
-PagedArray::Tile& PagedArray::load(int64_t number) {
-  if (const auto found = by_number_.find(number); found != by_number_.end()) {
-    resident_.splice(resident_.end(), resident_, found->second);
-    return *found->second;
+PagedArray::Tile& PagedArray::pin(int64_t number, Lock& lock) {
+  Tile& tile = tiles_[number];
+  moved_.wait(lock, [&] { return !tile.is_moving; });
+  if (failure_) std::rethrow_exception(failure_);
+  if (tile.bytes != nullptr) {
+    idle_.erase({tile.next_use, number});
+  } else {
+    move(tile, lock, [&] {
+      tile.bytes = free_bytes(lock);
+      lock.unlock();
+      if (tile.offset < 0) {
+        std::memset(tile.bytes, 0, tile_bytes_);
+      } else if (read_fully(file_.get(), tile.offset, std::span(tile.bytes, tile_bytes_)) != tile_bytes_) {
+        fail_to_write(path_);
+      }
+    });
   }
-  std::vector<std::byte> bytes = resident_.size() >= max_resident_ ? evict() : std::vector<std::byte>(tile_bytes_);
-  if (const auto stored = offsets_.find(number); stored == offsets_.end()) {
-    std::ranges::fill(bytes, std::byte{0});
-  } else if (read_fully(file_.get(), stored->second, bytes) != tile_bytes_) {
-    fail_to_write(path_);
-  }
-  by_number_[number] = resident_.insert(resident_.end(), {number, false, std::move(bytes)});
-  return resident_.back();
+  ++tile.users;
+  return tile;
 }
 
-std::vector<std::byte> PagedArray::evict() {
-  Tile& oldest = resident_.front();
-  if (oldest.dirty) {
-    if (!file_) file_ = scratch_beside(path_);
-    if (!offsets_.contains(oldest.number)) {
-      if (free_offsets_.empty()) free_offsets_.push_back(std::ssize(offsets_) * tile_bytes_);
-      offsets_[oldest.number] = free_offsets_.back();
-      free_offsets_.pop_back();
-    }
-    if (!write_fully(file_.get(), offsets_[oldest.number], oldest.bytes)) fail_to_write(path_);
+void PagedArray::move(Tile& tile, Lock& lock, FunctionRef<void()> work) {
+  tile.is_moving = true;
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
   }
-  std::vector<std::byte> bytes = std::move(oldest.bytes);
-  by_number_.erase(oldest.number);
-  resident_.pop_front();
+  if (!lock) lock.lock();
+  tile.is_moving = false;
+  moved_.notify_all();
+  if (failure) std::rethrow_exception(failure_ = failure);
+}
+
+// Each thread gets a tile, however small the limit.
+std::byte* PagedArray::free_bytes(Lock& lock) {
+  if (free_bytes_.empty()) {
+    if (in_slabs_ >= max_resident_ && !idle_.empty()) return evict(lock);
+    // Slabs double in size, so that a small subject takes little.
+    const int64_t wanted = std::clamp(in_slabs_ * tile_bytes_, 256 * kKiB, 32 * kMiB) / tile_bytes_;
+    const int64_t count = std::max<int64_t>(1, std::min(wanted, max_resident_ - in_slabs_));
+    std::byte* const slab = slabs_.emplace_back(large_buffer(count * tile_bytes_)).data();
+    for (int64_t i = count; i-- > 0;) free_bytes_.push_back(slab + i * tile_bytes_);
+    in_slabs_ += count;
+  }
+  std::byte* const bytes = free_bytes_.back();
+  free_bytes_.pop_back();
   return bytes;
 }
 
+std::byte* PagedArray::evict(Lock& lock) {
+  Tile& tile = tiles_.at(idle_.extract(std::prev(idle_.end())).value().second);
+  if (tile.is_dirty) {
+    move(tile, lock, [&] {
+      if (!file_) file_ = scratch_beside(path_);
+      if (tile.offset < 0) {
+        if (free_offsets_.empty()) free_offsets_.push_back(std::exchange(file_size_, file_size_ + tile_bytes_));
+        tile.offset = free_offsets_.back();
+        free_offsets_.pop_back();
+      }
+      lock.unlock();
+      if (!write_fully(file_.get(), tile.offset, std::span(tile.bytes, tile_bytes_))) fail_to_write(path_);
+    });
+  }
+  tile.is_dirty = false;
+  return std::exchange(tile.bytes, nullptr);
+}
+
 void PagedArray::release_memory() {
-  while (!resident_.empty()) evict();
+  Lock lock(mutex_);
+  while (!idle_.empty() && !failure_) evict(lock);
+  idle_.clear();
+  free_bytes_.clear();
+  slabs_.clear();
+  in_slabs_ = 0;
 }
 
 }  // namespace patchfeed

@@ -5,8 +5,10 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "formats/zarr/writer/zarr_layout.h"
 #include "formats/zarr/writer/zarr_run.h"
 #include "kernels/converter.h"
+#include "kernels/float_kernels.h"
 #include "stitch/source_grid.h"
 
 namespace patchfeed {
@@ -47,46 +49,46 @@ uint64_t word_of(DType dtype, long double value) {
   return whole < 0 ? static_cast<uint64_t>(static_cast<int64_t>(whole)) : static_cast<uint64_t>(whole);
 }
 
-Coords with_channel(int64_t channel, const Coords& spatial, bool channels) {
-  Coords all;
-  if (channels) all.push_back(channel);
-  for (const int64_t value : spatial) all.push_back(value);
-  return all;
-}
+// The channel that stands for the number of the highest.
+constexpr int64_t kArgmax = -1;
 
 }  // namespace
 
-// One box of the source's grid, in the output's dtype. Value is as for Canvas::read.
+// Samples a small box of the source's grid. Value is as for Canvas::read.
 template <typename Value>
-class Renderer::Piece {
+class Renderer::Part {
  public:
-  Piece(const Renderer& renderer, const Box& box, Heartbeat heartbeat)
+  // `target` gets the values in the output's dtype.
+  Part(const Renderer& renderer, const MutableView& target)
       : renderer_(renderer),
         canvas_(renderer.canvas_),
-        output_(renderer.output_),
-        box_(box),
-        source_(renderer.plan_, box, kind_of(canvas_.spec().prediction) != 'f'),
-        heartbeat_(heartbeat) {}
+        target_(target),
+        source_(renderer.plan_, target.box, kind_of(canvas_.spec().prediction) != 'f') {}
 
-  void write() {
-    heartbeat_();
-    const bool is_zero_already =
-        renderer_.is_zarr_ && !output_.nodata && (output_.run == nullptr || !output_.run->has_old_chunks());
-    if (is_zero_already && source_.is_outside()) return;
-    if (renderer_.missing_) valid_ = renderer_.missing_->valid_in(box_);
-    if (output_.has_mask) renderer_.writer_->write_mask({valid_.data(), box_, c_strides(box_.size, 1)});
-    if (renderer_.argmax_) return write(0, argmax());
-    for (int64_t channel = 0; channel < canvas_.spec().channels; ++channel) write(channel, sample(channel));
+  // Where nothing is interpolated, floats give the same result as doubles, and are much quicker.
+  void fill(int64_t channel) {
+    std::vector<float> floats;
+    if (channel == kArgmax) {
+      if (!canvas_.is_narrow() || source_.interpolates()) return store(argmax());
+      if (!canvas_.read_argmax(source_.needed(), floats)) fail_nan();
+      if (!source_.is_as_needed()) return store(source_.sample(floats));
+    } else {
+      if (!canvas_.is_narrow() || !source_.is_as_needed()) return store(sample(channel));
+      canvas_.read(channel, source_.needed(), floats);
+      if (float_kernels().any_outside(floats)) fail_nan();
+    }
+    convert(floats.data(), DType::kFloat32);
   }
 
  private:
+  [[noreturn]] void fail_nan() const {
+    fail(ErrorCode::kData, "subject {}: predictions of inf and -inf blend to NaN; run the model in a wider dtype",
+         renderer_.plan_.id);
+  }
+
   const std::vector<Value>& sample(int64_t channel) {
-    heartbeat_();
     const std::vector<Value>& values = source_.sample(canvas_, channel);
-    if (std::ranges::any_of(values, [](Value value) { return std::isnan(value); })) {
-      fail(ErrorCode::kData, "subject {}: predictions of inf and -inf blend to NaN; run the model in a wider dtype",
-           renderer_.plan_.id);
-    }
+    if (std::ranges::any_of(values, [](Value value) { return std::isnan(value); })) fail_nan();
     return values;
   }
 
@@ -105,41 +107,31 @@ class Renderer::Piece {
     return classes;
   }
 
-  void write(int64_t channel, const std::vector<Value>& values) const {
-    const DType dtype = output_.dtype;
-    const bool exact = canvas_.spec().labels && dtype != DType::kBool;
-    DType from = DType::kFloat64;
-    std::vector<uint64_t> words;
+  [[nodiscard]] bool is_exact() const { return canvas_.spec().labels && renderer_.output_.dtype != DType::kBool; }
+
+  void store(const std::vector<Value>& values) const {
     if constexpr (std::is_same_v<Value, long double>) {
-      if (exact || kind_of(dtype) != 'f') from = canvas_.spec().prediction;
-      words.resize(values.size());
+      const bool stays_whole = is_exact() || kind_of(renderer_.output_.dtype) != 'f';
+      const DType from = stays_whole ? canvas_.spec().prediction : DType::kFloat64;
+      std::vector<uint64_t> words(values.size());
       std::ranges::transform(values, words.begin(), [&](long double value) { return word_of(from, value); });
+      convert(words.data(), from);
+    } else {
+      convert(values.data(), DType::kFloat64);
     }
-    const View given = words.empty() ? source_.view_of(values.data()) : source_.view_of(words.data());
-    const int64_t element_size = size_of(dtype);
-    std::vector<std::byte> elements(values.size() * element_size);
-    if (!Converter({from}, dtype, exact).copy(given, {elements.data(), box_, c_strides(box_.size, element_size)})) {
-      fail(ErrorCode::kData, "subject {}: has a label that {} cannot hold exactly; widen dtype, or leave it out",
-           renderer_.plan_.id, name_of(dtype));
-    }
-    if (output_.nodata) {
-      const uint64_t nodata = element_of(dtype, *output_.nodata);
-      for (size_t i = 0; i < valid_.size(); ++i) {
-        if (valid_[i] == std::byte{0}) std::memcpy(&elements[i * element_size], &nodata, element_size);
-      }
-    }
-    const bool channels = renderer_.has_channels_;
-    const Box target{with_channel(channel, box_.start, channels), with_channel(1, box_.size, channels)};
-    renderer_.writer_->write({elements.data(), target, c_strides(target.size, element_size)});
+  }
+
+  void convert(const void* values, DType from) const {
+    const DType dtype = renderer_.output_.dtype;
+    if (Converter({from}, dtype, is_exact()).copy(source_.view_of(values, size_of(from)), target_)) return;
+    fail(ErrorCode::kData, "subject {}: has a label that {} cannot hold exactly; widen dtype, or leave it out",
+         renderer_.plan_.id, name_of(dtype));
   }
 
   const Renderer& renderer_;
   Canvas& canvas_;
-  const OutputSpec& output_;
-  Box box_;
+  MutableView target_;
   SourceBox<Value> source_;
-  Heartbeat heartbeat_;
-  std::vector<std::byte> valid_;  // empty if that is unknown
 };
 
 Renderer::Renderer(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spec, Heartbeat heartbeat)
@@ -148,14 +140,16 @@ Renderer::Renderer(Canvas& canvas, const StitchPlan& plan, const RenderSpec& spe
       argmax_(spec.argmax),
       has_channels_(canvas.spec().channels > 1 && !spec.argmax),
       is_zarr_(output_format(spec.name).is_folder),
+      flat_axes_(asks_for_ome(spec.name) ? plan.flat_axes : Coords()),
       output_{.name = spec.name,
-              .shape = with_channel(canvas.spec().channels, plan.grid.source_shape, has_channels_),
+              .shape = on_output(canvas.spec().channels, 1, plan.grid.source_shape),
               .dtype = spec.dtype,
-              .chunk = with_channel(1, chunk_for(plan, spec.run != nullptr), has_channels_),
-              .geometry = has_channels_ ? plan.geometry.with_channel_first() : plan.geometry,
+              .chunk = on_output(1, 1, chunk_for(plan, spec.run != nullptr)),
+              .geometry = flat_axes_.rank() > 0 ? plan.full_geometry : plan.geometry,
               .may_move_axes = true,
               .overwrite = spec.overwrite,
               .run = spec.run} {
+  if (has_channels_) output_.geometry = output_.geometry.with_channel_first();
   const OutputFormat& format = output_format(spec.name);
   if (format.holds_nodata) output_.nodata = nodata_for(plan.nodata, spec.dtype, argmax_ ? canvas.spec().channels : 0);
   const bool masks = !output_.nodata && format.holds_mask != nullptr && format.holds_mask(output_.geometry);
@@ -182,9 +176,55 @@ Coords Renderer::piece() const {
   return piece;
 }
 
+Coords Renderer::on_output(int64_t channel, int64_t flat, const Coords& spatial) const {
+  Coords all;
+  if (has_channels_) all.push_back(channel);
+  const int64_t* next = spatial.begin();
+  for (int axis = 0; axis < spatial.rank() + flat_axes_.rank(); ++axis) {
+    all.push_back(std::ranges::count(flat_axes_, axis) > 0 ? flat : *next++);
+  }
+  return all;
+}
+
 void Renderer::write(const Box& piece, Heartbeat heartbeat) {
-  canvas_.is_wide() ? Piece<long double>(*this, piece, heartbeat).write()
-                    : Piece<double>(*this, piece, heartbeat).write();
+  heartbeat();
+  const bool is_zero_already =
+      is_zarr_ && !output_.nodata && (output_.run == nullptr || !output_.run->has_old_chunks());
+  if (is_zero_already && SourceBox<double>(plan_, piece, true).is_outside()) return;
+  const std::vector<std::byte> valid = missing_ ? missing_->valid_in(piece) : std::vector<std::byte>();
+  if (output_.has_mask) writer_->write_mask({valid.data(), piece, c_strides(piece.size, 1)});
+  const int64_t channels = canvas_.spec().channels;
+  const int threads = threads_for(piece.size.product() * channels);
+  if (argmax_) return write_channel(piece, kArgmax, valid, threads);
+  // Most of a Zarr's time goes into compression, which its writer lets threads share.
+  run_in_parallel(channels, is_zarr_ ? threads : 1, [&](int64_t channel) {
+    heartbeat();
+    write_channel(piece, channel, valid, is_zarr_ ? 1 : threads_for(piece.size.product()));
+  });
+}
+
+void Renderer::write_channel(const Box& piece, int64_t channel, std::span<const std::byte> valid, int threads) const {
+  const int64_t element_size = size_of(output_.dtype);
+  std::vector<std::byte> elements(piece.size.product() * element_size);
+  const MutableView target{elements.data(), piece, c_strides(piece.size, element_size)};
+  // Two of the canvas's tiles at a time stay in the processor's cache.
+  Coords size = piece.size;
+  for (int axis = 0; axis < size.rank(); ++axis)
+    size[plan_.grid.source_axis[axis]] = canvas_.tile()[axis] * (axis + 1 == size.rank() ? 2 : 1);
+  std::vector<Box> parts;
+  for_each_tile(piece, size, [&](const Box& part) { parts.push_back(part); });
+  run_in_parallel(std::ssize(parts), threads, [&](int64_t i) {
+    canvas_.is_wide() ? Part<long double>(*this, target.slice(parts[i])).fill(channel)
+                      : Part<double>(*this, target.slice(parts[i])).fill(channel);
+  });
+  if (output_.nodata) {
+    const uint64_t nodata = element_of(output_.dtype, *output_.nodata);
+    for (size_t i = 0; i < valid.size(); ++i) {
+      if (valid[i] == std::byte{0}) std::memcpy(&elements[i * element_size], &nodata, element_size);
+    }
+  }
+  const Box box{on_output(channel, 0, piece.start), on_output(1, 1, piece.size)};
+  writer_->write({elements.data(), box, c_strides(box.size, element_size)});
 }
 
 }  // namespace patchfeed

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "base/parallel.h"
 #include "formats/writing/array_writer.h"
@@ -32,13 +33,19 @@ class Renderer {
 
  private:
   template <typename Value>
-  class Piece;
+  class Part;
+
+  // Coordinates on the source's axes, with these for the channel and for axes of length 1, where the output has them.
+  [[nodiscard]] Coords on_output(int64_t channel, int64_t flat, const Coords& spatial) const;
+  // `valid` is empty if that is unknown.
+  void write_channel(const Box& piece, int64_t channel, std::span<const std::byte> valid, int threads) const;
 
   Canvas& canvas_;
   const StitchPlan& plan_;
   bool argmax_;
   bool has_channels_;
   bool is_zarr_;
+  Coords flat_axes_;  // of the plan's, those that the output has
   OutputSpec output_;
   std::unique_ptr<MissingVoxels> missing_;  // null unless the output marks them
   std::unique_ptr<ArrayWriter> writer_;

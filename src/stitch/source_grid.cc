@@ -17,7 +17,7 @@ template <typename Value>
 SourceBox<Value>::SourceBox(const StitchPlan& plan, const Box& box, bool nearest)
     : box_(box), strides_(box.size), needed_(box), taps_(box.rank()) {
   const GridMap& grid = plan.grid;
-  int64_t stride = sizeof(double);
+  int64_t stride = 1;
   for (int axis = box.rank() - 1; axis >= 0; --axis) {
     const int source_axis = grid.source_axis[axis];
     strides_[source_axis] = std::exchange(stride, stride * box.size[source_axis]);
@@ -47,10 +47,31 @@ bool SourceBox<Value>::is_outside() const {
 }
 
 template <typename Value>
-void SourceBox<Value>::resample_axis(int axis, Coords& shape) {
+bool SourceBox<Value>::interpolates() const {
+  return std::ranges::any_of(taps_, [](const std::vector<Tap>& taps) {
+    return std::ranges::any_of(taps, [](const Tap& tap) { return tap.fraction > 0; });
+  });
+}
+
+template <typename Value>
+bool SourceBox<Value>::stays(int axis) const {
   const std::vector<Tap>& taps = taps_[axis];
-  const auto stays = [&](const Tap& tap) { return tap.inside && tap.fraction == 0 && tap.low == &tap - taps.data(); };
-  if (std::ranges::all_of(taps, stays)) return;
+  return std::ranges::all_of(
+      taps, [&](const Tap& tap) { return tap.inside && tap.fraction == 0 && tap.low == &tap - taps.data(); });
+}
+
+template <typename Value>
+bool SourceBox<Value>::is_as_needed() const {
+  for (int axis = 0; axis < box_.rank(); ++axis) {
+    if (!stays(axis)) return false;
+  }
+  return true;
+}
+
+template <typename Value>
+void SourceBox<Value>::resample_axis(int axis, Coords& shape) {
+  if (stays(axis)) return;
+  const std::vector<Tap>& taps = taps_[axis];
   const int64_t inner = c_strides(shape, 1)[axis];
   const int64_t slab = inner * std::exchange(shape[axis], std::ssize(taps));
   spare_.resize(shape.product());
@@ -69,14 +90,27 @@ void SourceBox<Value>::resample_axis(int axis, Coords& shape) {
 template <typename Value>
 std::vector<Value>& SourceBox<Value>::sample(Canvas& canvas, int64_t channel) {
   canvas.read(channel, needed_, values_);
+  return resample();
+}
+
+template <typename Value>
+std::vector<Value>& SourceBox<Value>::sample(std::span<const float> values) {
+  values_.assign(values.begin(), values.end());
+  return resample();
+}
+
+template <typename Value>
+std::vector<Value>& SourceBox<Value>::resample() {
   Coords shape = needed_.size;
   for (int axis = 0; axis < shape.rank(); ++axis) resample_axis(axis, shape);
   return values_;
 }
 
 template <typename Value>
-View SourceBox<Value>::view_of(const void* elements) const {
-  return {static_cast<const std::byte*>(elements), box_, strides_};
+View SourceBox<Value>::view_of(const void* elements, int64_t element_size) const {
+  View view{static_cast<const std::byte*>(elements), box_, strides_};
+  for (int axis = 0; axis < box_.rank(); ++axis) view.strides[axis] *= element_size;
+  return view;
 }
 
 template class SourceBox<double>;

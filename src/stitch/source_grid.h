@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "stitch/canvas.h"
@@ -20,10 +21,18 @@ class SourceBox {
 
   // Whether no voxel of it lies in the plan's owned box.
   [[nodiscard]] bool is_outside() const;
+  // The stream's voxels that it is sampled from.
+  [[nodiscard]] const Box& needed() const { return needed_; }
+  // Whether any voxel of it lies between two of those.
+  [[nodiscard]] bool interpolates() const;
+  // Whether its voxels are those, one for one and in order.
+  [[nodiscard]] bool is_as_needed() const;
   // Zero outside the plan's owned box. The result is valid until the next call.
   std::vector<Value>& sample(Canvas& canvas, int64_t channel);
-  // Sees 8-byte elements that lie as sample()'s do in the source's coordinates.
-  [[nodiscard]] View view_of(const void* elements) const;
+  // The same, of dense values over needed().
+  std::vector<Value>& sample(std::span<const float> values);
+  // Sees elements that lie as sample()'s do in the source's coordinates.
+  [[nodiscard]] View view_of(const void* elements, int64_t element_size) const;
 
  private:
   // One output on one axis: between two voxels of `needed_`.
@@ -32,10 +41,12 @@ class SourceBox {
     double fraction = 0;
     bool inside = true;
   };
+  [[nodiscard]] bool stays(int axis) const;
+  std::vector<Value>& resample();
   void resample_axis(int axis, Coords& shape);
 
   Box box_;
-  Coords strides_;
+  Coords strides_;  // in elements
   Box needed_;
   std::vector<std::vector<Tap>> taps_;  // by the stream's axis
   std::vector<Value> values_;

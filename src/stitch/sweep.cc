@@ -22,27 +22,22 @@ Sweep::Sweep(const StitchPlan& plan, const Box& written, const Coords& piece, co
     : plan_(plan),
       written_(written),
       piece_(piece),
-      windows_(plan.owned),
+      tally_(plan, resumed.restart, resumed.skipped),
+      windows_(tally_.windows()),
+      tile_(tile),
       reach_(Coords::filled(plan.window.rank(), 0)),
       progress_(resumed),
-      first_(resumed.restart),
-      passed_(resumed.restart),
-      claimed_(resumed.skipped),
-      in_order_(resumed.skipped) {
-  for (int axis = 0; axis < plan.window.rank(); ++axis) schedule_axis(axis, tile[axis]);
+      passed_(resumed.restart) {
+  for (int axis = 0; axis < plan.window.rank(); ++axis) schedule_axis(axis);
   progress_.samples = plan.windows;
-  seen_.resize(windows_.size.product() * plan.views);
-  int64_t samples = 0;
-  for (const auto& [first, end] : plan.places) run_starts_.push_back(std::exchange(samples, samples + end - first));
 }
 
-void Sweep::schedule_axis(int axis, int64_t tile) {
+void Sweep::schedule_axis(int axis) {
+  const int64_t tile = tile_[axis];
   const GridAxis grid = plan_.axis(axis);
   const int64_t low = plan_.owned.start[axis];
   const int64_t high = plan_.owned.end(axis);
-  const auto [first, end] = grid.touching(low, high);
-  windows_.start[axis] = first;
-  windows_.size[axis] = end - first;
+  const int64_t first = windows_.start[axis];
 
   std::vector<Waiting>& tiles = tiles_.emplace_back();
   for (int64_t start = low; start < high; start += tile) {
@@ -59,51 +54,24 @@ void Sweep::schedule_axis(int axis, int64_t tile) {
       tiles[i].window = std::max(tiles[i].window, pieces.back().window);
     }
   }
+  std::vector<int64_t>& lasts = last_windows_.emplace_back();
+  for (const Waiting& one : tiles) lasts.push_back(first + one.window);
   std::sort(pieces.begin(), pieces.end());
   std::sort(tiles.begin(), tiles.end());
 }
 
-std::optional<Coords> Sweep::claim(const Box& window, int64_t view, int64_t index) {
-  Coords number = window.start;
-  Coords center = window.start;
-  int64_t rank = 0;
-  bool known = true;
-  for (int i = 0; i < window.rank(); ++i) {
-    const GridAxis axis = plan_.axis(i);
-    center[i] += axis.window / 2;
-    number[i] = std::clamp(ceil_div(window.start[i] - axis.first, axis.step()), windows_.start[i], windows_.end(i) - 1);
-    known = known && axis.start(number[i]) == window.start[i];
-    rank = rank * windows_.size[i] + number[i] - windows_.start[i];
+int64_t Sweep::next_use(const Coords& tile_start, const Coords& number) const {
+  if (const int64_t rank = tally_.rank_of(number); !tally_.is_over(rank)) return rank;
+  Coords next = number;
+  Coords last = number;
+  for (int axis = number.rank() - 1; axis >= 0; --axis) {
+    const int64_t start = tile_start[axis];
+    const auto [from, to] = plan_.axis(axis).touching(start, std::min(start + tile_[axis], plan_.owned.end(axis)));
+    if (++next[axis] < to) return tally_.rank_of(next);
+    next[axis] = from;
+    last[axis] = last_windows_[axis][(start - plan_.owned.start[axis]) / tile_[axis]];
   }
-  if (known && rank < first_) return std::nullopt;
-  if (known && seen_[rank * plan_.views + view]) {
-    fail(ErrorCode::kUsage, "subject {}: the window at {} was added before; add each batch once", plan_.id,
-         shape_text(center));
-  }
-  if (!known || rank < passed_) {
-    fail(ErrorCode::kUsage,
-         "subject {}: this rank has no window centred at {}; add batches of the stitcher's own loader", plan_.id,
-         shape_text(center));
-  }
-  seen_[rank * plan_.views + view] = true;
-  ++claimed_;
-  if (nth_of(index) == in_order_) {
-    ++in_order_;
-    settled_ = rank;
-  }
-  return number;
-}
-
-// Negative if the plan does not tell.
-int64_t Sweep::nth_of(int64_t index) const {
-  const auto run = std::ranges::upper_bound(plan_.places, index, {}, &std::pair<int64_t, int64_t>::second);
-  if (run == plan_.places.end() || index < run->first) return -1;
-  return run_starts_[run - plan_.places.begin()] + index - run->first;
-}
-
-int64_t Sweep::views_seen(int64_t rank) const {
-  const auto first = seen_.begin() + rank * plan_.views;
-  return std::count(first, first + plan_.views, true);
+  return tally_.rank_of(last);
 }
 
 void Sweep::for_each_due(const Schedule& schedule, const Coords& window, FunctionRef<void(const Coords&)> visit) {
@@ -124,9 +92,8 @@ void Sweep::for_each_due(const Schedule& schedule, const Coords& window, Functio
 
 bool Sweep::advance(FunctionRef<void(const Box&)> write, FunctionRef<void(const Coords&)> discard) {
   const int64_t count = windows_.size.product();
-  if (claimed_ == plan_.windows) settled_ = count;
   bool wrote = false;
-  for (; passed_ < count && (passed_ < settled_ || views_seen(passed_) == plan_.views); ++passed_) {
+  for (; passed_ < count && tally_.is_over(passed_); ++passed_) {
     const Coords window = unravel(passed_, windows_.size);
     if (passed_ >= progress_.next) {
       for_each_due(pieces_, window, [&](const Coords& start) {
@@ -153,7 +120,7 @@ SweepProgress Sweep::progress() {
       restart += (next[axis] - reach_[axis]) * strides[axis];
     }
   }
-  for (; progress_.restart < restart; ++progress_.restart) progress_.skipped += views_seen(progress_.restart);
+  for (; progress_.restart < restart; ++progress_.restart) progress_.skipped += tally_.views_seen(progress_.restart);
   return progress_;
 }
 

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/function_ref.h"
-#include "base/stitch_plan.h"
+#include "stitch/window_tally.h"
 
 namespace patchfeed {
 
@@ -30,10 +29,10 @@ class Sweep {
   Sweep(const StitchPlan& plan, const Box& written, const Coords& piece, const Coords& tile,
         const SweepProgress& resumed);
 
-  // Returns the window's number on each axis, or nothing if only an earlier attempt needed it. `index` is the batch's,
-  // or negative. Throws kUsage if no window lies there, or this view of it was claimed before.
-  std::optional<Coords> claim(const Box& window, int64_t view, int64_t index);
-  [[nodiscard]] int64_t claimed() const { return claimed_; }
+  [[nodiscard]] WindowTally& tally() { return tally_; }
+  [[nodiscard]] const WindowTally& tally() const { return tally_; }
+  // The rank of the window at which a tile is next blended or written, after the claimed one with this number.
+  [[nodiscard]] int64_t next_use(const Coords& tile_start, const Coords& number) const;
 
   // Hands over the pieces whose windows are now all in, and the starts of the tiles that no other piece needs. Returns
   // whether there was a piece. After a throw, the next call goes on with the same window's pieces.
@@ -49,26 +48,21 @@ class Sweep {
   };
   using Schedule = std::vector<std::vector<Waiting>>;
 
-  void schedule_axis(int axis, int64_t tile);
+  void schedule_axis(int axis);
   static void for_each_due(const Schedule& schedule, const Coords& window, FunctionRef<void(const Coords&)> visit);
-  [[nodiscard]] int64_t views_seen(int64_t rank) const;
-  [[nodiscard]] int64_t nth_of(int64_t index) const;
 
   const StitchPlan& plan_;
   Box written_;
   Coords piece_;
-  Box windows_;   // the numbers of those that touch the owned box
+  WindowTally tally_;
+  Box windows_;  // as the tally's
+  Coords tile_;
   Coords reach_;  // the most windows that a piece needs before its last
   Schedule pieces_;
   Schedule tiles_;
-  std::vector<bool> seen_;
+  std::vector<std::vector<int64_t>> last_windows_;  // by axis and tile: the number of the last that it waits for
   SweepProgress progress_;
-  int64_t first_;                    // the rank at which this attempt began
-  int64_t passed_;                   // the windows before this one have been advanced over
-  int64_t claimed_;                  // with those that were skipped
-  int64_t in_order_;                 // samples that came with none missing before them
-  int64_t settled_ = 0;              // so a window before this one that has not come is left out by the mask
-  std::vector<int64_t> run_starts_;  // the samples before each of the plan's runs of places
+  int64_t passed_;  // the windows before this one have been advanced over
 };
 
 }  // namespace patchfeed

@@ -75,8 +75,10 @@ void bind_stitcher(nb::module_& module) {
            })
       .def_prop_ro("undoes_turns", &GridStitcher::undoes_turns)
       .def_prop_ro("first_step", &GridStitcher::first_step)
+      .def_prop_ro("warning", [](const GridStitcher& self) { return printable(self.warning()); })
       .def("add", add)
-      .def("abandon", &GridStitcher::abandon)
+      .def("flush", [](GridStitcher& self) { interruptibly([&](Heartbeat heartbeat) { self.flush(heartbeat); }); })
+      .def("abandon", [](GridStitcher& self) { interruptibly([&](Heartbeat heartbeat) { self.abandon(heartbeat); }); })
       .def("finish", [](GridStitcher& self) {
         std::vector<std::string> names;
         interruptibly([&](Heartbeat heartbeat) { names = self.finish(heartbeat); });

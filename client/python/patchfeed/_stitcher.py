@@ -3,16 +3,21 @@
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from patchfeed._errors import UsageError
 from patchfeed._loader import BaseLoader
+from patchfeed._notices import show_warning
 from patchfeed._options import text_of
 from patchfeed._tensor import Tensor
+
+if TYPE_CHECKING:
+    from patchfeed._io import GridStitcher
 
 
 class Stitcher:
@@ -59,15 +64,21 @@ class Stitcher:
         plans = loader._stream.stitch_plans()
         options = (text_of(blend), text_of(reduce), dtype_name, bool(overwrite), text_of(memory), text_of(run))
         self._stitcher = GridStitcher(plans, os.path.expanduser(out), *options, bool(resume))
+        if self._stitcher.warning:
+            show_warning(self._stitcher.warning)
         if self._stitcher.first_step > 0:
             loader.seek(loader.epoch, self._stitcher.first_step)
         # The work is done without the GIL.
         self._lock = threading.Lock()
+        self._process = os.getpid()
+        # Its thread must be done before the interpreter is.
+        weakref.finalize(self, _abandon, self._stitcher, self._lock, self._process)
 
     def add(self, batch: Mapping[str, Any], prediction: Any) -> None:
-        """Undoes the windows' flips and quarter turns, and writes each chunk that is now complete.
+        """Copies the prediction. Other threads then undo its flips and turns, blend it, and write complete chunks.
 
         `prediction` is [rows, channels, *window], from NumPy or torch. A NaN raises DataError, and no row is added.
+        What fails on those threads is raised by a later call, once that has added its own batch.
         """
         values = _on_host(prediction)
         subject, center, valid = (_on_host(batch[name]) for name in ("subject", "center", "valid"))
@@ -78,6 +89,11 @@ class Stitcher:
         data = values.ravel().view(np.uint8)
         with self._lock:
             self._stitcher.add(subject, center, valid, index, axes, data, values.dtype.name, values.shape)
+
+    def flush(self) -> None:
+        """Waits until every subject whose windows have all been added is written. So does the epoch's last add()."""
+        with self._lock:
+            self._stitcher.flush()
 
     def finish(self) -> list[str]:
         """The outputs' names. Raises UsageError if any subject has voxels uncovered."""
@@ -92,8 +108,14 @@ class Stitcher:
             self.finish()
             return
         # A traceback may keep this object alive, and with it the unfinished files.
-        with self._lock:
-            self._stitcher.abandon()
+        _abandon(self._stitcher, self._lock, self._process)
+
+
+def _abandon(stitcher: "GridStitcher", lock: threading.Lock, process: int) -> None:
+    # A forked child may have got the lock while it was held.
+    if os.getpid() == process:
+        with lock:
+            stitcher.abandon()
 
 
 def _on_host(values: Any) -> NDArray[Any]:

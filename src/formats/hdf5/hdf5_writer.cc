@@ -44,6 +44,7 @@ class Hdf5Writer final : public ArrayWriter {
     describe_place(dataset);
     describe_axes(dataset);
     if (spec.nodata) describe(dataset, "_FillValue", type.get(), {1}, H5T_NATIVE_LDOUBLE, &*spec.nodata);
+    flush(file);
     // Last, since members that a failure left would be closed outside the session.
     file_ = std::move(file);
     type_ = std::move(type);
@@ -59,18 +60,22 @@ class Hdf5Writer final : public ArrayWriter {
                               sizes(elements.box.size).data(), nullptr));
     check(H5Dwrite(dataset_.get(), type_.get(), space(elements.box.size).get(), target.get(), H5P_DEFAULT,
                    elements.data));
+    flush(file_);
   }
 
   void finish() override {
     {
       const hdf5::Session session(storage_, spec_.name);
-      check(H5Fflush(file_.get(), H5F_SCOPE_GLOBAL));
+      flush(file_);
     }
     close();
     output_.publish();
   }
 
  private:
+  // A forked child that exits would write whatever stdio still holds, a second time and in the wrong place.
+  void flush(const Id& file) const { check(H5Fflush(file.get(), H5F_SCOPE_GLOBAL)); }
+
   void close() {
     const hdf5::Session session(storage_, spec_.name);
     for (Id* id : {&dataset_, &type_, &file_}) *id = Id();

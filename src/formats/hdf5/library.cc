@@ -1,5 +1,7 @@
 #include "formats/hdf5/library.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
@@ -16,6 +18,10 @@ std::mutex library_mutex;
 // Guarded by library_mutex.
 Session* current_session = nullptr;
 int files_open = 0;
+
+// A child that was forked in the middle of another thread's session could never begin one.
+[[maybe_unused]] const int forks_between_sessions =
+    pthread_atfork([] { library_mutex.lock(); }, [] { library_mutex.unlock(); }, [] { library_mutex.unlock(); });
 
 // The share of the library itself covers this much.
 constexpr int64_t kFreeBytes = 2 * kMiB;

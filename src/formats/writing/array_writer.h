@@ -36,7 +36,7 @@ class ArrayWriter {
  public:
   virtual ~ArrayWriter() = default;
   // `elements` is dense, and made of whole chunks, less what lies beyond the array. What is never written is zero, or
-  // in a Zarr its nodata.
+  // in a Zarr its nodata. Only a Zarr's may be called by several threads at once.
   virtual void write(const View& elements) = 0;
   // Dense bytes over rows and columns, which are 0 where a pixel is missing.
   virtual void write_mask(const View& /*valid*/) {}

@@ -1,7 +1,6 @@
 #include "formats/zarr/document.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/error.h"
 #include "base/url.h"
@@ -9,6 +8,7 @@
 #include "formats/header_fields.h"
 #include "formats/text_fields.h"
 #include "formats/zarr/complete.h"
+#include "store/remote/signing.h"
 
 namespace patchfeed::zarr {
 namespace {
@@ -185,11 +185,9 @@ std::string text_in(const Member& member, const std::string& path, HeaderMemory&
 
 // xarray writes a float's _FillValue into Zarr v3 as the base64 of a double.
 std::optional<long double> number_in_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  if (text.size() != 12 || text.find_first_not_of(kDigits) != 11) return std::nullopt;
-  uint64_t bits = 0;
-  for (const char letter : text.substr(0, 10)) bits = bits << 6U | kDigits.find(letter);
-  return std::bit_cast<double>(__builtin_bswap64(bits << 4U | kDigits.find(text[10]) >> 2U));
+  const std::optional<std::string> bytes = text.size() == 12 ? remote::from_base64(text) : std::nullopt;
+  if (!bytes || bytes->size() != sizeof(double)) return std::nullopt;
+  return HeaderFields(*bytes, false).get<double>(0);
 }
 
 bool flatten(const Json& value, std::vector<long double>& numbers) {

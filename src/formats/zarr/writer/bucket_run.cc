@@ -118,6 +118,15 @@ class BucketRun final : public ZarrRun {
     const ZarrDocuments documents = documents_in(store_.get(documents_url()).value_or(""));
     // Another rank that finished at the same time may have cleared the ledger.
     if (documents.finished.empty()) return ZarrFolder(url_).is_complete() && !is_in(read_ledger(), finished);
+    try {
+      write_coarser_levels(
+          url_, documents.label, [&](const std::string& key, std::span<const std::byte> bytes) { put(key, bytes); },
+          [&] { flush(); });
+    } catch (const Error&) {
+      // Such a rank may also have been quicker at this.
+      if (!ZarrFolder(url_).is_complete()) throw;
+      return true;
+    }
     for (const auto& [key, text] : documents.finished) put_text(url_ + "/" + key, text);
     enter_in_labels(url_);
     run_in_parallel(std::ssize(entries), kRequestsInFlight, [&](int64_t i) { store_.remove(url_of(entries[i])); });

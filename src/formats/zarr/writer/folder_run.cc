@@ -121,7 +121,11 @@ class FolderRun final : public ZarrRun {
       return true;
     }
     if (ledger.documents.empty()) return false;
-    write_documents(documents_in(ledger.documents).finished);
+    const ZarrDocuments documents = documents_in(ledger.documents);
+    write_coarser_levels(
+        path_, documents.label, [&](const std::string& key, std::span<const std::byte> bytes) { put(key, bytes); },
+        [] {});
+    write_documents(documents.finished);
     enter_in_labels(path_);
     remove_all_but(ledger_folder_, {"lock"});
     unlink((ledger_folder_ + "/lock").c_str());

@@ -5,6 +5,7 @@
 #include <zstd.h>
 
 #include "base/error.h"
+#include "formats/codecs.h"
 
 namespace patchfeed {
 
@@ -51,6 +52,15 @@ std::span<const std::byte> ZarrCodec::encode(std::span<const std::byte> chunk) {
   }
   if (size == 0) fail(ErrorCode::kResources, "{}: {} could not pack a chunk; choose smaller chunks", name_, codec_);
   return std::span(packed_).first(size);
+}
+
+void ZarrCodec::decode(std::span<const std::byte> stored, std::span<std::byte> chunk) const try {
+  const CodecKind kind = codec_ == "zstd" ? CodecKind::kZstd : codec_ == "blosc" ? CodecKind::kBlosc : CodecKind::kGzip;
+  const size_t size = codec_ == "none" ? stored.size() : decompress(kind, stored, chunk);
+  if (size != chunk.size()) throw ChunkFault("it has another size");
+  if (codec_ == "none") std::ranges::copy(stored, chunk.begin());
+} catch (const ChunkFault& fault) {
+  fail(ErrorCode::kData, "{}: a chunk does not read back as it was written: {}; write it again", name_, fault.what());
 }
 
 }  // namespace patchfeed

@@ -18,6 +18,8 @@ class ZarrCodec {
   [[nodiscard]] nlohmann::json v2_metadata() const;
   // Valid until the next call. Throws kResources.
   std::span<const std::byte> encode(std::span<const std::byte> chunk);
+  // Fills `chunk`, or throws kData.
+  void decode(std::span<const std::byte> stored, std::span<std::byte> chunk) const;
 
  private:
   std::string name_;

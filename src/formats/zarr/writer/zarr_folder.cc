@@ -50,6 +50,17 @@ std::vector<std::string> ZarrFolder::names() const {
   return found;
 }
 
+std::optional<std::string> ZarrFolder::bytes(const std::string& key) const {
+  const std::string path = path_ + "/" + key;
+  if (bucket_) return bucket_->get(path);
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file && errno == ENOENT) return std::nullopt;
+  std::string all(std::max<off_t>(0, lseek(file.get(), 0, SEEK_END)), '\0');
+  if (!file || read_fully(file.get(), 0, std::as_writable_bytes(std::span(all))) != std::ssize(all))
+    fail(ErrorCode::kData, "{}: cannot read it back: {}; write it again", path, errno_text());
+  return all;
+}
+
 Json ZarrFolder::parse(const std::string& key) const {
   const std::string path = path_ + "/" + key;
   return bucket_ ? Json::parse(bucket_->get(path).value_or(""), nullptr, false)

@@ -22,6 +22,8 @@ class ZarrFolder {
   explicit ZarrFolder(std::string path);
 
   [[nodiscard]] std::vector<std::string> names() const;
+  // Nothing if it is absent. Thread-safe.
+  [[nodiscard]] std::optional<std::string> bytes(const std::string& key) const;
   // An empty object if it is absent, or is not a JSON object.
   [[nodiscard]] nlohmann::json document(const std::string& key) const;
   // The attributes of the array or group, in either version.

@@ -15,6 +15,7 @@
 #include "formats/zarr/complete.h"
 #include "formats/zarr/writer/zarr_codec.h"
 #include "formats/zarr/writer/zarr_folder.h"
+#include "store/remote/signing.h"
 
 namespace patchfeed {
 namespace {
@@ -23,33 +24,105 @@ using Json = nlohmann::json;
 
 bool is_in_v2(const ZarrFolder& folder) { return std::ranges::count(folder.names(), "zarr.json") == 0; }
 
-void read_time(const Json& multiscale, ZarrLayout& layout) {
-  using Pointer = Json::json_pointer;
-  const auto at = [&](const std::string& path) {
-    return multiscale.contains(Pointer(path)) ? multiscale.at(Pointer(path)) : Json();
-  };
-  // Time comes first, and a translation after its scale.
-  if (at("/axes/0/type") != "time") return;
-  if (const Json unit = at("/axes/0/unit"); unit.is_string()) layout.time_unit = unit.get<std::string>();
-  const auto number = [&](const std::string& path, double otherwise) {
-    return at(path).is_number() ? at(path).get<double>() : otherwise;
-  };
-  layout.first_time = number("/datasets/0/coordinateTransformations/1/translation/0", 0) *
-                          number("/coordinateTransformations/0/scale/0", 1) +
-                      number("/coordinateTransformations/1/translation/0", 0);
+// Null if there is nothing at the JSON pointer.
+Json at(const Json& json, const std::string& pointer) {
+  return json.contains(Json::json_pointer(pointer)) ? json.at(Json::json_pointer(pointer)) : Json();
 }
 
-// A label takes its image's version and clock. Throws kData if there is no image.
-void follow_image(const std::string& image, const std::string& label, ZarrLayout& layout) {
+double number_at(const Json& json, const std::string& pointer, double otherwise) {
+  return at(json, pointer).is_number() ? at(json, pointer).get<double>() : otherwise;
+}
+
+void read_time(const Json& multiscale, ZarrLayout& layout) {
+  // Time comes first, and a translation after its scale.
+  if (at(multiscale, "/axes/0/type") != "time") return;
+  if (const Json unit = at(multiscale, "/axes/0/unit"); unit.is_string()) layout.time_unit = unit.get<std::string>();
+  layout.first_time = number_at(multiscale, "/datasets/0/coordinateTransformations/1/translation/0", 0) *
+                          number_at(multiscale, "/coordinateTransformations/0/scale/0", 1) +
+                      number_at(multiscale, "/coordinateTransformations/1/translation/0", 0);
+}
+
+// One axis of one of an image's levels.
+struct LevelAxis {
+  double length = 0;
+  double scale = 0;
+  double translation = 0;
+};
+
+// The axes of space are an image's last, so these come last axis first. Empty if the level cannot be read.
+std::vector<LevelAxis> axes_of_level(const ZarrFolder& image, bool is_v2, const Json& dataset) {
+  const Json path = at(dataset, "/path");
+  if (!path.is_string()) return {};
+  const Json shape = at(image.document(path.get<std::string>() + (is_v2 ? "/.zarray" : "/zarr.json")), "/shape");
+  std::vector<LevelAxis> axes;
+  for (size_t axis = shape.is_array() ? shape.size() : 0; axis-- > 0;) {
+    axes.push_back({number_at(shape, fmt::format("/{}", axis), 0),
+                    number_at(dataset, fmt::format("/coordinateTransformations/0/scale/{}", axis), 0),
+                    number_at(dataset, fmt::format("/coordinateTransformations/1/translation/{}", axis), 0)});
+    if (!(axes.back().length >= 1 && axes.back().length < 0x1p53)) return {};
+  }
+  return axes;
+}
+
+void follow_axis(const LevelAxis& first, const LevelAxis& own, int axis, ZarrLayout::CoarserLevel& level) {
+  // Where the scales do not fit the shapes, the shapes count.
+  const double stated = own.scale / first.scale;
+  const double factor =
+      std::max(1.0, std::abs(first.length / stated - own.length) <= 1 ? stated : first.length / own.length);
+  const double offset = (own.translation - first.translation) / first.scale;
+  const auto length = static_cast<double>(level.shape[axis]);
+  level.shape[axis] =
+      static_cast<int64_t>(length == first.length ? std::min(length, own.length) : std::ceil(length / factor));
+  level.factors[axis] = factor;
+  level.offsets[axis] = std::isfinite(offset) ? offset : 0;
+}
+
+void read_levels(const ZarrFolder& image, const Json& multiscale, const OutputSpec& spec, ZarrLayout& layout) {
+  constexpr int kMaxLevels = 32;
+  const std::vector<int> space = spec.geometry.axes_of(AxisKind::kSpace);
+  const std::vector<LevelAxis> first = axes_of_level(image, layout.is_v2, at(multiscale, "/datasets/0"));
+  for (int number = 1; number < kMaxLevels; ++number) {
+    const std::vector<LevelAxis> own =
+        axes_of_level(image, layout.is_v2, at(multiscale, fmt::format("/datasets/{}", number)));
+    if (own.empty() || own.size() != first.size()) return;
+    ZarrLayout::CoarserLevel& level = layout.coarser.emplace_back();
+    level = {spec.shape, std::vector<double>(spec.shape.rank(), 1), std::vector<double>(spec.shape.rank(), 0)};
+    for (size_t i = 0; i < std::min(space.size(), own.size()); ++i)
+      follow_axis(first[i], own[i], space[space.size() - 1 - i], level);
+  }
+}
+
+// A label takes its image's version, clock and levels. Throws kData if there is no image.
+void follow_image(const std::string& image, const OutputSpec& spec, ZarrLayout& layout) {
   const ZarrFolder folder(image);
   layout.is_v2 = is_in_v2(folder);
   const Json attributes = folder.attributes();
   const Json ome = layout.is_v2 ? attributes : attributes.value("ome", Json());
   if (!ome.contains("multiscales")) {
     fail(ErrorCode::kData, "{}: {} is not an OME-Zarr image, so it has no labels; name one, or end the name in .zarr",
-         label, image);
+         spec.name, image);
   }
-  if (const Json& all = ome["multiscales"]; all.is_array() && !all.empty()) read_time(all[0], layout);
+  const Json multiscale = at(ome, "/multiscales/0");
+  read_time(multiscale, layout);
+  // A spec that is only checked has no chunks yet.
+  if (spec.chunk.rank() > 0) read_levels(folder, multiscale, spec, layout);
+}
+
+OutputSpec at_level(OutputSpec spec, const ZarrLayout::CoarserLevel& level) {
+  Geometry& geometry = spec.geometry;
+  Affine affine = geometry.affine_or_spacing();
+  const std::vector<int> space = geometry.axes_of(AxisKind::kSpace);
+  for (size_t column = 0; column < space.size(); ++column) {
+    const int axis = space[space.size() - 1 - column];
+    geometry.spacing[axis] *= level.factors[axis];
+    for (auto& row : affine) {
+      row[3] += row[column] * level.offsets[axis];
+      row[column] *= level.factors[axis];
+    }
+  }
+  geometry.affine = affine;
+  spec.shape = level.shape;
+  return spec;
 }
 
 // At most one of time, one of any other kind, and then two or three in space.
@@ -122,11 +195,8 @@ Json fill_value_of(const OutputSpec& spec) {
 // As xarray keeps _FillValue in Zarr v3: a float is its eight bytes in base 64.
 Json nodata_attribute(const OutputSpec& spec) {
   if (kind_of(spec.dtype) != 'f') return fill_value_of(spec);
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  const uint64_t bits = __builtin_bswap64(std::bit_cast<uint64_t>(static_cast<double>(spec.nodata.value_or(0))));
-  std::string text;
-  for (int shift = 58; shift > -6; shift -= 6) text += kDigits[(shift >= 0 ? bits >> shift : bits << -shift) & 63U];
-  return text + "=";
+  const auto value = static_cast<double>(spec.nodata.value_or(0));
+  return remote::base64({reinterpret_cast<const char*>(&value), sizeof(value)});
 }
 
 Json in_order(const Coords& values, const std::vector<int>& order) {
@@ -166,33 +236,69 @@ Json v2_array(const OutputSpec& spec, const std::vector<int>& order) {
           {"dimension_separator", "/"}};
 }
 
+std::string text_of(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
+
+// The arrays' documents come before the group's.
 ZarrDocuments::List documents_of(const ZarrLayout& layout, const OutputSpec& spec, bool is_complete) {
-  const auto text = [](const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); };
-  Json attributes = place_attributes(spec.geometry);
-  attributes[zarr::kCompleteAttribute] = is_complete;
+  const auto attributes_of = [&](const OutputSpec& level) {
+    Json attributes = spec.geometry.is_placed() ? place_attributes(level.geometry) : Json::object();
+    attributes[zarr::kCompleteAttribute] = is_complete;
+    return attributes;
+  };
+  Json attributes = attributes_of(spec);
   Json names = Json::array();
   if (!layout.is_ome) {
     for (const NamedAxis& axis : spec.geometry.axes) names.push_back(axis.name.empty() ? Json() : Json(axis.name));
-    return {{"zarr.json", text(v3_array(spec, layout.order, names, attributes))}};
+    return {{"zarr.json", text_of(v3_array(spec, layout.order, names, attributes))}};
   }
   Json ome{{"multiscales", multiscales_of(spec.geometry, layout)}};
   ome["multiscales"][0]["name"] = std::filesystem::path(spec.name).filename().string();
+  for (const Json& axis : ome["multiscales"][0]["axes"]) names.push_back(axis["name"]);
+  ZarrDocuments::List list;
+  for (size_t number = 0; number <= layout.coarser.size(); ++number) {
+    const OutputSpec level = number == 0 ? spec : at_level(spec, layout.coarser[number - 1]);
+    const std::string path = std::to_string(number);
+    Json& dataset = ome["multiscales"][0]["datasets"][number];
+    dataset = multiscales_of(level.geometry, layout)[0]["datasets"][0];
+    dataset["path"] = path;
+    Json own = attributes_of(level);
+    if (!layout.is_v2) {
+      list.emplace_back(path + "/zarr.json", text_of(v3_array(level, layout.order, names, own)));
+      continue;
+    }
+    if (spec.nodata) own["_FillValue"] = fill_value_of(spec);
+    list.emplace_back(path + "/.zattrs", text_of(own));
+    if (is_complete) list.emplace_back(path + "/.zarray", text_of(v2_array(level, layout.order)));
+  }
   if (layout.is_label) ome["image-label"] = {{"source", {{"image", "../../"}}}};
   if (layout.is_v2) {
     ome["multiscales"][0]["version"] = ome["image-label"]["version"] = "0.4";
     ome.update(attributes);
-    if (spec.nodata) attributes["_FillValue"] = fill_value_of(spec);
-    ZarrDocuments::List list{{"0/.zattrs", text(attributes)}, {".zgroup", text({{"zarr_format", 2}})}};
-    if (is_complete) list.emplace_back("0/.zarray", text(v2_array(spec, layout.order)));
-    list.emplace_back(".zattrs", text(ome));
+    list.emplace_back(".zgroup", text_of({{"zarr_format", 2}}));
+    list.emplace_back(".zattrs", text_of(ome));
     return list;
   }
-  for (const Json& axis : ome["multiscales"][0]["axes"]) names.push_back(axis["name"]);
-  const Json array = v3_array(spec, layout.order, names, attributes);
   ome["version"] = "0.5";
   attributes["ome"] = ome;
-  return {{"0/zarr.json", text(array)},
-          {"zarr.json", text({{"zarr_format", 3}, {"node_type", "group"}, {"attributes", attributes}})}};
+  list.emplace_back("zarr.json", text_of({{"zarr_format", 3}, {"node_type", "group"}, {"attributes", attributes}}));
+  return list;
+}
+
+LabelLevels levels_of(const ZarrLayout& layout, const OutputSpec& spec) {
+  if (layout.coarser.empty()) return {};
+  const auto numbers = [&](const Coords& values) { return in_order(values, layout.order).get<std::vector<int64_t>>(); };
+  LabelLevels label{.levels = {{numbers(spec.shape), std::vector<double>(layout.order.size(), 1)}},
+                    .chunk = numbers(spec.chunk),
+                    .dtype = std::string(name_of(spec.dtype)),
+                    .codec = spec.codec,
+                    .codec_level = spec.level,
+                    .fill = fill_bits(spec).value_or(0),
+                    .is_v2 = layout.is_v2};
+  for (const ZarrLayout::CoarserLevel& level : layout.coarser) {
+    label.levels.push_back({numbers(level.shape)});
+    for (const int axis : layout.order) label.levels.back().factors.push_back(level.factors[axis]);
+  }
+  return label;
 }
 
 }  // namespace
@@ -201,13 +307,13 @@ ZarrLayout::ZarrLayout(const OutputSpec& spec)
     : order(axes_by_kind(spec.geometry, {AxisKind::kTime, AxisKind::kChannel, AxisKind::kUnknown, AxisKind::kSpace})) {
   if (const std::optional<std::string> image = image_of_label(spec.name)) {
     is_label = true;
-    follow_image(*image, spec.name, *this);
+    follow_image(*image, spec, *this);
     if (kind_of(spec.dtype) != 'i' && kind_of(spec.dtype) != 'u') {
       fail(ErrorCode::kUsage, "{}: an image's labels are integers, not {}; write classes, or a .zarr beside the image",
            spec.name, name_of(spec.dtype));
     }
   }
-  const bool is_asked_for = is_label || lowercase(spec.name).ends_with(".ome.zarr");
+  const bool is_asked_for = asks_for_ome(spec.name);
   if (is_asked_for && !suits_ome(spec.geometry)) {
     fail(ErrorCode::kUsage,
          "{}: OME-Zarr has two or three axes in space, and at most one each of time and channels; name a plain .zarr",
@@ -219,7 +325,20 @@ ZarrLayout::ZarrLayout(const OutputSpec& spec)
 }
 
 ZarrDocuments ZarrLayout::documents(const OutputSpec& spec) const {
-  return {documents_of(*this, spec, false), documents_of(*this, spec, true)};
+  return {documents_of(*this, spec, false), documents_of(*this, spec, true), levels_of(*this, spec)};
+}
+
+bool asks_for_ome(const std::string& name) {
+  return output_format(name).is_folder && (image_of_label(name) || lowercase(name).ends_with(".ome.zarr"));
+}
+
+std::optional<uint64_t> fill_bits(const OutputSpec& spec) {
+  const long double value = spec.nodata.value_or(0);
+  if (value == 0) return 0;
+  if (spec.dtype == DType::kFloat16) return std::nullopt;
+  if (spec.dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
+  if (spec.dtype == DType::kFloat64) return std::bit_cast<uint64_t>(static_cast<double>(value));
+  return value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value)) : static_cast<uint64_t>(value);
 }
 
 void enter_in_labels(const std::string& path) {

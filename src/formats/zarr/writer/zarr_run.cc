@@ -11,7 +11,9 @@ namespace patchfeed {
 
 using Json = nlohmann::json;
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ZarrDocuments, unfinished, finished)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LabelLevels::Level, shape, factors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LabelLevels, levels, chunk, dtype, codec, codec_level, fill, is_v2)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ZarrDocuments, unfinished, finished, label)
 
 std::unique_ptr<ZarrRun> join_zarr_run(const std::string& path, const ZarrRun::Terms& terms) {
   return is_url(path) ? join_run_in_bucket(path, terms) : join_run_in_folder(path, terms);

@@ -1,11 +1,11 @@
 #include <fcntl.h>
 
-#include <bit>
-#include <cmath>
 #include <cstring>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/url.h"
 #include "formats/writing/raw_file.h"
 #include "formats/writing/staging.h"
@@ -22,7 +22,7 @@ class StagedZarr final : public ZarrTarget {
  public:
   explicit StagedZarr(const std::string& path) : path_(path), staging_(path) {}
 
-  void describe(const ZarrDocuments& documents) override { documents_ = documents.finished; }
+  void describe(const ZarrDocuments& documents) override { documents_ = documents; }
 
   // The folder is flushed as a whole, which spares a flush for each file.
   void put(const std::string& key, std::span<const std::byte> bytes) override {
@@ -34,7 +34,10 @@ class StagedZarr final : public ZarrTarget {
   }
 
   bool finish() override {
-    for (const auto& [key, text] : documents_) put(key, std::as_bytes(std::span(text)));
+    write_coarser_levels(
+        staging_.get(), documents_.label,
+        [&](const std::string& key, std::span<const std::byte> bytes) { put(key, bytes); }, [] {});
+    for (const auto& [key, text] : documents_.finished) put(key, std::as_bytes(std::span(text)));
     staging_.publish_folder();
     enter_in_labels(path_);
     return true;
@@ -43,19 +46,10 @@ class StagedZarr final : public ZarrTarget {
  private:
   std::string path_;
   StagingPath staging_;
-  ZarrDocuments::List documents_;
+  ZarrDocuments documents_;
 };
 
-// The bits of what an absent chunk holds. None for a float16, whose chunks are then all written.
-std::optional<uint64_t> fill_bits(const OutputSpec& spec) {
-  const long double value = spec.nodata.value_or(0);
-  if (value == 0) return 0;
-  if (spec.dtype == DType::kFloat16) return std::nullopt;
-  if (spec.dtype == DType::kFloat32) return std::bit_cast<uint32_t>(static_cast<float>(value));
-  if (spec.dtype == DType::kFloat64) return std::bit_cast<uint64_t>(static_cast<double>(value));
-  return value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value)) : static_cast<uint64_t>(value);
-}
-
+// Several threads may write at once.
 class ZarrWriter final : public ArrayWriter {
  public:
   explicit ZarrWriter(const OutputSpec& spec)
@@ -64,8 +58,6 @@ class ZarrWriter final : public ArrayWriter {
         element_size_(size_of(spec.dtype)),
         strides_(spec.chunk),
         fill_(fill_bits(spec)),
-        chunk_(spec.chunk.product() * element_size_),
-        codec_(spec),
         target_(spec.run) {
     int64_t stride = element_size_;
     for (auto axis = layout_.order.rbegin(); axis != layout_.order.rend(); ++axis) {
@@ -83,29 +75,33 @@ class ZarrWriter final : public ArrayWriter {
   }
 
   void write(const View& elements) override {
+    std::vector<std::byte> chunk(spec_.chunk.product() * element_size_);
+    ZarrCodec codec(spec_);
     for_each_tile(elements.box, spec_.chunk, [&](const Box& part) {
       std::string key = layout_.chunk_folder();
       for (const int axis : layout_.order) key += "/" + std::to_string(part.start[axis] / spec_.chunk[axis]);
-      if (part.size != spec_.chunk) clear();
-      copy_elements(elements.slice(part), {chunk_.data(), part, strides_}, element_size_);
-      target_->put(key, is_clear() ? std::span<const std::byte>() : codec_.encode(chunk_));
+      if (part.size != spec_.chunk) clear(chunk);
+      copy_elements(elements.slice(part), {chunk.data(), part, strides_}, element_size_);
+      const std::span<const std::byte> stored = is_clear(chunk) ? std::span<const std::byte>() : codec.encode(chunk);
+      const std::lock_guard lock(putting_);
+      target_->put(key, stored);
     });
   }
 
   void finish() override { target_->finish(); }
 
  private:
-  void clear() {
+  void clear(std::span<std::byte> chunk) const {
     const uint64_t bits = fill_.value_or(0);
-    std::memcpy(chunk_.data(), &bits, element_size_);
-    for (size_t done = element_size_; done < chunk_.size(); done *= 2) {
-      std::memcpy(&chunk_[done], chunk_.data(), std::min(done, chunk_.size() - done));
+    std::memcpy(chunk.data(), &bits, element_size_);
+    for (size_t done = element_size_; done < chunk.size(); done *= 2) {
+      std::memcpy(&chunk[done], chunk.data(), std::min(done, chunk.size() - done));
     }
   }
 
-  [[nodiscard]] bool is_clear() const {
-    return fill_ && std::memcmp(chunk_.data(), &*fill_, element_size_) == 0 &&
-           std::memcmp(chunk_.data(), chunk_.data() + element_size_, chunk_.size() - element_size_) == 0;
+  [[nodiscard]] bool is_clear(std::span<const std::byte> chunk) const {
+    return fill_ && std::memcmp(chunk.data(), &*fill_, element_size_) == 0 &&
+           std::memcmp(chunk.data(), chunk.data() + element_size_, chunk.size() - element_size_) == 0;
   }
 
   OutputSpec spec_;
@@ -113,8 +109,7 @@ class ZarrWriter final : public ArrayWriter {
   int64_t element_size_;
   Coords strides_;  // in a chunk, for each of the spec's axes
   std::optional<uint64_t> fill_;
-  std::vector<std::byte> chunk_;
-  ZarrCodec codec_;
+  std::mutex putting_;
   std::unique_ptr<ZarrTarget> own_target_;
   ZarrTarget* target_;
 };
@@ -130,10 +125,10 @@ void check_zarr_output(const OutputSpec& spec) {
     return;
   }
   constexpr std::array<std::string_view, 6> kOwn{"zarr.json", ".zgroup", ".zattrs", "0", "c", kLedgerFolder};
-  if (folder.attributes().contains(zarr::kCompleteAttribute) &&
-      std::ranges::all_of(names, [&](const std::string& name) { return std::ranges::count(kOwn, name) > 0; })) {
-    return;
-  }
+  const auto is_own = [&](const std::string& name) {
+    return std::ranges::count(kOwn, name) > 0 || (layout.is_label && without_digits(name).empty());
+  };
+  if (folder.attributes().contains(zarr::kCompleteAttribute) && std::ranges::all_of(names, is_own)) return;
   fail(ErrorCode::kData,
        "{}: is a folder but not a Zarr array, nor an image with only what patchfeed wrote, so it is not replaced; "
        "choose another name",
