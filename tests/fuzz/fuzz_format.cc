@@ -13,6 +13,7 @@
 #include "formats/format.h"
 #include "formats/masked_volume.h"
 #include "formats/polygons/geojson.h"
+#include "formats/slide/slide_files.h"
 
 namespace patchfeed {
 namespace {
@@ -35,6 +36,7 @@ const Target& target() {
       {"geojson", {&kGeoJsonFormat, {"a.geojson"}}},
       {"metaimage", {&kMetaImageFormat, {"a.mhd", "a.raw"}}},
       {"mgh", {&kMghFormat, {"a.mgh"}}},
+      {"mirax", {&kSlideFormat, {"a.mrxs", "a/Slidedat.ini", "a/Index.dat"}}},
       {"mrc", {&kMrcFormat, {"a.mrc"}}},
       {"n5", {&kN5Format, {"attributes.json", "s0/attributes.json", "s0/0/0", "s1/attributes.json"}, true}},
       {"nifti", {&kNiftiFormat, {"a.hdr", "a.img"}}},
@@ -134,6 +136,8 @@ void fuzz(std::string_view input) {
   Probe probe = target().is_folder ? Probe{storage, {folder.data(), ""}}
                                    : Probe::of_file(storage, {folder.data() / target().files[0], ""});
   if (!format.matches(probe)) return refuse_foreign_format(probe);
+  // Ours is only the scan of the keys, in both files. OpenSlide parses the rest, in a process of its own.
+  if (&format == &kSlideFormat) return slide::SlideFiles::of(probe).check_names(storage.files);
   std::vector<std::string> arrays = format.list == nullptr ? std::vector<std::string>{""} : format.list(probe);
   if (auto inner = format.main_array == nullptr ? std::nullopt : format.main_array(probe))
     arrays.insert(arrays.begin(), *inner);

@@ -246,18 +246,38 @@ def geojson(folder):
         yield ["a.geojson"]
 
 
+def mirax(folder):
+    (folder / "a.mrxs").write_text("[Virtual Microscope Specimen]\r\nImageFile(0,1)=a.jpg\r\nMapFile = map.jpg\r\n")
+    (folder / "keys").write_text("[HIERARCHICAL]\nINDEXFILE=Index.dat\n[DATAFILE]\nFILE_COUNT=1\nFILE_0=Data0.dat\n")
+    (folder / "index").write_text("01.02")
+    yield ["a.mrxs", "keys", "index"]
+
+
+def paths_files(folder):
+    for lines in [
+        ["{id}/ses-{session}/{id}_*.nii", "a/ses-1/a_T1.nii", "a/ses-2/a_T2.nii", "b/ses-1/.b_T1.nii"],
+        ["*/{id}/masks/{class}.npy", "x/a/masks/liver.npy", "y/b/masks/tumour.npy"],
+        ["study*/*:/CT", "study1/a", "study2/b"],
+        ["all.h5:/{id}/image", "all.h5"],
+    ]:
+        (folder / "lines").write_text("\n".join(lines))
+        yield ["lines"]
+
+
 def main():
     for writer in [
         dicom,
         geojson,
         metaimage,
         mgh,
+        mirax,
         mrc,
         n5,
         nifti,
         npy,
         npz,
         nrrd_files,
+        paths_files,
         picture,
         precomputed,
         segy,
