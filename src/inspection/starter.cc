@@ -334,7 +334,8 @@ class StarterChooser {
     const ArrayInfo& info = roles_.images.front().info();
     const std::string extension = lowercase(array_extension(main_path_));
     const bool is_slide = !info.levels.empty() || extension == ".svs" || extension == ".ndpi";
-    if (!is_rgb(info) || info.frame == Frame::kMap || !is_slide || !ArrayName::parse(main_path_).inner.empty()) return;
+    starter_.is_slide = is_rgb(info) && info.frame != Frame::kMap && (is_slide || info.format.ends_with(" slide"));
+    if (!starter_.is_slide || !ArrayName::parse(main_path_).inner.empty()) return;
     const std::string path = main_path_ + ":/@tissue";
     sources.push_back(Examined{{path}}.source("tissue", true));
     if (try_sources(std::move(sources), kFewSubjects).mostly_opens()) starter_.tissue = path;

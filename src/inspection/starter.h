@@ -30,7 +30,8 @@ struct Starter {
   bool aims_at_label = false;              // it has one channel
   bool keeps_within_label = false;         // which covers a part of the image
   bool is_label_cropped = false;           // to what it marks, so that the rest is background
-  std::string tissue;                      // the path of a slide's mask, or empty
+  bool is_slide = false;
+  std::string tissue;  // the path of a slide's mask, or empty
 
   int64_t subjects = 0;
   std::vector<std::string> ids;       // the values of {id}, in byte order

@@ -151,19 +151,32 @@ Entry fields_of(const Starter& starter) {
   return entry;
 }
 
+Json step(const char* key, Json settings) { return Json::object({{key, std::move(settings)}}); }
+
 // nnU-Net's steps but for its flips, and with no turn that is wide enough to swap the sides.
 Json steps_that_keep_sides(const PatchChoice& grid) {
   Json rotate{{"p", 0.2}, {"degrees", 30}};
   const Coords& patch = grid.patch;
   if (patch.rank() == 3 && grid.time_axes == 0 && std::ranges::max(patch) > 3 * patch[0]) rotate["axes"] = {1, 2};
-  const auto step = [](const char* key, Json settings) { return Json::object({{key, std::move(settings)}}); };
   return Json::array({step("rotate", rotate), step("scale", {{"p", 0.2}}), step("noise", {{"p", 0.1}}),
                       step("blur", {{"p", 0.2}, {"channel_p", 0.5}}), step("brightness", {{"p", 0.15}}),
                       step("contrast", {{"p", 0.15}}), step("low_resolution", {{"p", 0.25}, {"channel_p", 0.5}}),
                       step("gamma", {{"p", 0.1}, {"invert", true}}), step("gamma", {{"p", 0.3}})});
 }
 
+// Tissue lies any way up, and its colours differ from one laboratory to the next.
+Entry augment_of_slides(const Coords& patch) {
+  Json steps = Json::array({step("flip", Json::object())});
+  const bool is_square = patch[0] == patch[1];
+  if (is_square) steps.push_back(step("rot90", Json::object()));
+  steps.push_back(step("stain", {{"jitter", 0.05}}));
+  return {"augment", steps,
+          fmt::format("Flips, {}and the strength of each stain. The part val has none.",
+                      is_square ? "quarter turns, " : "")};
+}
+
 Entry augment_of(const Starter& starter) {
+  if (starter.is_slide) return augment_of_slides(starter.grid.patch);
   if (!has_sides(starter.classes))
     return {"augment", "nnunet", "Rotation, scaling, noise, blur, contrast and flips. The part val has none."};
   return {"augment", steps_that_keep_sides(starter.grid),
@@ -242,8 +255,8 @@ std::vector<Entry> entries_of(const Starter& starter, const std::string& manifes
   if (starter.grid.spacing_differs) {
     std::vector<double> spacing;
     spacing.reserve(starter.grid.spacing.size());
-    for (const double step : starter.grid.spacing)
-      spacing.push_back(*parse_number<double>(fmt::format("{:.6g}", step)));
+    for (const double length : starter.grid.spacing)
+      spacing.push_back(*parse_number<double>(fmt::format("{:.6g}", length)));
     entries.push_back({"spacing", spacing, "The subjects' voxels differ in size, so all are resampled to the median."});
     if (!starter.grid.unit.empty()) entries.push_back({"unit", starter.grid.unit});
   }
