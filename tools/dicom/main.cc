@@ -3,19 +3,12 @@
 
 #include <gdcmTrace.h>
 #include <malloc.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/time.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <ctime>
 #include <new>
 
 #include "answers.h"
+#include "formats/helper_main.h"
 
 namespace patchfeed::dicom {
 namespace {
@@ -27,41 +20,12 @@ constexpr int64_t kOwnData = int64_t{8} << 20;
 constexpr int64_t kLeastSeconds = 20;
 constexpr int64_t kBytesInASecond = int64_t{4} << 20;
 
-bool receive(void* data, size_t size) {
-  for (size_t done = 0; done < size;) {
-    const ssize_t count = TEMP_FAILURE_RETRY(recv(kSocket, static_cast<char*>(data) + done, size - done, MSG_WAITALL));
-    if (count <= 0) return false;
-    done += count;
-  }
-  return true;
-}
-
-void send_all(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(send(kSocket, bytes.data(), bytes.size(), MSG_NOSIGNAL));
-    if (count <= 0) _exit(1);
-    bytes.remove_prefix(count);
-  }
-}
-
-void set_limits(const Request& request) {
-#ifndef PATCHFEED_SANITIZED
-  rlimit limit{};
-  getrlimit(RLIMIT_DATA, &limit);
-  limit.rlim_cur = std::min<rlim_t>(kOwnData + request.memory, limit.rlim_max);
-  setrlimit(RLIMIT_DATA, &limit);
-#endif
-  // Of processor time, so a busy machine does not end it. The signal's default action does.
-  const itimerval timer{.it_value = {.tv_sec = kLeastSeconds + request.memory / kBytesInASecond}};
-  setitimer(ITIMER_PROF, &timer, nullptr);
-}
-
 // False if the socket has closed.
 bool answer(const Request& request) {
   const std::clock_t began = std::clock();
-  set_limits(request);
+  limit_helper(kOwnData + request.memory, kLeastSeconds + request.memory / kBytesInASecond);
   std::string bytes(request.size, '\0');
-  if (!receive(bytes.data(), bytes.size())) return false;
+  if (!receive_all(kSocket, std::as_writable_bytes(std::span(bytes)))) return false;
   std::string out;
   Reply reply;
   try {
@@ -73,28 +37,21 @@ bool answer(const Request& request) {
   if (reply.outcome != Outcome::kDone) out.clear();
   reply.size = std::ssize(out);
   reply.cpu_seconds = static_cast<double>(std::clock() - began) / CLOCKS_PER_SEC;
-  send_all(bytes_of(reply));
-  send_all(out);
-  return true;
+  return send_message(kSocket, reply) && send_all(kSocket, std::as_bytes(std::span(out)));
 }
 
 int serve() {
+  if (!start_helper(kProtocol, 1, "patchfeed-dicom: patchfeed starts this program itself, to read DICOM\n")) return 2;
   const timeval idle{.tv_sec = kIdleSeconds};
-  if (setsockopt(kSocket, SOL_SOCKET, SO_RCVTIMEO, &idle, sizeof(idle)) != 0) {
-    std::fputs("patchfeed-dicom: patchfeed starts this program itself, to read DICOM\n", stderr);
-    return 2;
-  }
-  // A core dump would hold a patient's data.
-  prctl(PR_SET_DUMPABLE, 0);
+  setsockopt(kSocket, SOL_SOCKET, SO_RCVTIMEO, &idle, sizeof(idle));
   gdcm::Trace::SetWarning(false);
   gdcm::Trace::SetError(false);
   // GDCM would take bad_alloc for a file's fault, and try other readings.
   std::set_new_handler([] {
-    send_all(bytes_of(Reply{Outcome::kNeedsMemory}));
+    (void)send_message(kSocket, Reply{Outcome::kNeedsMemory});
     _exit(0);
   });
-  send_all(bytes_of(kProtocol));
-  for (Request request; receive(&request, sizeof(request)) && answer(request);) {
+  for (Request request; receive_message(kSocket, request) && answer(request);) {
     if (request.memory > kOwnData) malloc_trim(0);
   }
   return 0;

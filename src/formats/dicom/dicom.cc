@@ -20,6 +20,19 @@ std::string modality_of(const DataSet& data) {
   return std::string(code.substr(0, code.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789")));
 }
 
+uint64_t frame_of_reference(std::span<const Header> headers) {
+  std::set<std::string_view> uids;
+  for (const Header& header : headers) {
+    const DataSet& data = header.data;
+    if (!data.has(Tag::kRois)) uids.insert(data.text(Tag::kFrameOfReference));
+    data.for_each_item(Tag::kRois, [&](const DataSet& roi) {
+      const std::string_view own = roi.text(Tag::kRoiFrameOfReference);
+      uids.insert(own.empty() ? data.first_item(Tag::kReferencedFrames).text(Tag::kFrameOfReference) : own);
+    });
+  }
+  return uids.size() != 1 || uids.begin()->empty() ? 0 : Digest().add(*uids.begin()).low();
+}
+
 namespace {
 
 constexpr size_t kMaxFiles = 200'000;

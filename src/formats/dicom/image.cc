@@ -176,7 +176,8 @@ std::unique_ptr<Volume> open_image(const Probe& probe, std::span<const Header> h
   const Pixels pixels = slices[0].stored.pixels;
   const FramePlace place = slices[0].place;
   const bool has_colours = pixels.samples == 3 || table.channels == 3;
-  ArrayInfo info{.format = "DICOM", .modality = modality_of(headers[0].data)};
+  ArrayInfo info{
+      .format = "DICOM", .frame_of_reference = frame_of_reference(headers), .modality = modality_of(headers[0].data)};
   std::optional<Grid> grid;
   int64_t repeats = 1;
   if (place.position) {

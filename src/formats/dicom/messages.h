@@ -11,7 +11,7 @@
 namespace patchfeed::dicom {
 
 // Raise it when anything here or in tags.h changes.
-inline constexpr int64_t kProtocol = 1;
+inline constexpr int64_t kProtocol = 2;
 
 enum class Question : int32_t {
   kHeader,    // the start of a file; the answer is its attributes up to the pixels, without contours

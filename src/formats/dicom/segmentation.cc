@@ -299,6 +299,7 @@ std::unique_ptr<Volume> open_segmentation(const Probe& probe, const Header& head
   const auto file = std::make_shared<Segmentation>();
   ArrayInfo& info = file->info;
   info = {.format = "DICOM SEG",
+          .frame_of_reference = frame_of_reference({&header, 1}),
           .is_cropped = true,
           .class_names = segments_of(header, probe.memory),
           .is_label = true,

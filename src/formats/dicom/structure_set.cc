@@ -247,7 +247,10 @@ std::unique_ptr<Volume> open_structure_set(const Probe& probe, const Header& hea
   const DerivedBytes::Held held = outlines->get();
   const Outlines parsed(held.bytes);
   Planes planes = Planes::from(parsed.numbers());
-  ArrayInfo info{.format = "DICOM RTSTRUCT", .modality = "RTSTRUCT", .held_bytes = 64 * std::ssize(planes.heights)};
+  ArrayInfo info{.format = "DICOM RTSTRUCT",
+                 .frame_of_reference = frame_of_reference({&header, 1}),
+                 .modality = "RTSTRUCT",
+                 .held_bytes = 64 * std::ssize(planes.heights)};
   name_layers(info, parsed.names());
   return make_outline_volume(
       name, std::move(info), 3, outlines,

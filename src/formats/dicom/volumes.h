@@ -14,6 +14,9 @@ std::unique_ptr<Volume> open_image(const Probe& probe, std::span<const Header> h
 std::unique_ptr<Volume> open_segmentation(const Probe& probe, const Header& header);
 std::unique_ptr<Volume> open_structure_set(const Probe& probe, const Header& header);
 
+// For ArrayInfo. It is 0 unless all the files, or all the regions of an RTSTRUCT, name the same one.
+uint64_t frame_of_reference(std::span<const Header> headers);
+
 // Such as "CT". It is cut to capitals and digits, since it is printed.
 std::string modality_of(const DataSet& data);
 

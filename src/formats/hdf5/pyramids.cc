@@ -60,7 +60,10 @@ bool read_imaris(const OpenDataset& open, ArrayInfo& info) {
     return false;
   }
   const Coords padded = std::exchange(info.shape, without_padding(open.file, open.name.inner, info.shape));
-  if (padded != info.shape) info.notes.push_back(fmt::format("its padding to {} is left out", shape_text(padded)));
+  if (padded != info.shape) {
+    info.declared_shape = padded;
+    info.notes.push_back(fmt::format("its padding to {} is left out", shape_text(padded)));
+  }
   name_image_axes(info);
   const auto text = [&](const std::string& name) {
     return text_attribute(open.file, "/DataSetInfo/Image", name.c_str());

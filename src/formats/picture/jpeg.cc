@@ -1,14 +1,10 @@
 #include <algorithm>
-#include <array>
-#include <csetjmp>
-#include <cstdio>
 
 #include "base/text.h"
+#include "formats/jpeg_state.h"
 #include "formats/picture/decoder.h"
 
-// These need <cstdio> before them.
-#include <jpeglib.h>
-// This needs the one above.
+// It needs jpeglib.h before it.
 #include <jerror.h>
 
 namespace patchfeed::picture {
@@ -20,17 +16,13 @@ constexpr int kMaxScans = 100;
 class JpegDecoder final : public Decoder {
  public:
   explicit JpegDecoder(std::shared_ptr<const File> file) : input_(std::move(file)) {
-    state_.err = jpeg_std_error(&errors_);
     state_.client_data = this;
-    errors_.error_exit = give_up;
-    errors_.emit_message = warn;
     progress_.progress_monitor = [](j_common_ptr state) {
       if (of(state).state_.input_scan_number > kMaxScans) ERREXIT1(state, JERR_BAD_SCAN_SCRIPT, kMaxScans);
     };
   }
   JpegDecoder(const JpegDecoder&) = delete;
   JpegDecoder& operator=(const JpegDecoder&) = delete;
-  ~JpegDecoder() override { jpeg_destroy_decompress(&state_); }
 
   Header read_header() override {
     bool has_scans = false;
@@ -68,25 +60,15 @@ class JpegDecoder final : public Decoder {
     return *static_cast<JpegDecoder*>(state->client_data);
   }
 
-  // `work` must have no destructor to run, since the library jumps out of it.
   void call(FunctionRef<void()> work) {
-    if (setjmp(escape_) != 0) input_.fail(cause_.data());
-    work();
+    if (const char* cause = state_.attempt(work)) input_.fail(cause);
   }
 
-  [[noreturn]] static void give_up(j_common_ptr state) {
-    state->err->format_message(state, of(state).cause_.data());
-    std::longjmp(of(state).escape_, 1);
-  }
-
-  // After most warnings the library makes values up. Cameras and editors cause these few in sound files.
-  static void warn(j_common_ptr state, int level) {
-    const int code = state->err->msg_code;
-    const bool is_padding = code == JWRN_EXTRANEOUS_DATA && of(state).state_.output_scanline == 0;
-    if (level < 0 && !is_padding && code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM &&
-        code != JWRN_NOT_SEQUENTIAL) {
-      give_up(state);
-    }
+  // Cameras and editors cause these few warnings in sound files.
+  static bool is_harmless(const JpegState& state) {
+    const int code = state.err->msg_code;
+    const bool is_padding = code == JWRN_EXTRANEOUS_DATA && state.output_scanline == 0;
+    return is_padding || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM || code == JWRN_NOT_SEQUENTIAL;
   }
 
   static boolean fill(j_decompress_ptr state) {
@@ -106,16 +88,13 @@ class JpegDecoder final : public Decoder {
   }
 
   Input input_;
-  jpeg_decompress_struct state_{};
-  jpeg_error_mgr errors_{};
+  JpegState state_{is_harmless};
   jpeg_progress_mgr progress_{};
   jpeg_source_mgr source_{.init_source = [](j_decompress_ptr) {},
                           .fill_input_buffer = fill,
                           .skip_input_data = skip,
                           .resync_to_restart = jpeg_resync_to_restart,
                           .term_source = [](j_decompress_ptr) {}};
-  std::jmp_buf escape_{};
-  std::array<char, JMSG_LENGTH_MAX> cause_{};
 };
 
 }  // namespace

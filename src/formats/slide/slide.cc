@@ -17,8 +17,8 @@ namespace {
 constexpr std::string_view kLevelPrefix = "/level/";
 constexpr int64_t kSide = 256;  // of a chunk
 constexpr int64_t kChunkBytes = kSide * kSide * 3;
-// OpenSlide's cache of tiles, and what its decoders and the heap's gaps add.
-constexpr int64_t kSlideBytes = 40 * kMiB;
+// OpenSlide's cache of tiles, and what its process, its decoders and the heap's gaps add.
+constexpr int64_t kSlideBytes = 44 * kMiB;
 
 // One level of a slide. Lookups hold it, since they may outlive the volume. Thread-safe.
 class Source {
@@ -30,16 +30,18 @@ class Source {
     bytes_ = kSlideBytes + 16 * files_.index_bytes;
     pool_->admit(bytes_, name_);
     use([&](const OpenSlide& slide) { header_ = slide.header(); });
-    if (level >= header_.levels.size()) {
+    if (level >= header_.level_count) {
       fail(ErrorCode::kData, "{}: has no array {}; it has {} levels, from {}0 on", name_, probe.name.inner,
-           header_.levels.size(), kLevelPrefix);
+           header_.level_count, kLevelPrefix);
     }
   }
 
   [[nodiscard]] const Header& header() const { return header_; }
   [[nodiscard]] const std::shared_ptr<const File>& file() const { return files_.named[0].second; }
   [[nodiscard]] Digest version() const { return Digest(version_).add("slide").add(static_cast<int64_t>(level_)); }
-  [[nodiscard]] int64_t held_bytes() const { return std::ssize(files_.named) * Probe::kBytesForAFile; }
+  [[nodiscard]] int64_t held_bytes() const {
+    return std::ssize(files_.named) * Probe::kBytesForAFile + static_cast<int64_t>(sizeof(Header));
+  }
 
   // A file that a worker must not wait for, or null.
   [[nodiscard]] const File* remote_file() const {
@@ -69,14 +71,21 @@ class Source {
  private:
   // OpenSlide opens the files anew for each read, so what it read counts only if they are still the same.
   void use(FunctionRef<void(const OpenSlide&)> work) const {
-    const auto open = [&] {
+    const auto open = [&](OpenSlide& slide) {
       files_.check_names(storage_.files);
-      return open_slide(files_.path, name_);
+      slide.open(files_.path, name_, bytes_);
     };
-    pool_->use(version_, bytes_, open, [&](const OpenSlide& slide) {
-      work(slide);
-      files_.check_names(storage_.files);
-    });
+    // Its process may have been killed, or hurt by another slide, so only a second end counts.
+    for (const bool is_last : {false, true}) {
+      try {
+        return pool_->use(version_, bytes_, name_, open, [&](const OpenSlide& slide) {
+          work(slide);
+          files_.check_names(storage_.files);
+        });
+      } catch (const OpenSlide::Ended&) {
+        if (is_last) fail(ErrorCode::kData, "{}: OpenSlide crashes on it; copy or export the slide again", name_);
+      }
+    }
   }
 
   Storage& storage_;
@@ -156,7 +165,7 @@ ArrayInfo describe(const Probe& probe, const Header& header, size_t level) {
     info.affine = {{{info.spacing[1], 0, 0, across * shift}, {0, info.spacing[0], 0, down * shift}, {0, 0, 1, 0}}};
     info.is_placeholder = true;
   }
-  for (size_t number = level + 1; number < header.levels.size(); ++number) {
+  for (size_t number = level + 1; number < header.level_count; ++number) {
     const Header::Level& coarse = header.levels[number];
     const double scale = coarse.downsample / own.downsample;
     info.levels.push_back({{probe.name.file, fmt::format("{}{}", kLevelPrefix, number)},

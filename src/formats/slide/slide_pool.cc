@@ -29,11 +29,18 @@ void SlidePool::admit(int64_t bytes, const std::string& name) {
   room_ = bytes;
 }
 
-void SlidePool::use(const Digest& version, int64_t bytes, FunctionRef<std::unique_ptr<OpenSlide>()> open,
+void SlidePool::use(const Digest& version, int64_t bytes, const std::string& name, FunctionRef<void(OpenSlide&)> open,
                     FunctionRef<void(const OpenSlide&)> work) {
   const auto entry = take(version, bytes);
   try {
-    if (const std::lock_guard lock(entry->opening); !entry->slide) entry->slide = open();
+    std::unique_lock lock(entry->opening);
+    if (!entry->slide || entry->slide->is_inherited()) {
+      entry->is_open = false;
+      entry->slide = std::make_unique<OpenSlide>(name);
+    }
+    if (!entry->is_open) open(*entry->slide);
+    entry->is_open = true;
+    lock.unlock();
     work(*entry->slide);
   } catch (...) {
     give_back(entry, true);
@@ -45,14 +52,16 @@ void SlidePool::use(const Digest& version, int64_t bytes, FunctionRef<std::uniqu
 SlidePool::Place SlidePool::take(const Digest& version, int64_t bytes) {
   std::unique_lock lock(mutex_);
   Place entry;
+  std::unique_ptr<OpenSlide> spare;
   freed_.wait(lock, [&] {
     entry = std::ranges::find_if(entries_, [&](const Entry& one) { return one.version == version && !one.has_failed; });
-    return entry != entries_.end() || make_room(bytes);
+    return entry != entries_.end() || make_room(bytes, spare);
   });
   if (entry == entries_.end()) {
     entry = entries_.emplace(entries_.end());
     entry->version = version;
     entry->bytes = bytes;
+    entry->slide = std::move(spare);
     taken_ += bytes;
   }
   entries_.splice(entries_.end(), entries_, entry);
@@ -71,7 +80,7 @@ void SlidePool::give_back(Place entry, bool has_failed) {
   freed_.notify_all();
 }
 
-bool SlidePool::make_room(int64_t bytes) {
+bool SlidePool::make_room(int64_t bytes, std::unique_ptr<OpenSlide>& spare) {
   while (taken_ + bytes > room_) {
     const int64_t more = taken_ + bytes - room_;
     if (auto share = room_ + more <= budget_.total() / 4 ? budget_.try_reserve(more) : std::nullopt) {
@@ -82,6 +91,7 @@ bool SlidePool::make_room(int64_t bytes) {
     const auto idle = std::ranges::find(entries_, 0, &Entry::users);
     if (idle == entries_.end()) return false;
     taken_ -= idle->bytes;
+    spare = std::move(idle->slide);
     entries_.erase(idle);
   }
   return true;

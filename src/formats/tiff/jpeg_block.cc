@@ -1,37 +1,26 @@
 #include <algorithm>
 #include <array>
-#include <csetjmp>
-#include <cstdio>
 
 #include "formats/codecs.h"
+#include "formats/jpeg_state.h"
 #include "formats/tiff/direct_blocks.h"
-
-// It needs <cstdio> before it.
-#include <jpeglib.h>
 
 namespace patchfeed::tif {
 namespace {
 
-// The library reports a fault by a call that must not return, and no exception may cross it.
 class Decoder {
  public:
-  Decoder() {
-    state_.err = jpeg_std_error(&errors_);
-    state_.client_data = this;
-    errors_.error_exit = give_up;
-    // Below level 0 are its warnings, which all mean that it makes values up.
-    errors_.emit_message = [](j_common_ptr state, int level) {
-      if (level < 0) give_up(state);
-    };
-  }
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
-  ~Decoder() { jpeg_destroy_decompress(&state_); }
-
-  // The cause if it fails, or else null. Nothing that it calls has a destructor to run.
+  // The cause if it fails, or else null.
   const char* decode(const Page& page, std::string_view tables, std::span<const std::byte> stored,
                      std::span<std::byte> out, const std::optional<Box>& part) {
-    if (setjmp(escape_) != 0) return message_.data();
+    const char* ours = nullptr;
+    const char* theirs = state_.attempt([&] { ours = read(page, tables, stored, out, part); });
+    return theirs != nullptr ? theirs : ours;
+  }
+
+ private:
+  const char* read(const Page& page, std::string_view tables, std::span<const std::byte> stored,
+                   std::span<std::byte> out, const std::optional<Box>& part) {
     jpeg_create_decompress(&state_);
     if (!tables.empty()) {
       jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(tables.data()), tables.size());
@@ -40,13 +29,6 @@ class Decoder {
     jpeg_mem_src(&state_, reinterpret_cast<const uint8_t*>(stored.data()), stored.size());
     jpeg_read_header(&state_, TRUE);
     return read_rows(page, out, part);
-  }
-
- private:
-  [[noreturn]] static void give_up(j_common_ptr state) {
-    Decoder& self = *static_cast<Decoder*>(state->client_data);
-    state->err->format_message(state, self.message_.data());
-    std::longjmp(self.escape_, 1);
   }
 
   const char* read_rows(const Page& page, std::span<std::byte> out, const std::optional<Box>& part) {
@@ -88,10 +70,7 @@ class Decoder {
     return first;
   }
 
-  jpeg_decompress_struct state_{};
-  jpeg_error_mgr errors_{};
-  std::jmp_buf escape_{};
-  std::array<char, JMSG_LENGTH_MAX> message_{};
+  JpegState state_;
 };
 
 }  // namespace
