@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "formats/b2nd/b2nd.h"
 #include "formats/dicom/dicom.h"
 #include "formats/drawing.h"
 #include "formats/format.h"
@@ -32,6 +33,7 @@ struct Target {
 
 const Target& target() {
   static const std::map<std::string, Target> targets{
+      {"b2nd", {&kB2ndFormat, {"a.b2nd"}}},
       {"dicom", {&kDicomFolderFormat, {"a.dcm", "b.dcm"}, true}},
       {"geojson", {&kGeoJsonFormat, {"a.geojson"}}},
       {"metaimage", {&kMetaImageFormat, {"a.mhd", "a.raw"}}},

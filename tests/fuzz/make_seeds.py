@@ -8,6 +8,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import blosc2
 import mrcfile
 import nibabel
 import nrrd
@@ -29,6 +30,17 @@ SEPARATOR = b"<NEXT FILE>"
 DATA = np.arange(24, dtype="u2").reshape(2, 3, 4)
 ZARR_FILES = ["zarr.json", ".zgroup", ".zattrs", "0/zarr.json", "0/.zarray", "0/0.0", "0/c.0.0", "0/.zattrs"]
 ZARR_FILES += ["x/zarr.json", "x/c.0", "crs/zarr.json"]
+
+
+def b2nd(folder):
+    data = np.tile(DATA, (2, 3, 8))
+    where = {"urlpath": str(folder / "a.b2nd"), "mode": "w", "chunks": (2, 5, 32), "blocks": (2, 3, 32)}
+    for codec, filters in [("ZSTD", ["SHUFFLE"]), ("LZ4HC", ["DELTA", "BITSHUFFLE"])]:
+        cparams = {"codec": blosc2.Codec[codec], "filters": [blosc2.Filter[name] for name in filters]}
+        blosc2.asarray(data, cparams=cparams, **where)
+        yield ["a.b2nd"]
+    blosc2.full(data.shape, 7, "u2", **where)
+    yield ["a.b2nd"]
 
 
 def npy(folder):
@@ -266,6 +278,7 @@ def paths_files(folder):
 
 def main():
     for writer in [
+        b2nd,
         dicom,
         geojson,
         metaimage,
