@@ -99,6 +99,10 @@ bool every_field_is_scaled(const JobSpec& spec) {
 }  // namespace
 
 std::string stitch_plan(const Job& job, const JobSpec& spec, int64_t number) {
+  if (spec.catalog.cut.crops()) {
+    fail(ErrorCode::kSpec,
+         "crop: leaves part of each output without predictions; give the part that is stitched crop: {{}}");
+  }
   const std::shared_ptr<const Subject> opened = job.catalog().open(number);
   const Subject& subject = *opened;
   StitchPlan plan{.id = subject.id,

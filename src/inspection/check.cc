@@ -159,7 +159,7 @@ class Checker final : private Reporter {
     }
     for (const Selected& one : selected) {
       ids_.push_back(one.id);
-      subjects_.push_back({.id = one.id, .keys = one.keys});
+      subjects_.push_back({.id = one.id, .numbers = one.numbers, .keys = one.keys});
     }
     const SubjectOpener opener(storage_, job_.catalog, findings_);
     std::vector<char> opened(subjects_.size());

@@ -64,7 +64,7 @@ Trial try_spec(Storage& storage, CatalogSpec spec, const std::vector<Selected>& 
   const SubjectOpener opener(storage, spec, note, SubjectOpener::Stamps::kNo);
   for (int64_t done = 0; const Selected& one : subjects) {
     reporter.progress("reading headers", done++, std::ssize(subjects));
-    Subject subject{.id = one.id, .keys = one.keys};
+    Subject subject{.id = one.id, .numbers = one.numbers, .keys = one.keys};
     is_sound = true;
     if (opener.open(subject, note) && is_sound && opener.settle(subject, subject, note) && is_sound) {
       trial.opened.push_back(summary_of(spec, subject));
