@@ -120,3 +120,10 @@ def write_geotiff(path, values, transform=NORTH_UP, crs="EPSG:32633", mask=None,
         if mask is not None:
             file.write_mask(mask)
     return path
+
+
+def voted(label):
+    """The commonest value of each 2 x 2 on the last axes, and the first of those. A repeated edge changes no vote."""
+    even = np.pad(label, [(0, 0)] * (label.ndim - 2) + [(0, n % 2) for n in label.shape[-2:]], "edge")
+    votes = np.stack([even[..., y::2, x::2] for y in (0, 1) for x in (0, 1)])
+    return np.take_along_axis(votes, (votes[:, None] == votes).sum(1).argmax(0)[None], 0)[0]

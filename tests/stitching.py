@@ -27,8 +27,10 @@ def saved(folder, values, name="v.npy"):
 
 
 def stitch(spec, out, predict=lambda x: x, rank=0, world=1, **options):
-    with patchfeed.Loader(spec, rank=rank, world=world) as loader:
-        stitcher = patchfeed.Stitcher(loader, out, **options)
+    with (
+        patchfeed.Loader(spec, rank=rank, world=world) as loader,
+        patchfeed.Stitcher(loader, out, **options) as stitcher,
+    ):
         for batch in loader:
             stitcher.add(batch, predict(batch["x"]))
         return stitcher.finish()

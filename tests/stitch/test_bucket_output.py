@@ -6,7 +6,7 @@ import numpy as np
 import patchfeed
 import pytest
 from buckets import bucket, s3_server  # noqa: F401
-from places import ome_nodes, place_of, write_ome
+from places import ome_nodes, place_of, voted, write_ome
 from programs import run
 from stitching import grid_spec, saved, stitch, values_of
 
@@ -35,7 +35,7 @@ def test_convert_writes_what_it_writes_to_a_disk(tmp_path, bucket):
 
 
 def test_other_data_in_a_bucket_is_spared(tmp_path, bucket):
-    image = bucket.upload(write_ome(tmp_path / "v.zarr", VALUES, version="0.4"), "v.zarr")
+    image = bucket.upload(write_ome(tmp_path / "v.zarr", VALUES, version="0.4", levels=2), "v.zarr")
     keys = bucket.keys()
     assert "not replaced" in run("convert", tmp_path / "v.zarr", image, "--force", status=1).stderr
     assert "only be a .zarr" in run("convert", tmp_path / "v.zarr", f"{bucket.url}/o.nii", status=2).stderr
@@ -48,6 +48,7 @@ def test_other_data_in_a_bucket_is_spared(tmp_path, bucket):
     *_, label = ome_nodes(bucket.download("v.zarr", tmp_path / "got.zarr"))
     assert "image-label" in label.zarr.root_attrs
     np.testing.assert_array_equal(label.data[0], VALUES)
+    np.testing.assert_array_equal(label.data[1], voted(VALUES))
 
 
 def test_ranks_at_once_replace_all_of_an_old_array(tmp_path, bucket):
@@ -75,6 +76,7 @@ def test_runs_are_not_mixed_and_one_that_failed_goes_on(tmp_path, bucket):
         stitch(spec, out, lambda x: x * next(signs), 1, 2, overwrite=True)
     with pytest.raises(patchfeed.DataError, match="never mixed"):
         straggler.add(first, -first["x"])
+        straggler.flush()
     signs = iter([1])
     stitch(spec, out, lambda x: x * next(signs), 1, 2, resume=True)
     with pytest.raises(patchfeed.DataError, match="not complete"):

@@ -4,7 +4,7 @@ import numpy as np
 import patchfeed
 import pytest
 import zarr
-from places import ome_nodes, ome_place, write_ome
+from places import ome_nodes, ome_place, voted, write_ome
 from programs import run
 from stitching import grid_spec, saved, stitch, values_of
 
@@ -32,6 +32,7 @@ def test_labels_join_the_image_and_change_nothing_of_it(tmp_path, version):
     for label in labels:
         assert label.zarr.version == version and "image-label" in label.zarr.root_attrs
         np.testing.assert_array_equal(label.data[0], VALUES.argmax(0))
+        np.testing.assert_array_equal(label.data[1], voted(VALUES.argmax(0)))
         np.testing.assert_allclose(ome_place(label), ome_place(source))
     np.testing.assert_array_equal(patchfeed.open(image / "labels" / "ranks")[...], VALUES.argmax(0))
 
@@ -95,3 +96,26 @@ def test_a_label_keeps_its_images_clock(tmp_path):
     (label,) = zarr.open_group(image / "labels" / "cells").attrs["multiscales"]
     scale, translation = label["datasets"][0]["coordinateTransformations"]
     assert (label["axes"][0]["unit"], scale["scale"][0], translation["translation"][0]) == ("second", 90, 180)
+
+
+@pytest.mark.parametrize(("version", "options"), [("0.4", {}), ("0.5", {"resume": True})])
+def test_a_label_has_its_images_levels_and_flat_axes(tmp_path, version, options):
+    values = values_of("f4", (1, 3, 1, 1100, 75))
+    values[..., :600, :] = 0
+    image = write_ome(tmp_path / "a.zarr", values, "tczyx", version, levels=3)
+    stitch(grid_spec(image, [300, 50], [0, 0]), image / "labels" / "cells", reduce="argmax", **options)
+    source, _, label = ome_nodes(image)
+    assert [axis["name"] for axis in label.metadata["axes"]] == list("tzyx")
+    expected = values.argmax(1)
+    opened = patchfeed.open(image / "labels" / "cells")
+    for number, (ours, theirs) in enumerate(zip(label.data, source.data, strict=True)):
+        assert ours.shape == theirs[:, 0].shape
+        np.testing.assert_array_equal(ours, expected)
+        np.testing.assert_array_equal([opened, *opened.levels][number][...], expected)
+        expected = voted(expected)
+        for own, model in zip(
+            *(one.metadata["coordinateTransformations"][number] for one in (label, source)), strict=True
+        ):
+            np.testing.assert_allclose(own[own["type"]], np.delete(model[model["type"]], 1))
+    for ours, theirs in zip(opened.levels, patchfeed.open(image).levels, strict=True):
+        np.testing.assert_allclose(ours.affine, theirs.affine)

@@ -113,6 +113,7 @@ def test_a_straggler_cannot_write_into_the_next_run(spec, out):
         stitch(spec, out, np.negative, rank, 2, overwrite=True)
     with pytest.raises(patchfeed.DataError, match="never mixed"):
         straggler.add(batches[0], batches[0]["x"])
+        straggler.flush()
     assert_holds(out, -VALUES)
 
 

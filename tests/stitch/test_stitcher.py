@@ -242,3 +242,15 @@ print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
     peak = run("-c", f"import sys; sys.path[:] = {sys.path}\n{script}", program=sys.executable).stdout
     assert int(peak) * 1024 < 160 * MIB
     np.testing.assert_array_equal(zarr.open_array(tmp_path / "o.zarr")[63::64, ::64, 5::64].ravel(), np.arange(256))
+
+
+@pytest.mark.parametrize("name", ["o.mrc", "o.tif"])
+def test_a_format_that_loses_the_place_is_named_before_any_inference(tmp_path, name, recwarn):
+    oblique_nifti(tmp_path / "v.nii", values_of("i2"))
+    with patchfeed.Loader(grid_spec(tmp_path / "v.nii")) as loader:
+        patchfeed.Stitcher(loader, tmp_path / "o.nrrd")
+        with patchfeed.Loader(grid_spec(saved(tmp_path, values_of("i2")))) as unplaced:
+            patchfeed.Stitcher(unplaced, tmp_path / name)
+        assert not recwarn.list
+        with pytest.warns(RuntimeWarning, match=f"{name}: its format cannot say in full where subject v lies"):
+            patchfeed.Stitcher(loader, tmp_path / name)

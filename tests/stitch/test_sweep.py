@@ -39,6 +39,7 @@ def test_a_chunk_is_written_once_its_last_window_is_in(tmp_path, masked):
         stitcher = patchfeed.Stitcher(loader, tmp_path / "o.zarr", resume=True)
         for count, batch in enumerate(loader, 1):
             stitcher.add(batch, batch["x"])
+            stitcher.flush()
             z, y, x = batch["center"][0] // 8
             assert (tmp_path / f"o.zarr/c/{z}/{y}/{x}").exists()
             assert zarr.open_array(tmp_path / "o.zarr").attrs["patchfeed_complete"] == (count == len(loader))
@@ -51,6 +52,7 @@ def test_the_temporary_file_holds_only_what_is_unfinished(tmp_path):
         stitcher = patchfeed.Stitcher(loader, tmp_path / "o.zarr", memory="256KiB")
         for batch in loader:
             stitcher.add(batch, batch["x"])
+            stitcher.flush()
             for number in os.listdir("/proc/self/fd"):
                 link = f"/proc/self/fd/{number}"
                 if os.path.exists(link) and os.readlink(link).startswith(f"{tmp_path}/#"):
@@ -80,6 +82,7 @@ def test_any_number_of_attempts_gives_the_bytes_of_one(tmp_path, seed):
             starts.append(len(loader) - len(steps))
             for batch in steps[: max(0, end - starts[-1])]:
                 stitcher.add(batch, predict(batch["x"]))
+            stitcher.flush()
             assert files.items() <= chunk_files(out).items(), "a finished chunk was written again"
             files = chunk_files(out)
     assert stitcher.finish() == [str(out)]
@@ -92,6 +95,7 @@ import os, signal, sys, patchfeed
 with patchfeed.Loader(sys.argv[1], rank=1, world=2) as loader, patchfeed.Stitcher(loader, sys.argv[2]) as stitcher:
     for step, batch in enumerate(loader):
         if step == 10:
+            stitcher.flush()
             os.kill(os.getpid(), signal.SIGKILL)
         stitcher.add(batch, batch["x"])
 """
