@@ -147,3 +147,18 @@ def test_the_legend_has_the_classes_that_are_drawn(tmp_path):
     assert plane["sides"] == [""] * 4
     below = imagecodecs.png_decode((tmp_path / "o.png").read_bytes())[plane["box"][1] + plane["box"][3] :]
     assert all((below == one["color"]).all(-1).sum() == 81 for one in facts["classes"])
+
+
+@pytest.mark.parametrize("keys", [{}, {"normalize": {"kind": "window", "low": 0, "high": 255}}])
+def test_rgb_is_one_picture_in_its_own_colours(tmp_path, keys):
+    picture = np.random.default_rng(0).integers(40, 200, (24, 32, 3), "u1")
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(picture))
+    np.save(tmp_path / "planes.npy", picture.transpose(2, 0, 1))
+    spec = {
+        "sources": {"a": {"path": "a.png"}, "b": {"path": "planes.npy"}},
+        "sampler": {"kind": "grid"},
+        "fields": {name: {"source": name, "size": [24, 32], **keys} for name in "ab"},
+    }
+    (sample,), sheet = preview(write_spec(tmp_path, spec))
+    assert [(plane["field"], plane["rgb"]) for plane in sample["planes"]] == [("a", True), *[("b", False)] * 3]
+    np.testing.assert_array_equal(pixels(sheet, sample["planes"][0], (24, 32)), picture)

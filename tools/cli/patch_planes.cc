@@ -61,14 +61,22 @@ std::pair<double, double> grey_range(const std::vector<std::vector<double>>& pla
   return {finite.front(), finite.back()};
 }
 
-Rgb pixel_of(double value, std::pair<double, double> range, double label, bool on_border) {
-  if (!std::isfinite(value)) return kNotFinite;
-  const double share =
-      range.second > range.first ? (value / 2 - range.first / 2) / (range.second / 2 - range.first / 2) : 0;
-  const double grey = 255 * std::clamp(share, 0.0, 1.0);
+// Colours keep their balance, and their brightness too where it is plain which value is white.
+std::pair<double, double> color_range(const std::vector<std::vector<double>>& planes, DType dtype) {
+  const auto [low, high] = grey_range(planes);
+  if (dtype == DType::kUInt8) return {0, 255};
+  return low >= 0 && high <= 1 ? std::pair(0.0, 1.0) : std::pair(low, high);
+}
+
+Rgb pixel_of(const std::array<double, 3>& values, std::pair<double, double> range, double label, bool on_border) {
   const double tint = label == 0 ? 0 : on_border ? 0.9 : 0.25;
   Rgb color = color_of(label);
-  for (uint8_t& level : color) level = static_cast<uint8_t>(std::lround(std::lerp(grey, level, tint)));
+  for (size_t i = 0; i < color.size(); ++i) {
+    if (!std::isfinite(values[i])) return kNotFinite;
+    const double share =
+        range.second > range.first ? (values[i] / 2 - range.first / 2) / (range.second / 2 - range.first / 2) : 0;
+    color[i] = static_cast<uint8_t>(std::lround(std::lerp(255 * std::clamp(share, 0.0, 1.0), color[i], tint)));
+  }
   return color;
 }
 
@@ -167,23 +175,25 @@ std::vector<double> Patch::values(const Box& part) const {
   return values;
 }
 
-ValueTally Patch::tally() const {
-  ValueTally tally;
+void Patch::add_to(ValueTally& tally) const {
   for (int64_t z = 0; z < box().size[0]; ++z) tally.add(values(plane_of(box(), 0, z)));
-  return tally;
 }
 
-std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixels, const PatchAxes& known) {
-  const Box& box = (image != nullptr ? image : label)->box();
+std::vector<Plane> draw_planes(std::span<const Patch> image, const Patch* label, int pixels, const PatchAxes& known) {
+  const Box& box = image.empty() ? label->box() : image[0].box();
   const std::vector<int> axes = cut_axes(box.size);
   const Coords positions = cut_positions(box, axes, label);
   const auto cut = [&](const Patch* patch, int axis) {
     const Box plane = plane_of(box, axis, positions[axis]);
     return patch != nullptr ? patch->values(plane) : std::vector<double>(plane.size.product());
   };
-  std::vector<std::vector<double>> greys(axes.size());
-  std::ranges::transform(axes, greys.begin(), [&](int axis) { return cut(image, axis); });
-  const std::pair<double, double> range = grey_range(greys);
+  const size_t channels = std::max<size_t>(image.size(), 1);
+  std::vector<std::vector<double>> cuts;  // each axis's, of each channel
+  for (const int axis : axes) {
+    for (size_t channel = 0; channel < channels; ++channel)
+      cuts.push_back(cut(image.empty() ? nullptr : &image[channel], axis));
+  }
+  const std::pair<double, double> range = channels > 1 ? color_range(cuts, image[0].dtype()) : grey_range(cuts);
   double longest = 0;
   for (int axis = 0; axis < 3; ++axis) {
     // The thickness of a slice is not shown.
@@ -204,7 +214,8 @@ std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixel
         const bool on_border = labels[seen.at(x - 1, y)] != own || labels[seen.at(x + 1, y)] != own ||
                                labels[seen.at(x, y - 1)] != own || labels[seen.at(x, y + 1)] != own;
         if (own != 0 && std::isfinite(own) && shown.size() < kMostLabels) shown.insert(own);
-        picture.set(x, y, pixel_of(greys[i][seen.at(x, y)], range, own, on_border));
+        const auto value = [&](size_t channel) { return cuts[i * channels + channel % channels][seen.at(x, y)]; };
+        picture.set(x, y, pixel_of({value(0), value(1), value(2)}, range, own, on_border));
       }
     }
     planes.push_back({axes[i], positions[axes[i]], std::move(picture), seen.sides(known), std::move(shown)});

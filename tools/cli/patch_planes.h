@@ -2,6 +2,7 @@
 
 #include <array>
 #include <set>
+#include <span>
 #include "base/view.h"
 #include "inspection/value_tally.h"
 #include "patchfeed/batch.h"
@@ -20,9 +21,10 @@ class Patch {
   static std::vector<Patch> of_row(const Batch& batch, const FieldSpec& field, int64_t row, bool packed);
 
   [[nodiscard]] const Box& box() const { return view_.box; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
   // The values in `part`, in C order, and 0 where it leaves the patch.
   [[nodiscard]] std::vector<double> values(const Box& part) const;
-  [[nodiscard]] ValueTally tally() const;
+  void add_to(ValueTally& tally) const;
 
  private:
   Patch(const View& view, DType dtype) : view_(view), dtype_(dtype) {}
@@ -46,9 +48,9 @@ struct Plane {
   std::set<double> labels;           // some of those that it shows
 };
 
-// The planes through the middle of `image`, or where those would miss all of `label`, through the most of it. Either
-// may be null. The longest side takes `pixels`.
-std::vector<Plane> draw_planes(const Patch* image, const Patch* label, int pixels, const PatchAxes& known);
+// The planes through the middle of `image`, or where those would miss all of `label`, through the most of it. `image`
+// has one channel, or red, green and blue. Either may be missing. The longest side takes `pixels`.
+std::vector<Plane> draw_planes(std::span<const Patch> image, const Patch* label, int pixels, const PatchAxes& known);
 
 Rgb color_of(double label);
 

@@ -30,7 +30,7 @@ constexpr Rgb kAlarmInk{255, 110, 255};
 // A plane's side marks lie around it.
 int border_of(const Plane& plane) { return std::ranges::all_of(plane.sides, &std::string::empty) ? 0 : kMarkWidth; }
 
-// One channel of a field: its planes side by side, over a caption.
+// One channel of a field, or its three colours: its planes side by side, over a caption.
 struct Strip {
   std::string field;
   size_t channel = 0;
@@ -38,6 +38,7 @@ struct Strip {
   std::string caption;
   bool is_finite = true;
   int missing_axes = 0;  // of the planes' three, how many the field lacks; -1 if it has four
+  bool is_rgb = false;
 
   [[nodiscard]] int width() const {
     int sum = -kGap;
@@ -120,8 +121,11 @@ class CellMaker {
       PatchAxes known;
       if (has_affine(job_, *field)) known = files_.axes_of(number, batch[field->name + "_affine"], row);
       if (!source_of(*field).is_companion) known.directions = directions_of(job_.catalog, axes);
-      for (size_t channel = 0; channel < std::min(channels.size(), kMostChannels); ++channel) {
-        cell.strips.push_back(strip_of(*field, channels, channel, label ? &*label : nullptr, axes, known));
+      const size_t colors = files_.has_colors(number, field->source, channels) ? 3 : 1;
+      for (size_t channel = 0; channel < std::min(channels.size(), kMostChannels);
+           channel += channel == 0 ? colors : 1) {
+        cell.strips.push_back(
+            strip_of(*field, channels, channel, channel == 0 ? colors : 1, label ? &*label : nullptr, axes, known));
         name_classes(cell, number, over != nullptr ? *over : *field);
       }
     }
@@ -158,17 +162,19 @@ class CellMaker {
     }
   }
 
-  [[nodiscard]] Strip strip_of(const FieldSpec& field, const std::vector<Patch>& channels, size_t channel,
+  [[nodiscard]] Strip strip_of(const FieldSpec& field, const std::vector<Patch>& channels, size_t channel, size_t count,
                                const Patch* label, int axes, const PatchAxes& known) const {
-    const Patch& patch = channels[channel];
-    const ValueTally tally = patch.tally();
+    const std::span<const Patch> shown = std::span(channels).subspan(channel, count);
+    ValueTally tally;
+    for (const Patch& patch : shown) patch.add_to(tally);
     Strip strip{field.name,
                 channel,
-                source_of(field).is_label ? draw_planes(nullptr, &patch, flags_.size, known)
-                                          : draw_planes(&patch, label, flags_.size, known),
-                channels.size() > 1 ? fmt::format("{}[{}]", field.name, channel) : field.name,
+                source_of(field).is_label ? draw_planes({}, shown.data(), flags_.size, known)
+                                          : draw_planes(shown, label, flags_.size, known),
+                channels.size() > 1 && count == 1 ? fmt::format("{}[{}]", field.name, channel) : field.name,
                 tally.nans + tally.infinities == 0,
-                3 - axes};
+                3 - axes,
+                count > 1};
     if (tally.finite > 0) strip.caption += fmt::format("  {:.4g} to {:.4g}", tally.lowest, tally.highest);
     if (!strip.is_finite) strip.caption += fmt::format("  {} not finite", tally.nans + tally.infinities);
     return strip;
@@ -207,6 +213,7 @@ Picture draw_cell(Cell& cell, int width, int plane_height, int left, int top) {
       const bool cuts = plane.axis >= strip.missing_axes;
       cell.facts["planes"].push_back({{"field", strip.field},
                                       {"channel", strip.channel},
+                                      {"rgb", strip.is_rgb},
                                       {"axis", cuts ? Json(plane.axis - strip.missing_axes) : Json()},
                                       {"position", cuts ? Json(plane.position) : Json()},
                                       {"sides", plane.sides},

@@ -25,6 +25,23 @@ PreviewFiles::PreviewFiles(CatalogSpec& spec, const StreamFlags& flags) : spec_(
   }
 }
 
+// Pictures and slides keep a pixel's colours together. Three bands of bytes on a map are colours too.
+bool PreviewFiles::has_colors(int64_t subject, size_t source, std::span<const Patch> channels) const {
+  const SourceSpec& stated = spec_.sources[source];
+  if (channels.size() < 3 || channels.size() > 4 || stated.is_label || stated.is_companion || stated.paths.size() > 1)
+    return false;
+  if (!catalog_) return channels.size() == 3 && channels[0].dtype() == DType::kUInt8;
+  const std::shared_ptr<const Subject> opened = catalog_->open(subject);
+  const SourceArray& array = opened->sources[source].arrays.front();
+  const ArrayInfo& info = array.volume().info();
+  const int last = info.shape.rank() - 1;
+  const bool is_interleaved =
+      std::ranges::count(array.spatial_axes(), last) == 0 && info.shape[last] >= 3 && info.shape[last] <= 4;
+  const DType dtype = info.declared_dtype.value_or(info.encoding.value_dtype());
+  return is_interleaved ? dtype == DType::kUInt8 || dtype == DType::kUInt16
+                        : dtype == DType::kUInt8 && info.frame == Frame::kMap;
+}
+
 std::string PreviewFiles::class_name(int64_t subject, size_t source, double label) const {
   const SourceSpec& stated = spec_.sources[source];
   if (!stated.remap.empty() || label != std::round(label) || std::abs(label) > 0x1p53) return "";

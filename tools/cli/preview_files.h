@@ -19,6 +19,8 @@ class PreviewFiles {
 
   // From the row's NAME_affine, which has the drawn flips and turns.
   [[nodiscard]] PatchAxes axes_of(int64_t subject, const Tensor& affines, int64_t row) const;
+  // Whether the first three channels of an image field are red, green and blue.
+  [[nodiscard]] bool has_colors(int64_t subject, size_t source, std::span<const Patch> channels) const;
   // The spec's name for a class, or the file's; or empty.
   [[nodiscard]] std::string class_name(int64_t subject, size_t source, double label) const;
 
