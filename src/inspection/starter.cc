@@ -171,13 +171,28 @@ class StarterChooser {
     std::vector<StarterImage>& images = starter_.images;
     // That scheme measures the labelled voxels.
     if (scheme == Scheme::kCt && starter_.labels.empty()) scheme = Scheme::kZscore;
-    if (images.empty() || images.back().scheme != scheme) {
-      images.push_back({source_of(image), scheme});
+    if (images.empty() || images.back().schemes[0] != scheme) {
+      images.push_back({source_of(image), {scheme}});
       images.back().source.name = name;
     } else if (!channel) {
       images.back().source.paths.push_back(image.candidate.path);
     }
     if (channel) images.back().source.channels.push_back(*channel);
+  }
+
+  // A network takes one tensor, so runs of channels with different schemes become one source where that opens.
+  void stack_images() {
+    StarterImage stack{source_of(roles_.images.front())};
+    stack.source.paths.clear();
+    for (const Examined& file : roles_.images) stack.source.paths.push_back(file.candidate.path);
+    for (const StarterImage& run : starter_.images) {
+      const Trial trial = try_sources({run.source}, kFewSubjects);
+      if (!trial.mostly_opens() || run.source.axes != stack.source.axes) return;
+      stack.schemes.insert(stack.schemes.end(), trial.opened.front().channels[0], run.schemes[0]);
+    }
+    const Trial trial = try_sources({stack.source}, kFewSubjects);
+    if (trial.mostly_opens() && trial.opened.front().channels[0] == std::ssize(stack.schemes))
+      starter_.images = {stack};
   }
 
   void make_images() {
@@ -196,6 +211,7 @@ class StarterChooser {
       }
     }
     std::vector<StarterImage>& images = starter_.images;
+    if (images.size() > 1) stack_images();
     for (StarterImage& image : images) {
       image.source.name = field_name(images.size() == 1 ? "" : image.source.name, "image", names_);
       if (images.size() == 1) image.source.channels.clear();

@@ -17,13 +17,13 @@ enum class Scheme {
 
 struct StarterImage {
   SourceSpec source;
-  Scheme scheme = Scheme::kZscore;
+  std::vector<Scheme> schemes;  // one for all its channels, or one for each
 };
 
 // The choices of a first spec that the data decides.
 struct Starter {
   Layout layout;                     // whose selection excludes the subjects that lack a file, unless it is certain
-  std::vector<StarterImage> images;  // one for each run of channels that are normalised alike
+  std::vector<StarterImage> images;  // one, unless they cannot be stacked
   std::vector<SourceSpec> labels;    // the sampler aims at the first
   std::vector<DType> label_dtypes;
   std::map<int64_t, std::string> classes;  // of the first label, where they have names

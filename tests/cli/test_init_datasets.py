@@ -167,8 +167,8 @@ def test_all_of_dataset_json(data):
     (data / "dataset.json").write_text(json.dumps({"channel_names": {"0": "CT", "1": "SUV"}, "labels": labels}))
     spec, _ = init(data)
     assert spec["sampler"]["classes"] == {1: 1, 3: 1} and spec["fields"]["label"]["fill"] == 2
-    assert (spec["fields"]["ct"]["normalize"]["kind"], spec["fields"]["suv"]["normalize"]) == ("ct", "zscore")
-    assert whole(spec)["a"]["suv"].min() >= 1000
+    assert spec["fields"]["image"]["normalize"] == [{"kind": "ct", "mask": "label"}, "zscore"]
+    assert whole(spec)["a"]["image"][1].min() >= 1000
     assert "whole is the labels [1,3]" in " ".join((data.parent / "job.yaml").read_text().replace("#", "").split())
 
 
@@ -331,5 +331,6 @@ def test_slides_with_polygons(data, polygons):
         at(data / polygons.format(case)).write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     spec, _ = init(data)
     assert spec["sampler"]["mask"] == "tissue"
+    assert [name for step in spec["augment"] for name in step] == ["flip", "rot90", "stain"]
     tumor = spec["sources"]["label"]["classes"]["Tumor"]
     assert [one["label"][0, 150, 150] for one in whole(spec, (512, 640)).values()] == [tumor, tumor]

@@ -126,9 +126,15 @@ Entry fields_of(const Starter& starter) {
   if (starter.images.size() > 1) entry.comment += " Channels that are normalised differently have fields of their own.";
   for (const StarterImage& image : starter.images) {
     Json& field = entry.value[image.source.name] = {{"source", image.source.name}, {"size", size}};
-    const auto [normalize, comment] = normalize_of(image.scheme, starter);
-    field[normalize.is_null() ? "dtype" : "normalize"] = normalize.is_null() ? Json("float32") : normalize;
-    if (entry.comment.find(comment) == std::string::npos) entry.comment += comment;
+    Json all = Json::array();
+    for (const Scheme scheme : image.schemes) {
+      const auto [normalize, comment] = normalize_of(scheme, starter);
+      all.push_back(normalize.is_null() ? Json("none") : normalize);
+      if (entry.comment.find(comment) == std::string::npos) entry.comment += comment;
+    }
+    if (all.size() > 1) entry.comment += " normalize has an entry for each channel.";
+    const Json normalize = all.size() > 1 ? all : all[0];
+    field[normalize == "none" ? "dtype" : "normalize"] = normalize == "none" ? Json("float32") : normalize;
   }
   for (size_t i = 0; i < starter.labels.size(); ++i) {
     const std::string& name = starter.labels[i].name;
