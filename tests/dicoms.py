@@ -31,7 +31,6 @@ def instance(sop_class, modality, series=1, **attributes):
         Modality=modality,
         StudyInstanceUID="1.2.3",
         SeriesInstanceUID=f"1.2.3.{series}",
-        FrameOfReferenceUID="1.2.4",
         SeriesNumber=series,
         PatientSex="O",
         StudyID="1",
@@ -39,7 +38,7 @@ def instance(sop_class, modality, series=1, **attributes):
         StudyTime="120000",
         AccessionNumber="1",
         ReferringPhysicianName="",
-        **PATIENT | attributes,
+        **PATIENT | {"FrameOfReferenceUID": "1.2.4"} | attributes,
     )
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian

@@ -166,3 +166,31 @@ def test_a_structure_set_that_is_cut_off_is_refused(tmp_path, syntax, has_length
     for length in ends:
         path.write_bytes(whole[:length])
         assert_refused(path, "RS.dcm", "damaged or truncated")
+
+
+@pytest.mark.parametrize("kind", ["SEG", "RTSTRUCT"])
+def test_another_patients_label_is_refused(tmp_path, kind):
+    def label_in(frame):
+        if kind == "SEG":
+            return segmentation(slices(VOLUME, FrameOfReferenceUID=frame), LABEL, NAMES)
+        square = np.array([[1.5, 1.5], [9.5, 1.5], [9.5, 9.5], [1.5, 9.5]])
+        dataset = structure_set({"a": [(1, square)], "b": [(2, square)]}, affine(AXIAL))
+        for roi in dataset.StructureSetROISequence:
+            roi.ReferencedFrameOfReferenceUID = frame
+        return dataset
+
+    save_series(tmp_path / "ct", slices(VOLUME))
+    save(tmp_path / "own.dcm", label_in("1.2.4"))
+    save(tmp_path / "other.dcm", label_in("1.2.777"))
+    expected = served(tmp_path, "own.dcm")
+    assert expected.any()
+    message = refusal(tmp_path, "other.dcm")
+    assert "other.dcm: its DICOM frame of reference differs" in message and "1.2.777" not in message
+    np.testing.assert_array_equal(served(tmp_path, "other.dcm", aligned=False), expected)
+
+
+def test_an_image_from_another_session_is_warned_of(tmp_path):
+    save_series(tmp_path / "ct", slices(VOLUME))
+    save_series(tmp_path / "later", slices(VOLUME, FrameOfReferenceUID="1.2.777"))
+    result = run("dump", spec_for(tmp_path, "later"), "--out", tmp_path / "out")
+    assert "frame of reference differs" in result.stderr

@@ -2,18 +2,22 @@
 
 import io
 import json
+import os
 import shutil
+import signal
 import struct
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import openslide
+import patchfeed
 import pytest
 import tifffile
 from formats.conformance import assert_reads, assert_refused, conforms, describe, random_boxes, read_boxes
 from formats.streamed import streamed
 from PIL import Image
-from programs import run
+from programs import BUILD, run
 
 TILE = 64
 PATIENT = "Doe^Jane"
@@ -275,3 +279,39 @@ def test_openslide_keeps_to_the_budget(tmp_path):
     assert int(result.stderr.split()[-1]) < 100 << 20
     refused = read_boxes(paths[:1], [(0, random_boxes((8, 8, 3))[0])], memory="48MiB")
     assert b"0.tif: OpenSlide" in refused.stderr
+
+
+def test_a_slide_that_crashes_openslide_is_named(tmp_path):
+    """The stand-in greets as the real program does, and then dies of its first request."""
+    path = write_trestle(tmp_path / "a.tif")
+    program = shutil.copy(BUILD / "bin" / "patchfeed", tmp_path)
+    result = run("convert", path, tmp_path / "o.npy", program=program, status=1)
+    assert f"needs {tmp_path}/patchfeed-slide" in result.stderr
+    stand_in = tmp_path / "patchfeed-slide"
+    stand_in.write_text("#!/bin/sh\nprintf '\\1\\0\\0\\0\\0\\0\\0\\0' >&0\nhead -c 1\nkill -KILL $$\n")
+    stand_in.chmod(0o755)
+    result = run("convert", path, tmp_path / "o.npy", program=program, status=1)
+    assert "a.tif: OpenSlide crashes on it" in result.stderr
+
+
+def test_reading_goes_on_after_a_fork_and_after_openslide_is_killed(tmp_path):
+    def helpers():
+        children = " ".join(one.read_text() for one in Path("/proc/self/task").glob("*/children")).split()
+        return {int(pid) for pid in children if Path(f"/proc/{pid}/comm").read_text() == "patchfeed-slide\n"}
+
+    path = write_trestle(tmp_path / "a.tif")
+    with openslide.OpenSlide(path) as slide:
+        expected = level_of(slide, 0)
+    others = helpers()
+    array = patchfeed.open(path)
+    (helper,) = helpers() - others
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(0 if np.array_equal(array[...], expected) and len(helpers()) == 1 else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    np.testing.assert_array_equal(array[:9, :9], expected[:9, :9])
+    assert helper in helpers()
+    os.kill(helper, signal.SIGKILL)
+    np.testing.assert_array_equal(array[...], expected)
