@@ -31,7 +31,7 @@ struct StitchOptions {
   std::function<void(std::string_view message)> on_warning{};
 };
 
-// Borrowed host memory in C order: [rows, channels, *window], in which axes of length 1 may be left out.
+// Borrowed host or GPU memory in C order: [rows, channels, *window], in which axes of length 1 may be left out.
 struct Prediction {
   const void* data = nullptr;
   DType dtype = DType::kFloat32;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,7 +35,9 @@ class PATCHFEED_API Stitcher {
   // Copies the prediction. Other threads then undo the windows' flips and quarter turns, blend them, and write each
   // chunk that is complete. Invalid rows are skipped. The batch may be on a GPU. A NaN is an error, and then no row is
   // added. What fails on those threads is thrown by a later call, once that has added its own batch.
-  void add(const Batch& batch, const Prediction& prediction);
+  // A prediction on a GPU is read after the work that the cudaStream_t `stream` has now, or if none is given, after all
+  // work on that GPU.
+  void add(const Batch& batch, const Prediction& prediction, std::optional<void*> stream = std::nullopt);
   // Waits until every subject whose windows have all been added is written. So does the epoch's last add().
   void flush();
   // Returns the outputs' names. Throws ErrorCode::kUsage if any subject has voxels uncovered.

@@ -53,6 +53,33 @@ TEST_P(Stitching, UndoesFlips) {
       std::string(std::istreambuf_iterator<char>(file), {}).ends_with(Array::counting({100}, DType::kInt64).raw()));
 }
 
+class PredictionsOnTheGpu : public CountingJob, public testing::TestWithParam<bool> {};
+
+TEST_P(PredictionsOnTheGpu, AreReadAfterTheKernelThatWritesThem) {
+  FakeGpu gpu({.kernel_delay = std::chrono::milliseconds(20)});
+  CUstream_st* const stream = gpu.new_stream(1);
+  void* const output = gpu.new_array(1, sizeof(int64_t) * 5 * 10);
+  Loader loader(Spec::from_string("sources: {a: {path: line.npy}}\nfields: {x: {source: a, size: [10], dtype: int64}}\n"
+                                  "sampler: {kind: grid}\nbatch: 5",
+                                  scratch.folder()),
+                {.address = daemon.address()});
+  Stitcher stitcher(loader, scratch.path("out.npy"));
+  for (const Batch& batch : loader) {
+    gpu.fill(stream, output, std::string(static_cast<const char*>(batch["x"].data()), batch["x"].bytes()));
+    EXPECT_TRUE(fails(ErrorCode::kUsage, {"shape"}, [&] { stitcher.add(batch, {output, DType::kInt64, {5, -1}}); }));
+    stitcher.add(batch, {output, DType::kInt64, {5, 1, 10}}, GetParam() ? std::optional<void*>(stream) : std::nullopt);
+  }
+  stitcher.finish();
+  std::ifstream file(scratch.path("out.npy"));
+  EXPECT_TRUE(
+      std::string(std::istreambuf_iterator<char>(file), {}).ends_with(Array::counting({100}, DType::kInt64).raw()));
+  EXPECT_EQ(gpu.finish(), std::vector<std::string>());
+  EXPECT_EQ(gpu.counts().contexts, std::set{1});
+  EXPECT_EQ(gpu.counts().synchronisations, GetParam() ? 0 : 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(StreamGiven, PredictionsOnTheGpu, testing::Bool());
+
 INSTANTIATE_TEST_SUITE_P(Devices, Stitching, testing::Values("cpu", "cuda:0"));
 
 }  // namespace

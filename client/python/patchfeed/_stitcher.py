@@ -1,20 +1,17 @@
 """Predictions on a grid of windows, back into volumes."""
 
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from patchfeed._errors import UsageError
 from patchfeed._loader import BaseLoader
 from patchfeed._notices import show_warning
 from patchfeed._options import text_of
-from patchfeed._tensor import Tensor
+from patchfeed._tensor import on_host
 
 if TYPE_CHECKING:
     from patchfeed._io import GridStitcher
@@ -77,13 +74,13 @@ class Stitcher:
     def add(self, batch: Mapping[str, Any], prediction: Any) -> None:
         """Copies the prediction. Other threads then undo its flips and turns, blend it, and write complete chunks.
 
-        `prediction` is [rows, channels, *window], from NumPy or torch. A NaN raises DataError, and no row is added.
+        `prediction` is [rows, channels, *window], on the host or a GPU. A NaN raises DataError, and no row is added.
         What fails on those threads is raised by a later call, once that has added its own batch.
         """
-        values = _on_host(prediction)
-        subject, center, valid = (_on_host(batch[name]) for name in ("subject", "center", "valid"))
+        values = on_host(prediction)
+        subject, center, valid = (on_host(batch[name]) for name in ("subject", "center", "valid"))
         index, axes = (
-            _on_host(batch[name]) if is_used and name in batch else np.empty(0, np.int64)
+            on_host(batch[name]) if is_used and name in batch else np.empty(0, np.int64)
             for name, is_used in (("index", True), ("window_axes", self._stitcher.undoes_turns))
         )
         data = values.ravel().view(np.uint8)
@@ -116,14 +113,3 @@ def _abandon(stitcher: "GridStitcher", lock: threading.Lock, process: int) -> No
     if os.getpid() == process:
         with lock:
             stitcher.abandon()
-
-
-def _on_host(values: Any) -> NDArray[Any]:
-    if isinstance(values, Tensor):
-        raise UsageError(f"a Stitcher cannot read {values}; use patchfeed.torch.Loader, or copy it to a NumPy array")
-    torch = sys.modules.get("torch")
-    if torch and isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    array = np.asarray(values)
-    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
