@@ -1,7 +1,9 @@
 #include "inspection/class_shares.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/random.h"
 #include "catalog/scan.h"
 #include "inspection/value_tally.h"
 
@@ -30,6 +32,9 @@ bool is_labelled(double value) { return value != 0 && !std::isnan(value); }
 
 void add_requests(const SamplerSpec& sampler, ClassShares& shares) {
   if (sampler.traits().target != SamplerTraits::Target::kLabels) return;
+  // These ask for no share of centres on any one label.
+  const bool has_labelled_background = std::ranges::any_of(sampler.background, [](Label label) { return label != 0; });
+  if (sampler.min_share > 0 || !sampler.class_sets.empty() || has_labelled_background) return;
   double total = 0;
   double on_zero = 0;
   for (const auto& [label, weight] : sampler.classes) total += weight;
@@ -53,12 +58,16 @@ std::optional<ClassShares> class_shares(const Job& job, const JobSpec& spec, int
   ClassShares shares{spec.catalog.sources[*source].name, std::min(samples, epoch)};
   const Budget::Share share = budget.reserve(Volume::kPrepareBytes, "counting classes");
 
+  const Permutation shuffle(epoch, draw(0, DrawStream::kRowOrder, 0, 0));
   bool too_many = false;
   double all_voxels = 0;
   for (int64_t nth = 0; nth < shares.samples; ++nth) {
     const auto heartbeat = [&] { reporter.progress("counting classes", nth, shares.samples); };
     Reader reader(IoMode::kPread);
-    const Sample sample = job.sampler().at(0, static_cast<int64_t>(Label{nth} * epoch / shares.samples), reader);
+    // Even steps could meet the same row of every batch.
+    const auto index =
+        spec.sampler.foreground_rows ? shuffle(nth) : static_cast<int64_t>(Label{nth} * epoch / shares.samples);
+    const Sample sample = job.sampler().at(0, index, reader);
     const std::shared_ptr<const Subject> opened = job.catalog().open(sample.subject);
     const Subject& subject = *opened;
     const SourceArray& array = subject.sources[*source].arrays.front();
