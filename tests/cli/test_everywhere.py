@@ -27,7 +27,7 @@ TABLE = "id,site,age\na,Oslo,41.5\nb,Malmö,7\nc,Oslo,63\n"
 
 def commands(*above):
     """Every command's words, from the help."""
-    listed = run(*above, "--help").stdout.partition("Subcommands:")[2]
+    listed = run(*above, "--help").stdout.replace("SUBCOMMANDS:", "Subcommands:").partition("Subcommands:")[2]
     names = re.findall(r"^  ([a-z]+)  ", listed, re.M)
     return [words for name in names for words in [(*above, name), *commands(*above, name)]]
 

@@ -109,7 +109,7 @@ def test_compact_enum_and_odd_precision(tmp_path):
 
 
 def test_other_filters_come_from_plugins(tmp_path, monkeypatch):
-    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)  # importing netCDF4 points it at its own
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", hdf5plugin.PLUGIN_PATH)
     data = sample()
     path = write(tmp_path / "a.h5", data, chunks=CHUNKS, **hdf5plugin.LZ4())
     conforms(path, data)

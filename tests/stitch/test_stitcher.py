@@ -12,6 +12,7 @@ import SimpleITK as sitk
 import tifffile
 import torch
 import zarr
+from mri import needs_mri
 from peers import monai, torchio
 from programs import BUILD, MIB, REPO, run, sparse_npy, write_spec
 from stitching import SHAPE, WINDOW, grid_spec, saved, stitch, values_of
@@ -218,6 +219,7 @@ def test_a_rank_with_only_empty_masks_writes_zeros_or_says_so(tmp_path):
     np.testing.assert_array_equal(np.load(name), np.zeros(SHAPE, "u1"), strict=True)
 
 
+@needs_mri
 def test_the_unet_example_writes_a_nifti_that_overlays_its_input(tmp_path):
     words = [REPO / "examples" / "pytorch" / "unet.py", "--steps", 5, "--out", tmp_path / "o.nii.gz"]
     output = run(*words, program=sys.executable, env={**os.environ, "PYTHONPATH": str(BUILD / "python")}).stdout
