@@ -57,7 +57,7 @@ Assembler::Assembler(const std::vector<std::string>& plans, std::string out, con
       dtype_(dtype_named(options.dtype)),
       argmax_(options.reduce == "argmax"),
       options_(options),
-      memory_(parse_bytes(options.memory, "memory")),
+      memory_{parse_bytes(options.memory, "memory")},
       states_(plans.size()),
       resumed_(plans.size(), SweepProgress()) {
   if (plans.empty())
@@ -84,7 +84,7 @@ Assembler::Assembler(const std::vector<std::string>& plans, std::string out, con
   join_runs();
 }
 
-Assembler::Open::Open(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const RenderSpec& output,
+Assembler::Open::Open(const StitchPlan& plan, const CanvasSpec& spec, TileMemory& memory, const RenderSpec& output,
                       Heartbeat heartbeat)
     : canvas(plan, spec, memory, scratch_path_for(output.name)),
       renderer(canvas, plan, output, heartbeat),
@@ -228,6 +228,7 @@ void Assembler::save_progress() {
 void Assembler::abandon() {
   open_.clear();
   failures_.clear();
+  memory_.spare.clear();
 }
 
 // For a subject whose mask left it no windows, whose windows an earlier attempt had, or whose writing failed before.
@@ -265,6 +266,7 @@ std::vector<std::string> Assembler::finish(Heartbeat heartbeat) {
       empty.push_back(plan.id);
     }
   }
+  memory_.spare.clear();
   if (!failures_.empty()) std::rethrow_exception(failures_.begin()->second);
   if (!uncovered.empty()) {
     fail(ErrorCode::kUsage, "voxels are uncovered in {}, which are not written; add every batch of the epoch",

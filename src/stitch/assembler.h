@@ -22,7 +22,7 @@ class Assembler {
 
   // The calls up to settle() may be made while another thread adds.
   [[nodiscard]] const std::vector<StitchPlan>& plans() const { return plans_; }
-  [[nodiscard]] int64_t memory() const { return memory_; }
+  [[nodiscard]] int64_t memory() const { return memory_.limit; }
   // Under `resume`, the first step of the epoch that has a window which is still needed, or else its last.
   [[nodiscard]] int64_t first_step() const { return first_step_; }
   // How far an earlier attempt came. Nothing if it finished the subject.
@@ -49,7 +49,8 @@ class Assembler {
   };
   // A subject whose output is being written.
   struct Open {
-    Open(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const RenderSpec& output, Heartbeat heartbeat);
+    Open(const StitchPlan& plan, const CanvasSpec& spec, TileMemory& memory, const RenderSpec& output,
+         Heartbeat heartbeat);
     Canvas canvas;
     Renderer renderer;
     Sweep sweep;
@@ -70,7 +71,7 @@ class Assembler {
   std::optional<DType> dtype_;
   bool argmax_;
   StitchOptions options_;
-  int64_t memory_;
+  TileMemory memory_;
   std::optional<Settled> settled_;
   std::map<size_t, std::unique_ptr<ZarrRun>> runs_;  // of the outputs that are written in place
   std::map<size_t, Open> open_;

@@ -76,7 +76,7 @@ int threads_for(int64_t values) {
   return static_cast<int>(std::clamp<int64_t>(values >> 20, 1, most));
 }
 
-Canvas::Canvas(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const std::string& path)
+Canvas::Canvas(const StitchPlan& plan, const CanvasSpec& spec, TileMemory& memory, const std::string& path)
     : plan_(plan),
       spec_(spec),
       real_size_(real_size_for(spec.prediction)),

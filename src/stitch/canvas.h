@@ -33,8 +33,8 @@ struct CanvasSpec {
 // The blend of one subject's predictions so far, on the stream's grid.
 class Canvas {
  public:
-  // `plan` must outlive it. What exceeds `memory` goes to a file beside `path`.
-  Canvas(const StitchPlan& plan, const CanvasSpec& spec, int64_t memory, const std::string& path);
+  // `plan` and `memory` must outlive it. What exceeds that goes to a file beside `path`.
+  Canvas(const StitchPlan& plan, const CanvasSpec& spec, TileMemory& memory, const std::string& path);
 
   // `number` is the window's on each axis. Several threads share a large one.
   void add(const PredictedWindow& window, const Coords& number, PagedArray::NextUse next_use);

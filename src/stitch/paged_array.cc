@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
+#include <iterator>
 
 #include "base/text.h"
 #include "formats/writing/raw_file.h"
@@ -25,13 +27,14 @@ Mapping large_buffer(int64_t bytes) {
   return buffer;
 }
 
-PagedArray::PagedArray(const Box& box, int64_t element_size, int64_t memory, std::string path)
+PagedArray::PagedArray(const Box& box, int64_t element_size, TileMemory& memory, std::string path)
     : box_(box),
       tile_(compact_tile(box.size, 32768)),
       tile_counts_(box.size),
       element_size_(element_size),
       tile_bytes_(tile_.product() * element_size),
-      max_resident_(std::max<int64_t>(1, memory / (tile_bytes_ + 128))),
+      memory_(memory),
+      max_resident_(std::max<int64_t>(1, memory.limit / (tile_bytes_ + 128))),
       path_(std::move(path)) {
   for (int axis = 0; axis < box.rank(); ++axis) tile_counts_[axis] = ceil_div(box.size[axis], tile_[axis]);
 }
@@ -137,10 +140,17 @@ void PagedArray::move(Tile& tile, Lock& lock, FunctionRef<void()> work) {
 std::byte* PagedArray::free_bytes(Lock& lock) {
   if (free_bytes_.empty()) {
     if (in_slabs_ >= max_resident_ && !idle_.empty()) return evict(lock);
-    // Slabs double in size, so that a small subject takes little.
-    const int64_t wanted = std::clamp(in_slabs_ * tile_bytes_, 256 * kKiB, 32 * kMiB) / tile_bytes_;
-    const int64_t count = std::max<int64_t>(1, std::min(wanted, max_resident_ - in_slabs_));
-    std::byte* const slab = slabs_.emplace_back(large_buffer(count * tile_bytes_)).data();
+    const int64_t most = std::max<int64_t>(1, max_resident_ - in_slabs_);
+    std::vector<Mapping>& spare = memory_.spare;
+    std::erase_if(spare, [&](const Mapping& slab) { return slab.size() < tile_bytes_; });
+    if (spare.empty()) {
+      // Slabs double in size, so that a small subject takes little.
+      const int64_t wanted = std::clamp(in_slabs_ * tile_bytes_, 256 * kKiB, 32 * kMiB) / tile_bytes_;
+      spare.push_back(large_buffer(std::clamp<int64_t>(wanted, 1, most) * tile_bytes_));
+    }
+    std::byte* const slab = slabs_.emplace_back(std::move(spare.back())).data();
+    spare.pop_back();
+    const int64_t count = slabs_.back().size() / tile_bytes_;
     for (int64_t i = count; i-- > 0;) free_bytes_.push_back(slab + i * tile_bytes_);
     in_slabs_ += count;
   }
@@ -172,6 +182,11 @@ void PagedArray::release_memory() {
   while (!idle_.empty() && !failure_) evict(lock);
   idle_.clear();
   free_bytes_.clear();
+  give_slabs_back();
+}
+
+void PagedArray::give_slabs_back() {
+  std::ranges::move(slabs_, std::back_inserter(memory_.spare));
   slabs_.clear();
   in_slabs_ = 0;
 }

@@ -13,6 +13,12 @@
 
 namespace patchfeed {
 
+// The memory of one array at a time. The next takes over its slabs, since touching new ones costs more than blending.
+struct TileMemory {
+  int64_t limit = 0;
+  std::vector<Mapping> spare;
+};
+
 // Channels of a box, zero at first, in bounded memory: tiles that do not fit go to an unnamed file. Threads may read at
 // once, and update different tiles at once.
 class PagedArray {
@@ -20,8 +26,11 @@ class PagedArray {
   // When the tile that starts there is needed again, on any clock. The one that is needed last leaves memory first.
   using NextUse = FunctionRef<int64_t(const Coords& start)>;
 
-  // The file, if one is needed, lies beside `path`.
-  PagedArray(const Box& box, int64_t element_size, int64_t memory, std::string path);
+  // The file, if one is needed, lies beside `path`. `memory` must outlive it.
+  PagedArray(const Box& box, int64_t element_size, TileMemory& memory, std::string path);
+  PagedArray(const PagedArray&) = delete;
+  PagedArray& operator=(const PagedArray&) = delete;
+  ~PagedArray() { give_slabs_back(); }
 
   // Visits the part of `box` in each tile. A view dies when the call returns. Throws kResources if the file fails, and
   // from then on always does.
@@ -54,6 +63,7 @@ class PagedArray {
   [[nodiscard]] int64_t number_of(int64_t channel, const Coords& start) const;
   Tile& pin(int64_t number, Lock& lock);
   std::byte* free_bytes(Lock& lock);
+  void give_slabs_back();
   std::byte* evict(Lock& lock);
   // Others wait for the tile while `work` runs, which may release the lock. If it throws, the array has failed.
   void move(Tile& tile, Lock& lock, FunctionRef<void()> work);
@@ -63,6 +73,7 @@ class PagedArray {
   Coords tile_counts_;
   int64_t element_size_;
   int64_t tile_bytes_;
+  TileMemory& memory_;
   int64_t max_resident_;
   std::string path_;
 

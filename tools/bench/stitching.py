@@ -5,7 +5,6 @@ It measures whichever patchfeed is importable. The last line is JSON, with milli
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -31,7 +30,7 @@ def timed(work: Callable[[], object], windows: int) -> dict[str, float]:
 
 def with_patchfeed(folder: Path, logits: Logits, batches: int, memory: str) -> dict[str, float]:
     spec = {
-        "sources": {"image": {"path": str(folder / "image.npy")}},
+        "sources": {"image": {"path": str(folder / "{id}.npy")}},
         "sampler": {"kind": "grid", "overlap": OVERLAP},
         "fields": {"image": {"source": "image", "size": [WINDOW] * 3}},
         "batch": 1,
@@ -39,7 +38,7 @@ def with_patchfeed(folder: Path, logits: Logits, batches: int, memory: str) -> d
     with patchfeed.Loader(spec) as loader:
         # The daemon has done its part before the clock starts.
         rows = [{name: batch[name].copy() for name in ("subject", "center", "valid", "index")} for batch in loader]
-        stitcher = patchfeed.Stitcher(loader, folder / "label.npy", reduce="argmax", overwrite=True, memory=memory)
+        stitcher = patchfeed.Stitcher(loader, folder / "ours/{id}.npy", reduce="argmax", memory=memory)
     assert len(rows) == batches
 
     def stitch() -> None:
@@ -50,11 +49,11 @@ def with_patchfeed(folder: Path, logits: Logits, batches: int, memory: str) -> d
     return timed(stitch, batches)
 
 
-def with_monai(folder: Path, logits: Logits, batches: int) -> dict[str, float]:
+def with_monai(folder: Path, logits: Logits, batches: int, subjects: int) -> dict[str, float]:
     import torch
     from monai.inferers.utils import sliding_window_inference
 
-    image = torch.from_numpy(np.load(folder / "image.npy"))[None, None]
+    image = torch.from_numpy(np.load(folder / "0.npy"))[None, None]
     # MONAI weighs a prediction in place, so each is a copy, which is not counted.
     copying = {"wall": 0.0, "cpu": 0.0, "caller_cpu": 0.0}
     prediction = torch.from_numpy(logits.copy())
@@ -65,10 +64,10 @@ def with_monai(folder: Path, logits: Logits, batches: int) -> dict[str, float]:
         return prediction
 
     def stitch() -> None:
-        blended = sliding_window_inference(image, WINDOW, 1, predict, overlap=OVERLAP / WINDOW, mode="gaussian")
-        assert isinstance(blended, torch.Tensor)
-        # On the CPU, max is several times quicker than argmax.
-        np.save(folder / "monai.npy", blended[0].max(0).indices.to(torch.uint8).numpy())
+        for subject in range(subjects):
+            blended = sliding_window_inference(image, WINDOW, 1, predict, overlap=OVERLAP / WINDOW, mode="gaussian")
+            assert isinstance(blended, torch.Tensor)
+            np.save(folder / f"monai-{subject}.npy", blended[0].max(0).indices.to(torch.uint8).numpy())
 
     with torch.inference_mode():
         return {name: spent - copying[name] for name, spent in timed(stitch, batches).items()}
@@ -78,24 +77,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--windows", type=int, nargs=3, default=[3, 3, 3], help="on each axis")
     parser.add_argument("--memory", default="256MiB", help="the Stitcher's; MONAI holds all the blended values")
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--subjects", type=int, default=3)
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--folder", default="/var/tmp", help="on a disk, for the files")
     arguments = parser.parse_args()
     logits = np.random.default_rng(0).standard_normal((1, CLASSES, WINDOW, WINDOW, WINDOW), np.float32)
-    batches = int(np.prod(arguments.windows))
+    batches = arguments.subjects * int(np.prod(arguments.windows))
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
         folder = Path(name)
-        np.save(folder / "image.npy", np.zeros([OVERLAP + n * (WINDOW - OVERLAP) for n in arguments.windows], "f4"))
-        runs = {"patchfeed": [with_patchfeed(folder, logits, batches, arguments.memory) for _ in range(arguments.runs)]}
+        shape = [OVERLAP + count * (WINDOW - OVERLAP) for count in arguments.windows]
+        for subject in range(arguments.subjects):
+            np.save(folder / f"{subject}.npy", np.zeros(shape, "f4"))
+        times = {"patchfeed": with_patchfeed(folder, logits, batches, arguments.memory)}
         if not arguments.no_peer:
-            runs["monai"] = [with_monai(folder, logits, batches) for _ in range(arguments.runs)]
-            agreement = np.mean(np.load(folder / "label.npy") == np.load(folder / "monai.npy"))
+            times["monai"] = with_monai(folder, logits, batches, arguments.subjects)
+            agreement = np.mean(np.load(folder / "ours/0.npy") == np.load(folder / "monai-0.npy"))
             assert agreement > 0.9999, f"the two labels agree in only {agreement:.2%} of their voxels"
-    medians = {who: {key: statistics.median(run[key] for run in own) for key in own[0]} for who, own in runs.items()}
-    rows = [[who, *map(figure, own.values())] for who, own in medians.items()]
+    rows = [[who, *map(figure, own.values())] for who, own in times.items()]
     print_table(["ms a window"], ["wall", "CPU", "CPU of the trainer's thread"], rows)
-    print(json.dumps({f"{who}_{key}_ms": value for who, own in medians.items() for key, value in own.items()}))
+    print(json.dumps({f"{who}_{key}_ms": value for who, own in times.items() for key, value in own.items()}))
 
 
 if __name__ == "__main__":
