@@ -77,7 +77,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--windows", type=int, nargs=3, default=[3, 3, 3], help="on each axis")
     parser.add_argument("--memory", default="256MiB", help="the Stitcher's; MONAI holds all the blended values")
-    parser.add_argument("--subjects", type=int, default=3)
+    parser.add_argument("--runs", dest="subjects", type=int, default=3, help="subjects, stitched in one epoch")
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--folder", default="/var/tmp", help="on a disk, for the files")
     arguments = parser.parse_args()
