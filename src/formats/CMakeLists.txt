@@ -10,13 +10,9 @@ patchfeed_layer(formats
   LINKS PkgConfig::codecs PkgConfig::hdf5 PkgConfig::tiff BZip2::BZip2 PNG::PNG nlohmann_json::nlohmann_json)
 set_source_files_properties(codecs.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
-# OpenSlide is loaded when a slide needs it, so only its header is used here.
+# OpenSlide and GDCM run in programs of their own; see tools/slide and tools/dicom.
 if(PATCHFEED_OPENSLIDE)
-  pkg_check_modules(openslide REQUIRED openslide>=3.4)
-  set(soversion $<IF:$<VERSION_LESS:${openslide_VERSION},4>,0,1>)
-  set_source_files_properties(slide/openslide_library.cc PROPERTIES
-    INCLUDE_DIRECTORIES "${openslide_INCLUDE_DIRS}"
-    COMPILE_DEFINITIONS PATCHFEED_OPENSLIDE="libopenslide.so.${soversion}")
+  set_source_files_properties(slide/open_slide.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_OPENSLIDE)
 endif()
 
 if(PATCHFEED_BLOSC2)
@@ -27,9 +23,6 @@ if(PATCHFEED_BLOSC2)
     COMPILE_DEFINITIONS PATCHFEED_BLOSC2)
 endif()
 
-# GDCM runs in a program of its own; see tools/dicom.
-file(RELATIVE_PATH bin_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
-set_source_files_properties(dicom/helper.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_BIN_FROM_LIB="${bin_from_lib}")
 if(PATCHFEED_DICOM)
   set_source_files_properties(dicom/dicom.cc PROPERTIES COMPILE_DEFINITIONS PATCHFEED_DICOM)
 endif()
