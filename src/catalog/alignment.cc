@@ -95,6 +95,7 @@ class Pair {
                     fmt::format("its CRS, {:.60}, differs from {} ({:.60}); reproject one of them", crs, name(model_),
                                 info(model_).crs));
     }
+    if (!may_share_a_frame()) return;
     if (fills_the_same_box(maps) || (lacks_position() && place_without_position(maps.front()))) return;
     if (!trusts_headers() && has_placeholder()) {
       require_equal_shapes(fmt::format(
@@ -104,6 +105,20 @@ class Pair {
     }
     if (!trusts_headers() && has_equal_shapes()) return report_displacement(Severity::kError, maps.front());
     place(likeliest(maps));
+  }
+
+  // Scanners put every patient near the origin, so another's label would overlap. Two images of one patient may well be
+  // from two sessions, so they get only a warning.
+  bool may_share_a_frame() {
+    const uint64_t own = info(placed_).frame_of_reference;
+    const uint64_t theirs = info(model_).frame_of_reference;
+    if (own == 0 || theirs == 0 || own == theirs || trusts_headers()) return true;
+    const bool is_label = placed_.source->is_label || model_.source->is_label;
+    report(is_label ? Severity::kError : Severity::kWarning, "alignment",
+           fmt::format("its DICOM frame of reference differs from that of {}, so it is of another scan or patient; fix "
+                       "the pair, or if only anonymising changed it, set sources.{}.aligned: false",
+                       name(model_), key()));
+    return !is_label;
   }
 
   // Voxels go together along axes of the same name, and else in order.

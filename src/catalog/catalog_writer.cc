@@ -18,8 +18,19 @@ namespace {
 // So many subjects are open at a time.
 constexpr int64_t kSubjectsAtOnce = 128;
 
+// The subject's shape, with the padding that its reference's file has.
+Coords declared_shape(const Subject& subject, const SourceArray& reference) {
+  const ArrayInfo& info = reference.volume().info();
+  Coords shape = subject.shape;
+  for (int axis = 0; axis < shape.rank() && info.declared_shape.rank() == info.shape.rank(); ++axis) {
+    const auto own = static_cast<int>(reference.spatial_axes()[subject.grid.source_axis[axis]]);
+    if (own >= 0 && shape[axis] == info.shape[own]) shape[axis] = info.declared_shape[own];
+  }
+  return shape;
+}
+
 // Saved state holds this digest, so it is frozen. It knows an array by what its file declares: the dtype before any
-// packing, and under `whole` the shape with a channel axis that only the file names.
+// packing, the shape with its padding, and under `whole` with a channel axis that only the file names.
 void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subject) {
   const auto has_own_channels = [&](const SourceSpec& source, const SourceArray& array) {
     return spec.every_axis_is_spatial && !source.is_companion && source.axes.empty() && source.channels.empty() &&
@@ -28,10 +39,11 @@ void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subje
   const SourceArray& reference = reference_of(spec, subject);
   const bool is_as_stored = has_own_channels(spec.sources[reference_source(spec.sources)], reference);
   digest.add(is_named_by_id(spec.sources) ? subject.id : "");
-  digest.add(shape_text(is_as_stored ? reference.volume().info().shape : subject.shape));
+  const Coords shape = declared_shape(subject, reference);
+  digest.add(shape_text(is_as_stored ? reference.volume().info().shape : shape));
   if (subject.sampled != subject.region)
     digest.add("within").add(shape_text(subject.sampled.start)).add(shape_text(subject.sampled.size));
-  if (subject.region.size != subject.shape)
+  if (subject.region.size != (spec.region.rank() == 0 ? subject.shape : shape))
     digest.add(shape_text(subject.region.start)).add(shape_text(subject.region.size));
   if (spec.cut.anchor != Anchor::kExtent) digest.add("anchor").add(static_cast<int64_t>(spec.cut.anchor));
   if (spec.cut.crops()) digest.add("crop").add(std::ssize(spec.cut.stored)).add(std::ssize(spec.cut.resampled));
