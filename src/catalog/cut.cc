@@ -9,12 +9,13 @@ namespace patchfeed {
 namespace {
 
 constexpr double kMostVoxels = 0x1p40;
+constexpr double kMostShift = 1000;
 
 Box box_in(const std::vector<int64_t>& columns, const Box& otherwise, std::span<const double> numbers,
            std::string_view key, const std::string& name) {
   if (columns.empty()) return otherwise;
   const int rank = otherwise.rank();
-  if (std::ssize(columns) != int64_t{2} * rank) {
+  if (std::ssize(columns) != int64_t{2} * rank && (key != "stored" || std::ssize(columns) != int64_t{3} * rank)) {
     fail(ErrorCode::kSpec, "crop.{}: has {} columns, but {} has {} spatial axes; give each a low and a high one", key,
          columns.size(), name, rank);
   }
@@ -43,6 +44,15 @@ void require_voxels(const Box& box, const Coords& shape, std::string_view key, c
 // As in MONAI, voxels within 0.001 of the wanted length are kept. The share guards lengths that are that small.
 bool keeps_voxels(const UncutAxis& axis) {
   return axis.wanted == 0 || std::abs(axis.wanted - axis.voxel) <= std::min(0.001, 0.01 * axis.wanted);
+}
+
+// What the third column of an axis in crop.stored adds to the places of its new voxels.
+double shift_in(const CutSpec& spec, std::span<const double> numbers, int axis, int rank, const std::string& name) {
+  if (std::ssize(spec.stored) < int64_t{3} * rank) return 0;
+  const double shift = numbers[spec.stored[2 * rank + axis]];
+  if (std::abs(shift) < kMostShift) return shift;
+  fail(ErrorCode::kData, "{}: its crop.stored shifts axis {} by {}; give its row a few voxels at most", name, axis,
+       shift);
 }
 
 struct Steps {
@@ -78,6 +88,7 @@ std::pair<Cut, Coords> cut_for(const CutSpec& spec, std::span<const UncutAxis> a
     shape.push_back(static_cast<int64_t>(std::min(steps.count, kMostVoxels)));
     cut.map.matrix[axis][axis] = steps.step;
     cut.map.offset[axis] = static_cast<double>(cut.kept.start[axis]) + steps.first;
+    cut.map.offset[axis] += shift_in(spec, numbers, axis, stored.rank(), name);
   }
   cut.covered = intersect(Box::whole(shape), box_in(spec.resampled, Box::whole(shape), numbers, "resampled", name));
   require_voxels(cut.covered, shape, "resampled", name);

@@ -9,7 +9,6 @@ import nibabel
 import numpy as np
 import pytest
 from programs import BUILD, REPO
-
 from python import tutorial
 
 PAGE = (REPO / "docs/from-dataloader.md").read_text()
