@@ -56,18 +56,30 @@ void for_each_row(const Lines& lines, FunctionRef<void(int64_t, int64_t)> visit)
 
 // Filters along each of `axes` that is longer than 1, back and forth between the two buffers.
 void filter_axes(std::span<float> values, const Coords& shape, std::span<float> spare, unsigned axes,
-                 FunctionRef<void(const Lines&, const float*, float*)> filter) {
+                 FunctionRef<void(int axis, const Lines&, const float*, float*)> filter) {
   float* from = values.data();
   float* to = spare.data();
   const Coords strides = c_strides(shape, 1);
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] == 1 || (axes >> axis & 1U) == 0) continue;
-    filter({std::ssize(values) / shape[axis] / strides[axis], shape[axis], strides[axis]}, from, to);
+    filter(axis, {std::ssize(values) / shape[axis] / strides[axis], shape[axis], strides[axis]}, from, to);
     std::swap(from, to);
   }
   if (from == values.data()) return;
   in_runs(values,
           [&](std::span<float> run) { std::copy_n(from + (run.data() - values.data()), run.size(), run.data()); });
+}
+
+int radius_of(double sigma) { return static_cast<int>(std::floor(4 * sigma + 0.5)); }
+
+// Returns the part of `room` that it fills.
+std::span<const float> bell_weights(double sigma, std::span<float> room) {
+  const int radius = radius_of(sigma);
+  const auto bell = [&](int distance) { return portable_exp(-distance * distance / (2 * sigma * sigma)); };
+  double total = 0;
+  for (int k = -radius; k <= radius; ++k) total += bell(k);
+  for (int k = -radius; k <= radius; ++k) room[k + radius] = static_cast<float>(bell(k) / total);
+  return room.first(2 * radius + 1);
 }
 
 void blur_line(const float* line, int64_t length, std::span<const float> weights, float* out) {
@@ -213,17 +225,13 @@ void change_gamma(std::span<float> values, double exponent, bool inverted) {
   in_runs(values, [&](std::span<float> run) { float_kernels().rescale(run, restore); });
 }
 
-void blur(std::span<float> values, const Coords& shape, double sigma, std::span<float> spare) {
-  const auto radius = static_cast<int>(std::floor(4 * sigma + 0.5));
-  if (radius == 0) return;
-  const auto bell = [&](int distance) { return portable_exp(-distance * distance / (2 * sigma * sigma)); };
-  double total = 0;
-  for (int k = -radius; k <= radius; ++k) total += bell(k);
-  std::array<float, 2 * kMaxRadius + 1> all_weights{};
-  const std::span<float> weights = std::span(all_weights).first(2 * radius + 1);
-  for (int k = -radius; k <= radius; ++k) weights[k + radius] = static_cast<float>(bell(k) / total);
-
-  filter_axes(values, shape, spare, kEveryAxis, [&](const Lines& lines, const float* from, float* to) {
+void blur(std::span<float> values, const Coords& shape, std::span<const double> sigmas, std::span<float> spare) {
+  unsigned axes = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) axes |= radius_of(sigmas[axis]) > 0 ? 1U << axis : 0;
+  filter_axes(values, shape, spare, axes, [&](int axis, const Lines& lines, const float* from, float* to) {
+    const int radius = radius_of(sigmas[axis]);
+    std::array<float, 2 * kMaxRadius + 1> room{};
+    const std::span<const float> weights = bell_weights(sigmas[axis], room);
     if (lines.inner == 1) {
       return split_range(lines.outer, lines.length, [&](int64_t first, int64_t end) {
         for (int64_t at = first * lines.length; at < end * lines.length; at += lines.length) {
@@ -244,7 +252,7 @@ void blur(std::span<float> values, const Coords& shape, double sigma, std::span<
 
 void lower_resolution(std::span<float> values, const Coords& shape, double factor, std::span<float> spare,
                       unsigned axes) {
-  filter_axes(values, shape, spare, axes, [&](const Lines& lines, const float* from, float* to) {
+  filter_axes(values, shape, spare, axes, [&](int /*axis*/, const Lines& lines, const float* from, float* to) {
     if (lines.inner == 1) {
       return split_range(lines.outer, lines.length, [&](int64_t first, int64_t end) {
         coarsen_rows({end - first, lines.length, 1}, factor, from + first * lines.length, to + first * lines.length);

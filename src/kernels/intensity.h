@@ -22,8 +22,8 @@ void change_contrast(std::span<float> values, double factor);
 // Keeps the mean and the deviation. `inverted` bends the curve from the bright end.
 void change_gamma(std::span<float> values, double exponent, bool inverted);
 
-// `spare` is as long as `values`.
-void blur(std::span<float> values, const Coords& shape, double sigma, std::span<float> spare);
+// With a sigma for each axis. `spare` is as long as `values`.
+void blur(std::span<float> values, const Coords& shape, std::span<const double> sigmas, std::span<float> spare);
 // Down to `factor` of the voxels by nearest voxel, and linearly up again, on each axis that has a bit in `axes`.
 void lower_resolution(std::span<float> values, const Coords& shape, double factor, std::span<float> spare,
                       unsigned axes = kEveryAxis);

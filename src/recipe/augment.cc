@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "kernels/morphology.h"
 #include "recipe/nnunet_preset.h"
 
 namespace patchfeed {
@@ -34,6 +35,8 @@ Digest digest_of(const AugmentSpec& steps) {
     digest.add(row).add(std::as_bytes(std::span(numbers)));
     digest.add(int64_t{step.axes}).add(step.inverted ? 1 : 0);
     if (step.all) digest.add("all");
+    if (step.shared) digest.add("shared");
+    if (step.per_axis) digest.add("per_axis");
     if (step.white > 0) digest.add("white").add(std::bit_cast<int64_t>(step.white));
   }
   return digest;
@@ -99,9 +102,30 @@ void Augmentation::change_intensity(const Window& window, std::span<float> value
   for (size_t number = 0; number < steps_.size(); ++number) {
     const StepDraw own = draw_of(steps_[number], number);
     if (own.step.type->change == nullptr || !own.applies()) continue;
-    const RandomWords words = own.words(1 + channel);
-    if (unit(words[0]) >= own.step.channel_probability) continue;
-    own.step.type->change(settled(own.step, window), {values, shape, spare, source, words, own.between(words[1])});
+    const RandomWords of_channel = own.words(1 + channel);
+    if (unit(of_channel[0]) >= own.step.channel_probability) continue;
+    const uint64_t key = nth_word(of_channel[3], static_cast<int64_t>(source));
+    const RandomWords words = own.step.shared ? own.words(0) : of_channel;
+    own.step.type->change(settled(own.step, window), {values, shape, spare, key, words, own.between(words[1])});
+  }
+}
+
+void Augmentation::change_labels(const LabelPatch& patch) const {
+  for (size_t number = 0; number < steps_.size(); ++number) {
+    const StepDraw own = draw_of(steps_[number], number);
+    if (!own.step.changes_labels() || !own.applies()) continue;
+    const std::vector<ClassBox> classes = find_classes(patch);
+    // A class that grows takes voxels from the others, so their order is drawn too.
+    std::vector<std::pair<uint64_t, int64_t>> order;
+    for (int64_t nth = 0; nth < std::ssize(classes); ++nth) {
+      const RandomWords words = own.words(1 + nth);
+      if (unit(words[0]) < own.step.channel_probability) order.emplace_back(words[3], nth);
+    }
+    std::ranges::sort(order);
+    for (const auto& [turn, nth] : order) {
+      const RandomWords words = own.words(1 + nth);
+      own.step.type->relabel({patch, classes[nth], words, own.between(words[1])});
+    }
   }
 }
 

@@ -31,6 +31,8 @@ class Augmentation {
   // Changes one channel of a field of `source`. `spare` is as long as `values` if any step filters.
   void change_intensity(const Window& window, std::span<float> values, const Coords& shape, size_t source,
                         int64_t channel, std::span<float> spare) const;
+  // Changes one channel of a field that has `perturb`.
+  void change_labels(const LabelPatch& patch) const;
 
  private:
   [[nodiscard]] StepDraw draw_of(const AugmentStep& step, size_t number) const {

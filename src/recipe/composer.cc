@@ -1,4 +1,5 @@
 #include "recipe/composer.h"
+#include "kernels/morphology.h"
 
 #include <bit>
 #include <cmath>
@@ -47,12 +48,32 @@ std::optional<Resampling> Composer::mask_resampling() const {
   return Resampling(framing_, field_, subject_.sources[*mask].arrays.front(), Interpolation::kNearest, field_.spec.pad);
 }
 
+std::optional<Resampling> Composer::blanking() const {
+  if (!field_.spec.mask || subject_.sources[*field_.spec.mask].is_absent) return std::nullopt;
+  const SourceArray& mask = subject_.sources[*field_.spec.mask].arrays.front();
+  return Resampling(framing_, field_, mask, Interpolation::kVote, field_.spec.pad);
+}
+
+std::byte* Composer::blanking_flags(const Workspace& workspace) const {
+  return workspace.mask.last(field_.voxels).data();
+}
+
+void Composer::perturb(const MutableView& labels, const Workspace& workspace) const {
+  augmentation_.change_labels({labels.data, size_of(field_.dtype), labels.box.size,
+                               element_of(field_.dtype, field_.spec.fill), std::as_writable_bytes(workspace.spare)});
+}
+
 void Composer::write(const FieldTarget& target, const Workspace& workspace, Reader& reader) const {
   if (target.values.box.empty()) return;
   if (source().is_absent) {
     fill(target.values, field_.dtype, field_.spec.fill);
     if (target.inside.data != nullptr) fill(target.inside, DType::kBool, 0);
     return;
+  }
+  if (const std::optional<Resampling> mask = blanking()) {
+    const Box all = Box::whole(framing_.footprint.size);
+    mask->write({0, DType::kBool, mask->level().rules()}, {blanking_flags(workspace), all, c_strides(all.size, 1)},
+                workspace, reader);
   }
   int64_t channel = 0;
   if (field_.changes_color) {
@@ -67,6 +88,7 @@ void Composer::write(const FieldTarget& target, const Workspace& workspace, Read
       compute(channel, read_floats(channel, 0, own, workspace, reader), own, workspace, reader);
     } else {
       pick(channel, own, workspace, reader);
+      if (field_.spec.is_perturbed) perturb(own.values, workspace);
     }
   }
 }
@@ -113,12 +135,30 @@ void Composer::compute(int64_t channel, const MutableView& work, const FieldTarg
     }
     field_.normalizer->apply(subject_number_, channel, values, mask ? workspace.mask.data() : nullptr, workspace.spare);
   }
+  if (target.inside.data != nullptr) find_inside(channel, target.inside, workspace, reader);
   if (field_.changes_intensity) {
+    if (field_.spec.fills_first) fill_first(work, target.inside);
     augmentation_.change_intensity(framing_.window, values, work.box.size, field_.spec.source, channel,
                                    workspace.spare);
   }
-  if (target.inside.data != nullptr) find_inside(channel, target.inside, workspace, reader);
+  const std::vector<int64_t>& masked = field_.spec.masked_channels;
+  if ((masked.empty() || std::ranges::count(masked, channel) > 0) && blanking()) {
+    const std::byte* const flags = blanking_flags(workspace);
+    const auto fill = static_cast<float>(field_.spec.fill);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = flags[i] == std::byte{0} ? fill : values[i];
+  }
   finish(work, target);
+}
+
+// Once the NaNs are gone, finish() cannot tell what was outside, so `inside` learns it here.
+void Composer::fill_first(const MutableView& work, const MutableView& inside) const {
+  const Coords& size = work.box.size;
+  if (inside.data != nullptr) {
+    for_each_tile(work.box, slab_shape(size, size[size.rank() - 1]),
+                  [&](const Box& row) { put_where_outside<1>(floats_of(work.slice(row)), 0, inside.at(row.start)); });
+  }
+  const auto fill = static_cast<float>(field_.spec.fill);
+  for (float& value : floats_of(work)) value = std::isnan(value) ? fill : value;
 }
 
 // Converts to the field's dtype and puts in the fill, a cache-sized run at a time.
@@ -146,6 +186,7 @@ void Composer::list_reads(ReadVisitor visit) const {
   if (source().is_absent) return;
   for (const SourceArray& array : source().arrays) resampling(array).list_reads(visit);
   if (const std::optional<Resampling> mask = mask_resampling()) mask->list_reads(visit);
+  if (const std::optional<Resampling> mask = blanking()) mask->list_reads(visit);
 }
 
 }  // namespace patchfeed

@@ -24,6 +24,11 @@ class Composer {
   [[nodiscard]] Resampling resampling(const SourceArray& array) const;
   // Of the mask for statistics over the patch, if there is one.
   [[nodiscard]] std::optional<Resampling> mask_resampling() const;
+  // Of the field's own mask, likewise.
+  [[nodiscard]] std::optional<Resampling> blanking() const;
+  // Where that mask lies in the workspace.
+  [[nodiscard]] std::byte* blanking_flags(const Workspace& workspace) const;
+  void perturb(const MutableView& labels, const Workspace& workspace) const;
   void pick(int64_t channel, const FieldTarget& target, const Workspace& workspace, Reader& reader) const;
   void find_inside(int64_t channel, const MutableView& out, const Workspace& workspace, Reader& reader) const;
   // The channel's floats, in the target if they can lie there, and else in that slot of the workspace.
@@ -31,6 +36,7 @@ class Composer {
                                         const Workspace& workspace, Reader& reader) const;
   void compute(int64_t channel, const MutableView& work, const FieldTarget& target, const Workspace& workspace,
                Reader& reader) const;
+  void fill_first(const MutableView& work, const MutableView& inside) const;
   void finish(const MutableView& work, const FieldTarget& target) const;
 
   const Field& field_;

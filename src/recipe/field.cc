@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "kernels/morphology.h"
 #include "recipe/framing.h"
 #include "recipe/outputs/output_spec.h"
 
@@ -117,7 +118,7 @@ bool is_resampled(const FieldSpec& field, const SourceSpec& source, const JobSpe
 
 bool changes_intensity(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
   return !source.is_companion && !source.is_label && field.intensity &&
-         !std::ranges::all_of(job.augment, &AugmentStep::is_spatial);
+         std::ranges::any_of(job.augment, &AugmentStep::changes_intensity);
 }
 
 void settle_route(Field& field, const JobSpec& job, const Catalog& catalog) {
@@ -127,12 +128,15 @@ void settle_route(Field& field, const JobSpec& job, const Catalog& catalog) {
   const bool is_placed = catalog.is_placed(spec.source);
   const bool resamples = is_placed || is_resampled(spec, source, job);
   const std::optional<size_t> mask = field.normalizer ? field.normalizer->patch_mask() : std::nullopt;
-  if (resamples || (mask && catalog.is_placed(*mask))) field.capacity = capacity_for(field, job.augment, catalog);
+  const auto is_placed_mask = [&](std::optional<size_t> one) { return one && catalog.is_placed(*one); };
+  if (resamples || is_placed_mask(mask) || is_placed_mask(spec.mask))
+    field.capacity = capacity_for(field, job.augment, catalog);
   if (is_computed(spec, source, job) ||
       (is_placed && !field.is_label && spec.interpolation != Interpolation::kNearest)) {
     field.route = Field::Route::kCompute;
   } else if (resamples || field.is_whole() || spec.inside || field.is_optional || catalog.has_rules(spec.source) ||
-             catalog.is_partial(spec.source) || std::ranges::any_of(job.augment, &AugmentStep::is_spatial)) {
+             catalog.is_partial(spec.source) || spec.crop.rank() > 0 ||
+             std::ranges::any_of(job.augment, &AugmentStep::is_spatial)) {
     field.route = Field::Route::kPick;
   }
 }
@@ -153,6 +157,28 @@ void check_kind(const Field& field) {
   if (!field.is_label && (spec.interpolation == Interpolation::kVote || !spec.swap.empty())) {
     fail(ErrorCode::kSpec, "fields.{}.{} is for labels; remove it, or give sources.{} kind: label", spec.name,
          spec.swap.empty() ? "interpolation: vote" : "swap:", field.source_name);
+  }
+}
+
+void check_mask_and_perturb(const Field& field, const Catalog& catalog) {
+  const FieldSpec& spec = field.spec;
+  if (field.is_label && (spec.mask || spec.fills_first)) {
+    fail(ErrorCode::kSpec, "fields.{}.{}: is for images; remove it, or give sources.{} kind: image", spec.name,
+         spec.mask ? "mask" : "fill_first", field.source_name);
+  }
+  if (spec.mask) catalog.require_one_channel(*spec.mask, "fields." + spec.name + ".mask");
+  if (std::ranges::any_of(spec.masked_channels, [&](int64_t channel) { return channel >= field.shape[0]; })) {
+    fail(ErrorCode::kSpec, "fields.{}.mask.channels: the field has {}; give channels from 0 to {}", spec.name,
+         field.shape[0], field.shape[0] - 1);
+  }
+  if (!spec.is_perturbed) return;
+  if (!field.is_label) {
+    fail(ErrorCode::kSpec, "fields.{}.perturb: is for labels; remove it, or give sources.{} kind: label", spec.name,
+         field.source_name);
+  }
+  catalog.require_one_channel(spec.source, "fields." + spec.name + ".perturb");
+  if (field.voxels > kMaxPerturbedVoxels) {
+    fail(ErrorCode::kSpec, "fields.{}.perturb: takes patches of under 2^31 voxels; lower the size", spec.name);
   }
 }
 
@@ -192,11 +218,20 @@ void settle_colors(std::vector<Field>& fields, const AugmentSpec& steps, const C
        step->type->key);
 }
 
+void add_augment_keys(const FieldSpec& field, const CatalogSpec& catalog, Digest& digest) {
+  if (field.crop.rank() > 0) digest.add(field.name + ".crop").add(shape_text(field.crop));
+  if (field.fills_first) digest.add(field.name + ".fill_first");
+  if (field.is_perturbed) digest.add(field.name + ".perturb");
+  if (!field.mask) return;
+  digest.add(field.name + ".mask").add(catalog.sources[*field.mask].name);
+  digest.add(std::as_bytes(std::span(field.masked_channels)));
+}
+
 }  // namespace
 
 bool is_computed(const FieldSpec& field, const SourceSpec& source, const JobSpec& job) {
   const bool blends = field.interpolation != Interpolation::kNearest && is_resampled(field, source, job);
-  return !source.is_label && (field.normalize || blends || changes_intensity(field, source, job));
+  return !source.is_label && (field.normalize || field.mask || blends || changes_intensity(field, source, job));
 }
 
 std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Catalog& catalog) {
@@ -211,6 +246,7 @@ std::vector<Field> resolve_fields(Storage& storage, const JobSpec& job, const Ca
     check_kind(field);
     settle_dtype(field, catalog);
     settle_shape(field, catalog);
+    check_mask_and_perturb(field, catalog);
     settle_swap(field, source);
     if (spec.normalize) field.normalizer.emplace(storage, catalog, job, spec);
     settle_route(field, job, catalog);
@@ -273,6 +309,7 @@ Digest transforms_digest(const std::vector<Field>& fields, const JobSpec& spec) 
       digest.add(field.spec.name + ".interpolation").add(static_cast<int64_t>(field.spec.interpolation));
     }
     add_list(field.spec.name + ".swap", field.spec.swap);
+    add_augment_keys(field.spec, spec.catalog, digest);
   }
   if (!spec.augment.empty()) digest.add("augment").add(digest_of(spec.augment));
   return digest;

@@ -31,7 +31,9 @@ void WorkspaceLayout::make_room(const Field& field, const JobSpec& spec) {
     grow(work_, field.voxels * kFloat * (field.changes_color ? 3 : 1));
   }
   if (field.normalizer && field.normalizer->selects()) grow(spare_, field.voxels * kFloat);
-  if (field.normalizer && field.normalizer->patch_mask()) grow(mask_, field.voxels);
+  if (field.spec.is_perturbed) grow(spare_, field.voxels * kFloat);
+  const int masks = (field.normalizer && field.normalizer->patch_mask() ? 1 : 0) + (field.spec.mask ? 1 : 0);
+  grow(mask_, field.voxels * masks);
 }
 
 WorkspaceLayout::WorkspaceLayout(const std::vector<Field>& fields, const JobSpec& spec) {

@@ -115,6 +115,7 @@ FieldSpec field_from(const std::string& name, const v1::Field& field, const JobS
   if (field.has_normalize()) {
     check_normalize(spec.normalize.emplace(normalize_from(field.normalize(), key + ".normalize")), job, spec);
   }
+  add_augment_keys(field, catalog, spec);
   add_outputs(field, source, spec);
   return spec;
 }
@@ -203,6 +204,7 @@ JobSpec job_from_spec(const v1::Open& open) {
   job.sampler = sampler_from(spec, job);
   job.augment = augment_from(spec);
   add_views(job.augment, job.sampler);
+  check_augment_keys(job);
   check_outputs(job);
 
   const bool in_step = job.world > 1 && job.sampler.shard == Shard::kRows;

@@ -40,6 +40,10 @@ CatalogSpec catalog_of(const v1::StreamSpec& spec);
 CatalogSpec catalog_from(const v1::StreamSpec& spec, int rank);
 SamplerSpec sampler_from(const v1::StreamSpec& stream, const JobSpec& job);
 NormalizeSpec normalize_from(const v1::Normalize& normalize, const std::string& key);
+// A field's crop, fill_first, mask and perturb.
+void add_augment_keys(const v1::Field& field, const CatalogSpec& catalog, FieldSpec& spec);
+// Throws kSpec if crops would move fields apart, or a step that changes labels has no field to change.
+void check_augment_keys(const JobSpec& job);
 AugmentSpec augment_from(const v1::StreamSpec& spec);
 // Tells a grid sampler what the steps ask of it.
 void add_views(const AugmentSpec& steps, SamplerSpec& sampler);

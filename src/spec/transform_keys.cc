@@ -23,10 +23,12 @@ class StepReader {
   [[nodiscard]] AugmentStep step() const {
     AugmentStep step = default_step(name_);
     step.probability = number("p", 0, 1).value_or(step.probability);
-    step.channel_probability = number("channel_p", 0, 1).value_or(1);
+    step.channel_probability = number(step.changes_labels() ? "class_p" : "channel_p", 0, 1).value_or(1);
     step.axes = axes();
     step.all = given("all") != nullptr;
     step.inverted = given("invert") != nullptr;
+    step.shared = given("shared") != nullptr;
+    step.per_axis = given("per_axis") != nullptr;
     if (step.all && given("p") != nullptr) refuse(path_of("p"), "with all, nothing is drawn; remove one");
     read_range(step);
     if (step.type->read != nullptr) {
@@ -83,7 +85,56 @@ class StepReader {
   std::string name_;
 };
 
+// A field lies in the middle of its crop. Where that is between voxels, the others have to move with it.
+void check_crops(const JobSpec& job) {
+  const auto odd_axes = [](const FieldSpec& field) {
+    Coords parities;
+    for (int axis = 0; axis < field.size.rank(); ++axis) {
+      const bool is_odd = field.crop.rank() > 0 && (field.crop[axis] - field.size[axis]) % 2 != 0;
+      parities.push_back(is_odd ? 1 + field.size[axis] % 2 : 0);
+    }
+    return parities;
+  };
+  const FieldSpec* first = nullptr;
+  for (const FieldSpec& field : job.fields) {
+    if (field.size.rank() == 0) continue;
+    if (first == nullptr) first = &field;
+    if (odd_axes(field) == odd_axes(*first)) continue;
+    refuse(fmt::format("fields.{} and fields.{}", first->name, field.name),
+           "would lie half a voxel apart; make each crop differ from its size by an even number, or give both fields "
+           "the same crop and size");
+  }
+}
+
 }  // namespace
+
+void add_augment_keys(const v1::Field& field, const CatalogSpec& catalog, FieldSpec& spec) {
+  const std::string key = "fields." + spec.name;
+  spec.fills_first = field.fill_first();
+  spec.is_perturbed = field.perturb();
+  if (catalog.sources[spec.source].is_companion && (field.has_mask() || spec.fills_first || spec.is_perturbed)) {
+    refuse(key, "a companion is not augmented; remove mask, fill_first and perturb");
+  }
+  if (!field.crop().empty()) {
+    if (spec.size.rank() == 0) refuse(key + ".crop", "is for a field with a size; remove it");
+    spec.crop = lengths(field.crop(), spec.size.rank(), key + ".crop");
+  }
+  if (!field.has_mask()) return;
+  spec.mask = source_number(catalog.sources, field.mask().source(), key + ".mask");
+  spec.masked_channels.assign(field.mask().channels().begin(), field.mask().channels().end());
+  std::ranges::sort(spec.masked_channels);
+  if (!spec.masked_channels.empty() && spec.masked_channels.front() < 0) {
+    refuse(key + ".mask.channels", "give channels, counted from 0");
+  }
+}
+
+void check_augment_keys(const JobSpec& job) {
+  check_crops(job);
+  const auto step = std::ranges::find_if(job.augment, &AugmentStep::changes_labels);
+  if (step == job.augment.end() || std::ranges::any_of(job.fields, &FieldSpec::is_perturbed)) return;
+  refuse(fmt::format("augment.{}", step->type->key),
+         "has no field to change; give perturb: true to the labels that the network reads, or remove the step");
+}
 
 AugmentSpec augment_from(const v1::StreamSpec& spec) {
   AugmentSpec steps;

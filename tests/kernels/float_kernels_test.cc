@@ -39,7 +39,7 @@ std::vector<float> augmented(Pad pad) {
       });
   std::vector<float> spare(values.size());
   add_noise(values, 0.1, 2);
-  blur(values, footprint.size, 0.8, spare);
+  blur(values, footprint.size, Point{0.8, 0.8, 0.8, 0.8}, spare);
   change_contrast(values, 1.2);
   lower_resolution(values, footprint.size, 0.6, spare);
   change_gamma(values, 1.4, true);

@@ -93,7 +93,8 @@ class Draws:
                 for a in axes:
                     pivot = pivot - matrix[:, a] * round(between(keys["voxels"], self.words(k, 1 + a)[1]) * finest[a])
             elif kind == "scale":
-                matrix[:, axes] *= between(keys["factor"], own[1])
+                for a in axes:
+                    matrix[:, a] *= between(keys["factor"], self.words(k, 1 + a if keys.get("per_axis") else 0)[1])
             elif kind == "elastic":
                 lengths = keys["magnitude"] * finest, keys["spacing"] * finest
                 offsets = offsets + displacement(offsets, axes, own[1], *lengths)
@@ -107,12 +108,47 @@ class Draws:
                 continue
             if unit(own[0]) >= keys.get("channel_p", 1):
                 continue
+            key = nth_word(own[3], source)
+            own = self.words(k, 0) if keys.get("shared") else own
             low, high = keys.get("sigma") or keys.get("factor") or keys.get("offset") or keys["exponent"]
             if kind in ("contrast", "gamma") and low < 1 < high:
                 low, high = (low, 1) if unit(own[2]) < 0.5 else (1, high)
             sign = -1 if keys.get("invert") else 1
-            x = sign * CHANGES[kind](sign * x, between((low, high), own[1]), nth_word(own[3], source))
+            parameter = between((low, high), own[1])
+            if kind in ("blur", "low_resolution"):
+                words = [nth_word(own[3], a) if keys.get("per_axis") else own[1] for a in range(x.ndim)]
+                takes_part = np.isin(range(x.ndim), keys.get("axes", range(x.ndim)))
+                parameter = np.where(takes_part, [between((low, high), word) for word in words], kind != "blur")
+            x = sign * CHANGES[kind](sign * x, parameter, key)
         return x
+
+    def labels(self, x, fill=0):
+        """The label steps, for labels that are not negative."""
+        x = x.copy()
+        for k, kind, keys in self.steps:
+            if kind not in ("morphology", "drop_component") or unit(self.words(k, 0)[0]) >= keys.get("p", 1):
+                continue
+            classes = [(self.words(k, 1 + n), label) for n, label in enumerate(np.setdiff1d(x, [0, fill]))]
+            for own, label in sorted(classes, key=lambda one: one[0][3]):
+                if unit(own[0]) < keys.get("class_p", 1):
+                    kept = (morphology if kind == "morphology" else drop_component)(x == label, keys, own)
+                    x[x == label] = 0
+                    x[kept] = label
+        return x
+
+
+def morphology(mask, keys, words):
+    radius = between(keys["radius"], words[1])
+    ball = ((np.indices([2 * int(radius) + 1] * mask.ndim) - int(radius)) ** 2).sum(0) <= radius**2
+    for grows in [[True], [False], [True, False], [False, True]][below(words[2], 4)]:
+        mask = ndimage.binary_dilation(mask, ball) if grows else ndimage.binary_erosion(mask, ball, border_value=1)
+    return mask
+
+
+def drop_component(mask, keys, words):
+    components, count = ndimage.label(mask, np.ones([3] * mask.ndim))
+    small = [n for n in range(1, count + 1) if (components == n).sum() < keys["below"] * mask.size]
+    return mask & (components != small[below(words[2], len(small))]) if small else mask
 
 
 def noise(x, sigma, key):
@@ -126,7 +162,7 @@ def gamma(x, exponent, _):
 
 
 def low_resolution(x, factor, _):
-    counts = [max(1, round(n * factor)) for n in x.shape]
+    counts = [max(1, round(n * own)) for n, own in zip(x.shape, np.broadcast_to(factor, x.ndim), strict=True)]
     coarse = x[np.ix_(*[(2 * np.arange(m) + 1) * n // (2 * m) for n, m in zip(x.shape, counts, strict=True)])]
     return ndimage.zoom(coarse, np.divide(x.shape, counts), order=1, mode="nearest", grid_mode=True)
 

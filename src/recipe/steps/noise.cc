@@ -5,7 +5,7 @@ namespace patchfeed {
 namespace {
 
 void change(const AugmentStep& /*step*/, const DrawnChannel& channel) {
-  add_noise(channel.values, channel.parameter, nth_word(channel.words[3], static_cast<int64_t>(channel.source)));
+  add_noise(channel.values, channel.parameter, channel.key);
 }
 
 }  // namespace

@@ -7,7 +7,9 @@ namespace {
 
 void move(const StepDraw& draw, const Window& window, Pose& pose) {
   if (!draw.applies()) return;
-  for (const int64_t axis : axes_of(draw.step, window)) pose.stretch(axis, draw.between(draw.words(0)[1]));
+  for (const int64_t axis : axes_of(draw.step, window)) {
+    pose.stretch(axis, draw.between(draw.words(draw.step.per_axis ? 1 + axis : 0)[1]));
+  }
 }
 
 double most_stretch(const AugmentStep& step) { return std::max(1.0, step.high); }

@@ -9,6 +9,7 @@ namespace patchfeed {
 bool AugmentStep::is_spatial() const { return type->move != nullptr; }
 bool AugmentStep::interpolates() const { return type->most_stretch != nullptr; }
 bool AugmentStep::changes_color() const { return type->recolor != nullptr; }
+bool AugmentStep::changes_labels() const { return type->relabel != nullptr; }
 
 Point Pose::in_finest(const Coords& axes) const {
   Point voxels{1, 1, 1, 1};

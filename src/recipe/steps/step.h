@@ -13,6 +13,9 @@
 // spec.proto.
 namespace patchfeed {
 
+struct ClassBox;
+struct LabelPatch;
+
 // What a sample's steps act on.
 struct Window {
   Coords size;
@@ -63,9 +66,17 @@ struct DrawnChannel {
   std::span<float> values;
   const Coords& shape;
   std::span<float> spare;  // as long as `values` for a step that filters
-  size_t source;
+  uint64_t key;            // of this channel of this source alone
+  RandomWords words;       // the step's own, if its parameter is shared
+  double parameter;        // from the step's range
+};
+
+// One class of a patch of labels, with its words.
+struct DrawnClass {
+  const LabelPatch& patch;
+  const ClassBox& place;
   RandomWords words;
-  double parameter;  // from the step's range
+  double parameter;
 };
 
 // As likely below 1 as above, where the range spans it.
@@ -90,15 +101,16 @@ struct StepType {
   std::string_view key;
   double probability = 1;
   Range range;
-  // For keys other than p, channel_p, axes, all, invert and the range.
+  // For keys other than p, channel_p, class_p, axes, the flags and the range.
   void (*read)(NumberReader number, AugmentStep& step) = nullptr;
   // Throws kSpec if the step does not suit the window.
   void (*check)(const AugmentStep& step, const Window& window) = nullptr;
 
-  // A step has one of these three. The first decides for itself whether the step applies.
+  // A step has one of these four. The first decides for itself whether the step applies.
   void (*move)(const StepDraw& draw, const Window& window, Pose& pose) = nullptr;
   void (*change)(const AugmentStep& step, const DrawnChannel& channel) = nullptr;
   void (*recolor)(const StepDraw& draw, const Rgb& rgb) = nullptr;
+  void (*relabel)(const DrawnClass& drawn) = nullptr;
 
   // How many there are under `all`.
   int64_t (*outcomes)(const AugmentStep& step, const Window& window) = nullptr;

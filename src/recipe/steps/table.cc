@@ -6,14 +6,15 @@ namespace patchfeed {
 
 extern const StepType kFlipStep, kRot90Step, kRotateStep, kScaleStep, kElasticStep, kNoiseStep, kBlurStep,
     kBrightnessStep, kContrastStep, kGammaStep, kLowResolutionStep, kShearStep, kTranslateStep, kShiftStep,
-    kBiasFieldStep, kHueStep, kSaturationStep, kStainStep;
+    kBiasFieldStep, kHueStep, kSaturationStep, kStainStep, kMorphologyStep, kDropComponentStep;
 
 std::span<const StepType* const> step_types() {
   // New rows go last.
   static constexpr std::array kTypes{
-      &kFlipStep,      &kRot90Step,      &kRotateStep,    &kScaleStep, &kElasticStep,       &kNoiseStep,
-      &kBlurStep,      &kBrightnessStep, &kContrastStep,  &kGammaStep, &kLowResolutionStep, &kShearStep,
-      &kTranslateStep, &kShiftStep,      &kBiasFieldStep, &kHueStep,   &kSaturationStep,    &kStainStep,
+      &kFlipStep,          &kRot90Step,      &kRotateStep,     &kScaleStep,      &kElasticStep,
+      &kNoiseStep,         &kBlurStep,       &kBrightnessStep, &kContrastStep,   &kGammaStep,
+      &kLowResolutionStep, &kShearStep,      &kTranslateStep,  &kShiftStep,      &kBiasFieldStep,
+      &kHueStep,           &kSaturationStep, &kStainStep,      &kMorphologyStep, &kDropComponentStep,
   };
   return kTypes;
 }
