@@ -104,7 +104,9 @@ BENCHMARK_CAPTURE(intensity, noise, [](Values values, Values) { add_noise(values
 BENCHMARK_CAPTURE(intensity, brightness, [](Values values, Values) { change_brightness(values, 1.1); });
 BENCHMARK_CAPTURE(intensity, contrast, [](Values values, Values) { change_contrast(values, 1.1); });
 BENCHMARK_CAPTURE(intensity, gamma, [](Values values, Values) { change_gamma(values, 1.2, false); });
-BENCHMARK_CAPTURE(intensity, blur, [](Values values, Values spare) { blur(values, kPatch, 0.75, spare); });
+BENCHMARK_CAPTURE(intensity, blur, [](Values values, Values spare) {
+  blur(values, kPatch, std::array{0.75, 0.75, 0.75}, spare);
+});
 BENCHMARK_CAPTURE(intensity, low_resolution,
                   [](Values values, Values spare) { lower_resolution(values, kPatch, 0.75, spare); });
 
