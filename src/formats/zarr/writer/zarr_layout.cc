@@ -108,6 +108,12 @@ void follow_image(const std::string& image, const OutputSpec& spec, ZarrLayout& 
   if (spec.chunk.rank() > 0) read_levels(folder, multiscale, spec, layout);
 }
 
+// Where a voted voxel truly lies. Many images' transforms leave this shift out, and a label's repeat its image's.
+ZarrLayout::CoarserLevel centered(ZarrLayout::CoarserLevel level) {
+  for (size_t axis = 0; axis < level.factors.size(); ++axis) level.offsets[axis] = (level.factors[axis] - 1) / 2;
+  return level;
+}
+
 OutputSpec at_level(OutputSpec spec, const ZarrLayout::CoarserLevel& level) {
   Geometry& geometry = spec.geometry;
   Affine affine = geometry.affine_or_spacing();
@@ -261,7 +267,7 @@ ZarrDocuments::List documents_of(const ZarrLayout& layout, const OutputSpec& spe
     Json& dataset = ome["multiscales"][0]["datasets"][number];
     dataset = multiscales_of(level.geometry, layout)[0]["datasets"][0];
     dataset["path"] = path;
-    Json own = attributes_of(level);
+    Json own = attributes_of(number == 0 ? spec : at_level(spec, centered(layout.coarser[number - 1])));
     if (!layout.is_v2) {
       list.emplace_back(path + "/zarr.json", text_of(v3_array(level, layout.order, names, own)));
       continue;
