@@ -15,6 +15,7 @@ from programs import BUILD, run
 READ_BOXES = BUILD / "tests" / "read_boxes"
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 DTYPES = ["?", *INTEGERS, "f2", "f4", "f8"]
+PUBLISHED = set()
 
 
 def sample(shape=(13, 37, 29), dtype="i2", seed=0):
@@ -64,9 +65,14 @@ def describe(path):
 
 
 def published(array):
-    """Yields the array's URL on a web server and in a bucket, with its folder around it. Only CI asks for it."""
-    if not os.environ.get("CONFORM_OVER_URLS"):
+    """Yields the array's URL on a web server and in a bucket, with its folder around it.
+
+    To save time, it does so only for a test file's first array with each file ending, unless CONFORM_OVER_URLS is set.
+    """
+    kind = (os.environ["PYTEST_CURRENT_TEST"].partition("::")[0], *Path(str(array).partition(":/")[0]).suffixes)
+    if kind in PUBLISHED and not os.environ.get("CONFORM_OVER_URLS"):
         return
+    PUBLISHED.add(kind)
     file, colon, inner = str(array).partition(":/")
     folder = Path(file).parent
     name = Path(file).name + colon + inner
@@ -77,7 +83,7 @@ def published(array):
         yield f"{bucket.upload(folder, 'data')}/{name}"
 
 
-def conforms(array, expected, **facts):
+def conforms(array, expected, over_urls=True, **facts):
     """Checks the header, then reads as from a remote store and from URLs, and with the disk cache off, cold and warm.
 
     `facts` are keys of `inspect --json`.
@@ -91,7 +97,7 @@ def conforms(array, expected, **facts):
             assert info[key] == value, key
     assert_reads(array, expected)
     assert_reads(array, expected, store="remote")
-    for url in published(array):
+    for url in published(array) if over_urls else []:
         assert_reads(url, expected, random_boxes(expected.shape, 2), store="remote", root=url.partition("//")[0] + "//")
     if info["access"] != "mapped":
         with tempfile.TemporaryDirectory() as cache:

@@ -74,7 +74,8 @@ def level_of(slide, level, size=None):
 def matches_openslide(path, vendor, **facts):
     with openslide.OpenSlide(path) as slide:
         assert slide.properties["openslide.vendor"] == vendor
-        conforms(path, level_of(slide, 0), channel_axis=2, **facts)
+        # OpenSlide reads the other vendors' slides, and only from a file system.
+        conforms(path, level_of(slide, 0), over_urls=vendor in ("aperio", "generic-tiff"), channel_axis=2, **facts)
         info = describe(path)[0]
         assert [tuple(level["shape"][1::-1]) for level in info["levels"]] == list(slide.level_dimensions[1:])
         if "openslide.mpp-x" in slide.properties:
