@@ -98,7 +98,7 @@ void Assembler::check_output(size_t subject) {
     fail(ErrorCode::kUsage, "{}: under shard: block several ranks write one array; name a .zarr, or use shard: subject",
          name);
   }
-  const OutputSpec output{.name = name,
+  const WriterSpec output{.name = name,
                           .shape = plan.grid.source_shape,
                           .dtype = dtype_.value_or(stored_dtype(name, DType::kUInt8)),
                           .geometry = plan.geometry};

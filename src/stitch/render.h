@@ -46,7 +46,7 @@ class Renderer {
   bool has_channels_;
   bool is_zarr_;
   Coords flat_axes_;  // of the plan's, those that the output has
-  OutputSpec output_;
+  WriterSpec output_;
   std::unique_ptr<MissingVoxels> missing_;  // null unless the output marks them
   std::unique_ptr<ArrayWriter> writer_;
 };

@@ -103,7 +103,7 @@ bool writes_nodata_as_nan(const ArrayInfo& info, const OutputFormat& format) {
   return info.nodata && (info.shows_nodata_as_nan || (info.encoding.scale && format.holds_nodata));
 }
 
-void inherit_meaning(const Volume& volume, OutputSpec& output, Reporter& reporter) {
+void inherit_meaning(const Volume& volume, WriterSpec& output, Reporter& reporter) {
   const ArrayInfo& info = volume.info();
   const OutputFormat& format = output_format(output.name);
   output.geometry = geometry_from(info);
@@ -160,7 +160,7 @@ void convert(const ConvertFlags& flags) {
   // NPY holds any array, bfloat16 as its bits, and no geometry.
   const bool is_npy = &format == &kNpyOutput;
   const DType dtype = is_npy ? info.encoding.value_dtype() : stored_dtype(flags.out, info.encoding.value_dtype());
-  OutputSpec output{.name = flags.out,
+  WriterSpec output{.name = flags.out,
                     .shape = info.shape,
                     .dtype = dtype,
                     .overwrite = flags.force,

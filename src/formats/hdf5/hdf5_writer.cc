@@ -16,14 +16,14 @@ using hdf5::Id;
 
 std::vector<hsize_t> sizes(const Coords& coords) { return {coords.begin(), coords.end()}; }
 
-std::string inner_of(const OutputSpec& spec) {
+std::string inner_of(const WriterSpec& spec) {
   const std::string given = ArrayName::parse(spec.name).inner;
   return given.empty() ? "/data" : given;
 }
 
 class Hdf5Writer final : public ArrayWriter {
  public:
-  explicit Hdf5Writer(const OutputSpec& spec) : spec_(spec), output_(spec.file()) {
+  explicit Hdf5Writer(const WriterSpec& spec) : spec_(spec), output_(spec.file()) {
     const hdf5::Session session(storage_, spec_.name);
     const Id access = own(H5Pcreate(H5P_FILE_ACCESS));
     check(H5Pset_file_locking(access.get(), false, true));
@@ -150,7 +150,7 @@ class Hdf5Writer final : public ArrayWriter {
       describe(dataset, "DIMENSION_LABELS", {std::ssize(names)}, names);
   }
 
-  OutputSpec spec_;
+  WriterSpec spec_;
   Storage storage_{{}};
   OutputFile output_;
   Id file_;
@@ -158,7 +158,7 @@ class Hdf5Writer final : public ArrayWriter {
   Id dataset_;
 };
 
-void check_hdf5_output(const OutputSpec& spec) {
+void check_hdf5_output(const WriterSpec& spec) {
   if (std::error_code absent; !std::filesystem::exists(spec.file(), absent)) return;
   Storage storage({});
   if (list_arrays(storage, spec.file()) != std::vector{inner_of(spec)}) {
@@ -167,7 +167,7 @@ void check_hdf5_output(const OutputSpec& spec) {
   }
 }
 
-std::unique_ptr<ArrayWriter> open_hdf5_writer(const OutputSpec& spec) { return std::make_unique<Hdf5Writer>(spec); }
+std::unique_ptr<ArrayWriter> open_hdf5_writer(const WriterSpec& spec) { return std::make_unique<Hdf5Writer>(spec); }
 
 }  // namespace
 

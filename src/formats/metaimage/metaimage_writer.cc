@@ -48,7 +48,7 @@ std::vector<int> order_of(const Geometry& geometry) {
   return axes_by_kind(geometry, {AxisKind::kUnknown, AxisKind::kTime, AxisKind::kSpace, AxisKind::kChannel});
 }
 
-std::string header_of(const OutputSpec& spec, int64_t data_bytes) {
+std::string header_of(const WriterSpec& spec, int64_t data_bytes) {
   std::vector<int> axes;
   std::vector<int64_t> sizes;
   int64_t channels = 1;
@@ -69,12 +69,12 @@ std::string header_of(const OutputSpec& spec, int64_t data_bytes) {
       axes.size(), packing, place_fields(spec.geometry, axes), fmt::join(sizes, " "), channels, type_of(spec.dtype));
 }
 
-void check_metaimage_output(const OutputSpec& spec) {
+void check_metaimage_output(const WriterSpec& spec) {
   if (spec.geometry.spacing_without_channels().empty())
     fail(ErrorCode::kUsage, "{}: MetaImage needs an axis that is no channel; write another format", spec.name);
 }
 
-std::unique_ptr<ArrayWriter> open_metaimage_writer(const OutputSpec& spec) {
+std::unique_ptr<ArrayWriter> open_metaimage_writer(const WriterSpec& spec) {
   const auto packing = spec.codec == "none" ? DenseLayout::Packing::kNone : DenseLayout::Packing::kZlib;
   return open_dense_writer(
       spec, {order_of(spec.geometry), packing, [spec](int64_t data_bytes) { return header_of(spec, data_bytes); }});

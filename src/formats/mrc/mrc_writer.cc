@@ -47,7 +47,7 @@ struct Densities {
 };
 
 // Columns, rows and sections, and how many volumes there are.
-std::array<int64_t, 4> sizes_of(const OutputSpec& spec) {
+std::array<int64_t, 4> sizes_of(const WriterSpec& spec) {
   std::array<int64_t, 4> sizes{1, 1, 1, 1};
   size_t next = 0;
   for (int axis = spec.shape.rank() - 1; axis >= 0; --axis) {
@@ -56,7 +56,7 @@ std::array<int64_t, 4> sizes_of(const OutputSpec& spec) {
   return sizes;
 }
 
-std::string header_of(const OutputSpec& spec, const Densities& densities) {
+std::string header_of(const WriterSpec& spec, const Densities& densities) {
   std::string header(1024, '\0');
   const auto put = [&](size_t word, auto value) {
     using Word = std::conditional_t<std::is_integral_v<decltype(value)>, int32_t, float>;
@@ -92,7 +92,7 @@ std::string header_of(const OutputSpec& spec, const Densities& densities) {
 
 class MrcWriter final : public ArrayWriter {
  public:
-  explicit MrcWriter(const OutputSpec& spec)
+  explicit MrcWriter(const WriterSpec& spec)
       : dtype_(spec.dtype),
         file_(open_dense_writer(
             spec,
@@ -114,7 +114,7 @@ class MrcWriter final : public ArrayWriter {
   std::unique_ptr<ArrayWriter> file_;
 };
 
-void check_mrc_output(const OutputSpec& spec) {
+void check_mrc_output(const WriterSpec& spec) {
   if (!mode_of(spec.dtype)) {
     fail(ErrorCode::kUsage, "{}: MRC has no {}, only integers up to 16 bits and floats up to 32; write another format",
          spec.name, name_of(spec.dtype));
@@ -135,7 +135,7 @@ bool holds_place(const Geometry& geometry) {
 const OutputFormat kMrcOutput{
     .extensions = ".mrc .map .rec",
     .codecs = "none",
-    .open = [](const OutputSpec& spec) -> std::unique_ptr<ArrayWriter> { return std::make_unique<MrcWriter>(spec); },
+    .open = [](const WriterSpec& spec) -> std::unique_ptr<ArrayWriter> { return std::make_unique<MrcWriter>(spec); },
     .check = check_mrc_output,
     // Programs disagree on whether its bytes are signed.
     .widen =

@@ -37,7 +37,7 @@ std::optional<Qform> qform_of(const Affine& affine) {
   return qform;
 }
 
-int16_t datatype_of(const OutputSpec& spec) {
+int16_t datatype_of(const WriterSpec& spec) {
   for (const auto& [code, dtype] : nifti::kDatatypes) {
     if (dtype == spec.dtype) return static_cast<int16_t>(code);
   }
@@ -69,7 +69,7 @@ NiftiForms forms_of(const Geometry& given) {
 }
 
 struct Header {
-  explicit Header(const OutputSpec& spec)
+  explicit Header(const WriterSpec& spec)
       : order(axes_by_kind(spec.geometry, {AxisKind::kUnknown, AxisKind::kChannel, AxisKind::kTime, AxisKind::kSpace})),
         forms(spec.geometry.nifti ? *spec.geometry.nifti : forms_of(spec.geometry)),
         datatype(datatype_of(spec)),
@@ -133,13 +133,13 @@ struct Header {
   bool is_vector = false;
 };
 
-void check_nifti_output(const OutputSpec& spec) {
+void check_nifti_output(const WriterSpec& spec) {
   if (Header(spec).lengths.size() > 7)
     fail(ErrorCode::kUsage, "{}: NIfTI has at most 7 axes; write another format", spec.name);
 }
 
 template <DenseLayout::Packing kPacking>
-std::unique_ptr<ArrayWriter> open_nifti_writer(const OutputSpec& spec) {
+std::unique_ptr<ArrayWriter> open_nifti_writer(const WriterSpec& spec) {
   const Header header(spec);
   const bool fits = *std::ranges::max_element(header.lengths) <= INT16_MAX;
   const std::string bytes = fits ? header.bytes<nifti::Nifti1>() : header.bytes<nifti::Nifti2>();

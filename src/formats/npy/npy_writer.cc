@@ -23,10 +23,10 @@ RawArray NpyWriter::array(const Coords& shape) const {
 
 namespace {
 
-std::unique_ptr<ArrayWriter> open_npy_writer(const OutputSpec& spec) {
+std::unique_ptr<ArrayWriter> open_npy_writer(const WriterSpec& spec) {
   class Writer final : public ArrayWriter {
    public:
-    explicit Writer(const OutputSpec& spec) : file_(spec.name, spec.dtype, spec.shape.rank()), shape_(spec.shape) {}
+    explicit Writer(const WriterSpec& spec) : file_(spec.name, spec.dtype, spec.shape.rank()), shape_(spec.shape) {}
     void write(const View& elements) override { file_.write(elements, shape_); }
     void finish() override { file_.finish(shape_); }
 

@@ -40,7 +40,7 @@ std::string space_fields(const Geometry& geometry) {
   return is_patient ? text : text + fmt::format("patchfeed_frame:={}\n", frame_name(geometry.frame));
 }
 
-std::string header_of(const OutputSpec& spec) {
+std::string header_of(const WriterSpec& spec) {
   std::string sizes;
   std::string kinds;
   std::string labels;
@@ -57,7 +57,7 @@ std::string header_of(const OutputSpec& spec) {
                      spec.codec == "none" ? "raw" : "gzip", space_fields(spec.geometry));
 }
 
-std::unique_ptr<ArrayWriter> open_nrrd_writer(const OutputSpec& spec) {
+std::unique_ptr<ArrayWriter> open_nrrd_writer(const WriterSpec& spec) {
   std::vector<int> order(spec.shape.rank());
   std::iota(order.begin(), order.end(), 0);
   const auto packing = spec.codec == "none" ? DenseLayout::Packing::kNone : DenseLayout::Packing::kGzip;

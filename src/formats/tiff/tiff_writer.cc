@@ -22,7 +22,7 @@ constexpr int kNodataTag = 42113;
 // A page for each plane. But the channels of a 2-D image are one page's samples, as GDAL has bands, and so are the
 // times of a map without channels. Channels that come last stay with their pixel.
 struct Layout {
-  explicit Layout(const OutputSpec& spec) {
+  explicit Layout(const WriterSpec& spec) {
     const std::vector<int> space = spec.geometry.axes_of(AxisKind::kSpace);
     const int last = spec.shape.rank() - 1;
     const bool is_film = !spec.geometry.axes_of(AxisKind::kTime).empty() && spec.geometry.frame != Frame::kMap;
@@ -50,7 +50,7 @@ struct Layout {
 
 class TiffWriter final : public ArrayWriter {
  public:
-  explicit TiffWriter(const OutputSpec& spec)
+  explicit TiffWriter(const WriterSpec& spec)
       : spec_(spec),
         layout_(spec),
         geotags_(tif::geotags_for(spec.geometry)),
@@ -61,7 +61,7 @@ class TiffWriter final : public ArrayWriter {
         pixel_bytes_(size_of(spec.dtype) * (layout_.is_interleaved ? layout_.samples : 1)),
         block_(is_tiled() ? Coords{kTileSide, kTileSide}
                           : Coords{std::clamp<int64_t>(kStripBytes / width_ / pixel_bytes_, 1, height_), width_}) {
-    if (spec.has_mask) mask_.emplace(OutputSpec{.name = spec.name, .shape = {height_, width_}}, std::vector{0, 1});
+    if (spec.has_mask) mask_.emplace(WriterSpec{.name = spec.name, .shape = {height_, width_}}, std::vector{0, 1});
   }
 
   void write(const View& elements) override { scratch_.write(elements); }
@@ -236,7 +236,7 @@ class TiffWriter final : public ArrayWriter {
     set(tiff, kNodataTag, text.c_str());
   }
 
-  OutputSpec spec_;
+  WriterSpec spec_;
   Layout layout_;
   GeoTags geotags_;
   OutputFile file_;
@@ -248,7 +248,7 @@ class TiffWriter final : public ArrayWriter {
   Coords block_;  // a tile or a strip
 };
 
-void check_tiff_output(const OutputSpec& spec) {
+void check_tiff_output(const WriterSpec& spec) {
   if (spec.geometry.axes_of(AxisKind::kSpace).size() < 2)
     fail(ErrorCode::kUsage, "{}: TIFF needs two spatial axes; write another format", spec.name);
   if (Layout(spec).samples > std::numeric_limits<uint16_t>::max())
@@ -277,7 +277,7 @@ bool holds_mask(const Geometry& geometry) {
 const OutputFormat kTiffOutput{
     .extensions = ".tif .tiff",
     .codecs = "gzip",
-    .open = [](const OutputSpec& spec) -> std::unique_ptr<ArrayWriter> { return std::make_unique<TiffWriter>(spec); },
+    .open = [](const WriterSpec& spec) -> std::unique_ptr<ArrayWriter> { return std::make_unique<TiffWriter>(spec); },
     .check = check_tiff_output,
     .widen = [](DType dtype) { return dtype == DType::kBool ? DType::kUInt8 : dtype; },
     .holds_place = holds_place,

@@ -36,7 +36,7 @@ const OutputFormat& format_by_extension(const std::string& name, const std::stri
 
 }  // namespace
 
-std::string OutputSpec::file() const { return ArrayName::parse(name).file; }
+std::string WriterSpec::file() const { return ArrayName::parse(name).file; }
 
 const OutputFormat& output_format(const std::string& name) {
   const ArrayName array = ArrayName::parse(name);
@@ -51,7 +51,7 @@ const OutputFormat& output_format(const std::string& name) {
   return format;
 }
 
-void check_codec(const OutputSpec& spec) {
+void check_codec(const WriterSpec& spec) {
   const std::vector<std::string_view> known = words(output_format(spec.name).codecs);
   const std::vector<std::string> codecs(known.begin(), known.end());
   const std::string& codec = spec.codec.empty() ? codecs.front() : spec.codec;
@@ -86,7 +86,7 @@ void check_free(const std::string& path, bool overwrite) {
   if (!overwrite && is_taken(path)) fail(ErrorCode::kData, "{}: exists; choose another name, or set overwrite", path);
 }
 
-void check_writable(const OutputSpec& spec) {
+void check_writable(const WriterSpec& spec) {
   const OutputFormat& format = output_format(spec.name);
   if (const DType stored = stored_dtype(spec.name, spec.dtype); stored != spec.dtype) {
     fail(ErrorCode::kUsage, "{}: its format has no {}; choose {}", spec.name, name_of(spec.dtype), name_of(stored));
@@ -103,7 +103,7 @@ void check_writable(const OutputSpec& spec) {
   if (format.check != nullptr) format.check(spec);
 }
 
-std::unique_ptr<ArrayWriter> open_writer(const OutputSpec& spec) {
+std::unique_ptr<ArrayWriter> open_writer(const WriterSpec& spec) {
   if (spec.run == nullptr) {
     check_free(spec.file(), spec.overwrite);
     check_writable(spec);

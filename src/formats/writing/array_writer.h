@@ -13,7 +13,7 @@ namespace patchfeed {
 
 class ZarrRun;
 
-struct OutputSpec {
+struct WriterSpec {
   std::string name;  // the extension chooses the format; FILE:/inner for HDF5
   Coords shape;
   DType dtype = DType::kUInt8;
@@ -47,9 +47,9 @@ class ArrayWriter {
 struct OutputFormat {
   std::string_view extensions;  // between spaces, the usual one first
   std::string_view codecs;      // likewise
-  std::unique_ptr<ArrayWriter> (*open)(const OutputSpec&) = nullptr;
+  std::unique_ptr<ArrayWriter> (*open)(const WriterSpec&) = nullptr;
   // Throws for an array that it cannot hold, or an existing output that not even `overwrite` may replace.
-  void (*check)(const OutputSpec&) = nullptr;
+  void (*check)(const WriterSpec&) = nullptr;
   // The dtype that stands in for one that it lacks, or the same one.
   DType (*widen)(DType) = nullptr;
   // Whether it holds all of the geometry's place.
@@ -64,7 +64,7 @@ struct OutputFormat {
 // Throws kUsage if no format has the name's extension, or if that cannot be written there.
 const OutputFormat& output_format(const std::string& name);
 // Throws kUsage if the format lacks the codec, or the codec the level.
-void check_codec(const OutputSpec& spec);
+void check_codec(const WriterSpec& spec);
 // `dtype`, or a wider one where the name's format lacks it.
 DType stored_dtype(const std::string& name, DType dtype);
 // Whether anything has the name, on a disk or in a bucket.
@@ -73,8 +73,8 @@ bool is_taken(const std::string& path);
 void check_free(const std::string& path, bool overwrite);
 // Throws for all else that would stop open_writer(): a dtype or rank that the format lacks, a folder that cannot be
 // written, or an existing output that not even `overwrite` may replace. It changes nothing.
-void check_writable(const OutputSpec& spec);
-std::unique_ptr<ArrayWriter> open_writer(const OutputSpec& spec);
+void check_writable(const WriterSpec& spec);
+std::unique_ptr<ArrayWriter> open_writer(const WriterSpec& spec);
 
 // A `widen` for formats that have neither bool nor float16.
 DType widen_to_c_type(DType dtype);

@@ -16,7 +16,7 @@ using Packing = DenseLayout::Packing;
 // Appends to a file, through zlib unless the packing is kNone.
 class Appender {
  public:
-  Appender(const OutputSpec& spec, int descriptor, int64_t offset, Packing packing)
+  Appender(const WriterSpec& spec, int descriptor, int64_t offset, Packing packing)
       : name_(spec.name), descriptor_(descriptor), end_(offset), packed_(packing == Packing::kNone ? 0 : 256 * kKiB) {
     constexpr int kWindowBits = 15;
     constexpr int kWithGzipHeader = 16;
@@ -61,7 +61,7 @@ class Appender {
 
 class DenseWriter final : public ArrayWriter {
  public:
-  DenseWriter(const OutputSpec& spec, DenseLayout layout)
+  DenseWriter(const WriterSpec& spec, DenseLayout layout)
       : spec_(spec),
         layout_(std::move(layout)),
         file_(spec.name),
@@ -99,7 +99,7 @@ class DenseWriter final : public ArrayWriter {
     return out.finish();
   }
 
-  OutputSpec spec_;
+  WriterSpec spec_;
   DenseLayout layout_;
   OutputFile file_;
   RawArray array_;
@@ -108,7 +108,7 @@ class DenseWriter final : public ArrayWriter {
 
 }  // namespace
 
-ScratchArray::ScratchArray(const OutputSpec& spec, std::vector<int> order)
+ScratchArray::ScratchArray(const WriterSpec& spec, std::vector<int> order)
     : order_(std::move(order)),
       file_(scratch_beside(spec.name)),
       array_{file_.get(), 0, spec.shape, size_of(spec.dtype), spec.name} {
@@ -138,7 +138,7 @@ void ScratchArray::read(const MutableView& target) {
   copy_elements(turned.slice(target.box), target, array_.element_size);
 }
 
-std::unique_ptr<ArrayWriter> open_dense_writer(const OutputSpec& spec, DenseLayout layout) {
+std::unique_ptr<ArrayWriter> open_dense_writer(const WriterSpec& spec, DenseLayout layout) {
   return std::make_unique<DenseWriter>(spec, std::move(layout));
 }
 

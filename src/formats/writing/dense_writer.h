@@ -12,7 +12,7 @@ namespace patchfeed {
 class ScratchArray {
  public:
   // The output has the spec's axes in `order`, slowest first.
-  ScratchArray(const OutputSpec& spec, std::vector<int> order);
+  ScratchArray(const WriterSpec& spec, std::vector<int> order);
 
   // On the spec's axes.
   void write(const View& elements) const { array_.write(elements); }
@@ -39,7 +39,7 @@ struct DenseLayout {
   // Called again at the end, with the bytes that follow the header. Its length must not change.
   std::function<std::string(int64_t data_bytes)> header;
 };
-std::unique_ptr<ArrayWriter> open_dense_writer(const OutputSpec& spec, DenseLayout layout);
+std::unique_ptr<ArrayWriter> open_dense_writer(const WriterSpec& spec, DenseLayout layout);
 
 // The geometry's axes by kind, in that order of kinds, which must have all four.
 std::vector<int> axes_by_kind(const Geometry& geometry, std::initializer_list<AxisKind> kinds);

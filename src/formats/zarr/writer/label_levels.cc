@@ -162,7 +162,7 @@ class Shrinker {
   ZarrFolder folder_;
   const LabelLevels& label_;
   size_t level_;
-  OutputSpec spec_;
+  WriterSpec spec_;
   int64_t element_size_;
   Coords chunk_;
   Coords finer_;  // that level's shape

@@ -9,7 +9,7 @@
 
 namespace patchfeed {
 
-ZarrCodec::ZarrCodec(const OutputSpec& spec)
+ZarrCodec::ZarrCodec(const WriterSpec& spec)
     : name_(spec.name),
       codec_(spec.codec.empty() ? "zstd" : spec.codec),
       level_(spec.level),

@@ -10,7 +10,7 @@ namespace patchfeed {
 class ZarrCodec {
  public:
   // The spec has passed check_codec().
-  explicit ZarrCodec(const OutputSpec& spec);
+  explicit ZarrCodec(const WriterSpec& spec);
 
   // The "codecs" of zarr.json.
   [[nodiscard]] nlohmann::json metadata() const;

@@ -77,7 +77,7 @@ void follow_axis(const LevelAxis& first, const LevelAxis& own, int axis, ZarrLay
   level.offsets[axis] = std::isfinite(offset) ? offset : 0;
 }
 
-void read_levels(const ZarrFolder& image, const Json& multiscale, const OutputSpec& spec, ZarrLayout& layout) {
+void read_levels(const ZarrFolder& image, const Json& multiscale, const WriterSpec& spec, ZarrLayout& layout) {
   constexpr int kMaxLevels = 32;
   const std::vector<int> space = spec.geometry.axes_of(AxisKind::kSpace);
   const std::vector<LevelAxis> first = axes_of_level(image, layout.is_v2, at(multiscale, "/datasets/0"));
@@ -93,7 +93,7 @@ void read_levels(const ZarrFolder& image, const Json& multiscale, const OutputSp
 }
 
 // A label takes its image's version, clock and levels. Throws kData if there is no image.
-void follow_image(const std::string& image, const OutputSpec& spec, ZarrLayout& layout) {
+void follow_image(const std::string& image, const WriterSpec& spec, ZarrLayout& layout) {
   const ZarrFolder folder(image);
   layout.is_v2 = is_in_v2(folder);
   const Json attributes = folder.attributes();
@@ -114,7 +114,7 @@ ZarrLayout::CoarserLevel centered(ZarrLayout::CoarserLevel level) {
   return level;
 }
 
-OutputSpec at_level(OutputSpec spec, const ZarrLayout::CoarserLevel& level) {
+WriterSpec at_level(WriterSpec spec, const ZarrLayout::CoarserLevel& level) {
   Geometry& geometry = spec.geometry;
   Affine affine = geometry.affine_or_spacing();
   const std::vector<int> space = geometry.axes_of(AxisKind::kSpace);
@@ -188,7 +188,7 @@ Json place_attributes(const Geometry& geometry) {
   return attributes;
 }
 
-Json fill_value_of(const OutputSpec& spec) {
+Json fill_value_of(const WriterSpec& spec) {
   const long double value = spec.nodata.value_or(0);
   const char kind = kind_of(spec.dtype);
   if (kind == 'b') return value != 0;
@@ -199,7 +199,7 @@ Json fill_value_of(const OutputSpec& spec) {
 }
 
 // As xarray keeps _FillValue in Zarr v3: a float is its eight bytes in base 64.
-Json nodata_attribute(const OutputSpec& spec) {
+Json nodata_attribute(const WriterSpec& spec) {
   if (kind_of(spec.dtype) != 'f') return fill_value_of(spec);
   const auto value = static_cast<double>(spec.nodata.value_or(0));
   return remote::base64({reinterpret_cast<const char*>(&value), sizeof(value)});
@@ -211,7 +211,7 @@ Json in_order(const Coords& values, const std::vector<int>& order) {
   return list;
 }
 
-Json v3_array(const OutputSpec& spec, const std::vector<int>& order, const Json& names, Json attributes) {
+Json v3_array(const WriterSpec& spec, const std::vector<int>& order, const Json& names, Json attributes) {
   const auto named = [](const char* name, Json configuration) {
     return Json{{"name", name}, {"configuration", std::move(configuration)}};
   };
@@ -229,7 +229,7 @@ Json v3_array(const OutputSpec& spec, const std::vector<int>& order, const Json&
   return array;
 }
 
-Json v2_array(const OutputSpec& spec, const std::vector<int>& order) {
+Json v2_array(const WriterSpec& spec, const std::vector<int>& order) {
   const int64_t size = size_of(spec.dtype);
   return {{"zarr_format", 2},
           {"shape", in_order(spec.shape, order)},
@@ -245,8 +245,8 @@ Json v2_array(const OutputSpec& spec, const std::vector<int>& order) {
 std::string text_of(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); }
 
 // The arrays' documents come before the group's.
-ZarrDocuments::List documents_of(const ZarrLayout& layout, const OutputSpec& spec, bool is_complete) {
-  const auto attributes_of = [&](const OutputSpec& level) {
+ZarrDocuments::List documents_of(const ZarrLayout& layout, const WriterSpec& spec, bool is_complete) {
+  const auto attributes_of = [&](const WriterSpec& level) {
     Json attributes = spec.geometry.is_placed() ? place_attributes(level.geometry) : Json::object();
     attributes[zarr::kCompleteAttribute] = is_complete;
     return attributes;
@@ -262,7 +262,7 @@ ZarrDocuments::List documents_of(const ZarrLayout& layout, const OutputSpec& spe
   for (const Json& axis : ome["multiscales"][0]["axes"]) names.push_back(axis["name"]);
   ZarrDocuments::List list;
   for (size_t number = 0; number <= layout.coarser.size(); ++number) {
-    const OutputSpec level = number == 0 ? spec : at_level(spec, layout.coarser[number - 1]);
+    const WriterSpec level = number == 0 ? spec : at_level(spec, layout.coarser[number - 1]);
     const std::string path = std::to_string(number);
     Json& dataset = ome["multiscales"][0]["datasets"][number];
     dataset = multiscales_of(level.geometry, layout)[0]["datasets"][0];
@@ -290,7 +290,7 @@ ZarrDocuments::List documents_of(const ZarrLayout& layout, const OutputSpec& spe
   return list;
 }
 
-LabelLevels levels_of(const ZarrLayout& layout, const OutputSpec& spec) {
+LabelLevels levels_of(const ZarrLayout& layout, const WriterSpec& spec) {
   if (layout.coarser.empty()) return {};
   const auto numbers = [&](const Coords& values) { return in_order(values, layout.order).get<std::vector<int64_t>>(); };
   LabelLevels label{.levels = {{numbers(spec.shape), std::vector<double>(layout.order.size(), 1)}},
@@ -309,7 +309,7 @@ LabelLevels levels_of(const ZarrLayout& layout, const OutputSpec& spec) {
 
 }  // namespace
 
-ZarrLayout::ZarrLayout(const OutputSpec& spec)
+ZarrLayout::ZarrLayout(const WriterSpec& spec)
     : order(axes_by_kind(spec.geometry, {AxisKind::kTime, AxisKind::kChannel, AxisKind::kUnknown, AxisKind::kSpace})) {
   if (const std::optional<std::string> image = image_of_label(spec.name)) {
     is_label = true;
@@ -330,7 +330,7 @@ ZarrLayout::ZarrLayout(const OutputSpec& spec)
   if (!is_ome) std::iota(order.begin(), order.end(), 0);
 }
 
-ZarrDocuments ZarrLayout::documents(const OutputSpec& spec) const {
+ZarrDocuments ZarrLayout::documents(const WriterSpec& spec) const {
   return {documents_of(*this, spec, false), documents_of(*this, spec, true), levels_of(*this, spec)};
 }
 
@@ -338,7 +338,7 @@ bool asks_for_ome(const std::string& name) {
   return output_format(name).is_folder && (image_of_label(name) || lowercase(name).ends_with(".ome.zarr"));
 }
 
-std::optional<uint64_t> fill_bits(const OutputSpec& spec) {
+std::optional<uint64_t> fill_bits(const WriterSpec& spec) {
   const long double value = spec.nodata.value_or(0);
   if (value == 0) return 0;
   if (spec.dtype == DType::kFloat16) return std::nullopt;

@@ -23,7 +23,7 @@ struct ZarrDocuments {
 // array. A label has its image's levels, and its version; all else is Zarr v3.
 struct ZarrLayout {
   // Throws if the name asks for what the array cannot be.
-  explicit ZarrLayout(const OutputSpec& spec);
+  explicit ZarrLayout(const WriterSpec& spec);
 
   bool is_label = false;
   bool is_v2 = false;
@@ -41,13 +41,13 @@ struct ZarrLayout {
   // A chunk's key is this, and then a slash and a number for each axis.
   [[nodiscard]] const char* chunk_folder() const { return is_v2 ? "0" : is_ome ? "0/c" : "c"; }
 
-  [[nodiscard]] ZarrDocuments documents(const OutputSpec& spec) const;
+  [[nodiscard]] ZarrDocuments documents(const WriterSpec& spec) const;
 };
 
 // Whether the name is that of a label, or ends in .ome.zarr.
 bool asks_for_ome(const std::string& name);
 // The bits of what an absent chunk holds. None for a float16, whose chunks are then all written.
-std::optional<uint64_t> fill_bits(const OutputSpec& spec);
+std::optional<uint64_t> fill_bits(const WriterSpec& spec);
 
 // If `path` names a label of an image, enters it in that image's list.
 void enter_in_labels(const std::string& path);

@@ -52,7 +52,7 @@ class StagedZarr final : public ZarrTarget {
 // Several threads may write at once.
 class ZarrWriter final : public ArrayWriter {
  public:
-  explicit ZarrWriter(const OutputSpec& spec)
+  explicit ZarrWriter(const WriterSpec& spec)
       : spec_(spec),
         layout_(spec),
         element_size_(size_of(spec.dtype)),
@@ -104,7 +104,7 @@ class ZarrWriter final : public ArrayWriter {
            std::memcmp(chunk.data(), chunk.data() + element_size_, chunk.size() - element_size_) == 0;
   }
 
-  OutputSpec spec_;
+  WriterSpec spec_;
   ZarrLayout layout_;
   int64_t element_size_;
   Coords strides_;  // in a chunk, for each of the spec's axes
@@ -115,7 +115,7 @@ class ZarrWriter final : public ArrayWriter {
 };
 
 // What may be replaced is one array, or an image from this writer to which nothing has been added.
-void check_zarr_output(const OutputSpec& spec) {
+void check_zarr_output(const WriterSpec& spec) {
   const ZarrLayout layout(spec);
   const ZarrFolder folder(spec.name);
   if (folder.holds_no_array()) return;
@@ -140,7 +140,7 @@ void check_zarr_output(const OutputSpec& spec) {
 const OutputFormat kZarrOutput{
     .extensions = ".zarr",
     .codecs = "zstd blosc gzip none",
-    .open = [](const OutputSpec& spec) -> std::unique_ptr<ArrayWriter> { return std::make_unique<ZarrWriter>(spec); },
+    .open = [](const WriterSpec& spec) -> std::unique_ptr<ArrayWriter> { return std::make_unique<ZarrWriter>(spec); },
     .check = check_zarr_output,
     .holds_place = [](const Geometry&) { return true; },
     .holds_nodata = true,
