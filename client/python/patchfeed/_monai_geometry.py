@@ -4,6 +4,7 @@ A rule returns what the plan should say of it, if anything.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -287,7 +288,7 @@ def _require_sampled_label(job: Job, key: str) -> None:
 def _stored_thresholds(job: Job, key: str, threshold: float) -> list[float]:
     """For each subject, the stored value above which the key's present one is above `threshold`."""
     volume = job.volumes.get(key)
-    late = [step.apply for step in job.late_on(key) if not isinstance(step.apply, Repad)]
+    late: list[Any] = [step.apply for step in job.late_on(key) if not isinstance(step.apply, Repad)]
     is_known = all(isinstance(step, Rescale) and len(step.numbers[0]) == 1 for step in late)
     if not volume or not is_known or volume.normalize or volume.is_label or volume.is_augmented:
         raise Unfit(f"it thresholds {key!r} after transforms that the daemon cannot undo; use image_key=None")
@@ -297,12 +298,14 @@ def _stored_thresholds(job: Job, key: str, threshold: float) -> list[float]:
     thresholds = []
     for subject in range(len(job.data)):
         value = threshold
-        for low, high, mean, std in [*(step.numbers[subject][0] for step in reversed(late)), *own]:  # type: ignore[attr-defined]
+        for low, high, mean, std in [*(step.numbers[subject][0] for step in reversed(late)), *own]:
             value = mean + value * std
+            # A threshold at the low end of a range must not be rounded to below it.
+            value = low if math.isclose(value, low, abs_tol=1e-9 * std) else value
             value = np.inf if value >= high else -np.inf if value < low else value
         thresholds.append(float(np.clip(value, -3e38, 3e38)))
     # Zeros that were spared are no higher than such a threshold, and so must not be above the stored one.
-    if any(step.spares_zeros for step in late) and (  # type: ignore[attr-defined]
+    if any(step.spares_zeros for step in late) and (
         threshold < 0 or len(late) > 1 or volume.changes > 1 or min(thresholds) < 0
     ):
         raise Unfit(f"it thresholds {key!r} after nonzero=True has changed the order of its values; use image_key=None")

@@ -43,7 +43,7 @@ class Rows:
         inside = {}
         for key, volume in self._volumes.items():
             shape = self._job.window or batch[f"{volume.name}_shape"][number].tolist()
-            box = (number, slice(None), *map(slice, shape))
+            box: tuple[Any, ...] = (number, slice(None), *map(slice, shape))
             affine = batch[f"{volume.name}_affine"][number]
             row[key] = self._described(self._laid_out(key, batch[volume.name][box], 0), key, affine, subject, index)
             if (mask := batch.get(f"{volume.name}_inside")) is not None:

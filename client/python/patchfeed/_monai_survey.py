@@ -82,11 +82,12 @@ def survey(job: Job, key: str, task: str, measure: Callable[[torch.Tensor], Any]
             pass
 
     options = {name: value for name, value in job.options.items() if name not in ("device", "rank")}
+    options.update(world=1, prefetch=1)
     rows, results = Rows(job, keys, late), []
     with warnings.catch_warnings():
         # Later transforms may even the subjects out, and the stream itself warns if they do not.
         warnings.filterwarnings("ignore", "patchfeed: subjects differ")
-        loader = patchfeed.torch.Loader(spec, **options | {"world": 1, "prefetch": 1})
+        loader = patchfeed.torch.Loader(spec, **options)
     try:
         with loader:
             # Else it would try to follow the epoch of a Lightning fit that is running.
