@@ -19,12 +19,10 @@ CLEAN = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "patchf
 
 
 def compile_commands() -> dict[Path, dict[str, str]]:
-    """By source file, from the main build and those nested in it, other than the sanitizers'."""
+    """By source file."""
     commands: dict[Path, dict[str, str]] = {}
-    for folder in [REPOSITORY / "build", REPOSITORY / "build" / "gpu"]:
-        if (listing := folder / "compile_commands.json").exists():
-            for entry in json.loads(listing.read_text()):
-                commands.setdefault(Path(entry["file"]).resolve(), entry)
+    for entry in json.loads((REPOSITORY / "build" / "compile_commands.json").read_text()):
+        commands.setdefault(Path(entry["file"]).resolve(), entry)
     return commands
 
 
