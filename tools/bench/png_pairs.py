@@ -37,7 +37,7 @@ def main(folder: str) -> None:
             "pairs a second": len(seen) / (time.perf_counter() - opened),
             "the daemon's peak, MiB": daemon_peak() / 2**20,
         }
-    print(json.dumps(figures))
+        print(json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":
