@@ -1,4 +1,7 @@
+#include <grpcpp/version_info.h>
+
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "base/program.h"
@@ -110,5 +113,8 @@ int run(int argc, char** argv) {
 }  // namespace patchfeed
 
 int main(int argc, char** argv) {
+  // Connections are told apart by their peers' names. Left alone, later releases of gRPC name every adopted Unix socket
+  // "unix:", in place of "fd:" and its number. It is set here, while there is one thread.
+  if constexpr (GRPC_CPP_VERSION_MINOR > 51) setenv("GRPC_EXPERIMENTS", "-event_engine_for_all_other_endpoints", 1);
   return patchfeed::run_program("patchfeedd", [&] { return patchfeed::run(argc, argv); });
 }
