@@ -28,7 +28,7 @@ dependencies:
   - isa-l
   - libcurl
   - libdeflate
-  - libgrpc
+  - libgrpc<1.84  # server/main.cc needs a switch of its own, which a later one may drop
   - libhwy
   - libjpeg-turbo
   - liblzf

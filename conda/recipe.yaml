@@ -45,7 +45,7 @@ requirements:
     - isa-l
     - libcurl
     - libdeflate
-    - libgrpc
+    - libgrpc <1.84
     - libhwy
     - libjpeg-turbo
     - liblzf

@@ -37,7 +37,7 @@ class SchemaWriter {
     Json schema{{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", "patchfeed spec"}};
     schema.update(message(root));
     // A part has every key but `parts`.
-    definitions_[root.name()]["properties"].erase("parts");
+    definitions_[std::string(root.name())]["properties"].erase("parts");
     schema["definitions"] = definitions_;
     return schema;
   }
@@ -101,7 +101,7 @@ class SchemaWriter {
   }
 
   Json reference(const pb::Descriptor& type) {
-    const std::string& name = type.name();
+    const std::string name(type.name());
     if (!definitions_.contains(name)) {
       definitions_[name] = nullptr;  // so that a type that holds itself ends here
       Json definition = message(type);
