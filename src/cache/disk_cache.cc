@@ -4,10 +4,12 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <sys/uio.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <thread>
+#include <array>
 
 #include "base/box.h"
 #include "base/error.h"
@@ -19,6 +21,7 @@
 namespace patchfeed {
 namespace {
 
+constexpr int64_t kHugePageBytes = 2 * kMiB;
 namespace fs = std::filesystem;
 
 // Spill files are sparse, but file systems limit even their apparent size.
@@ -35,10 +38,25 @@ int64_t size_of_file(const Descriptor& descriptor) {
   return fstat(descriptor.get(), &status) == 0 ? status.st_size : -1;
 }
 
+// The page cache makes its pages as large as the write that first touches them, and only huge ones are worth mapping
+// for one read. So zeros go ahead of the data. If that fails, so will the data's own write.
+void make_huge_page(int descriptor, int64_t offset) {
+  static const std::array<std::byte, 8 * kKiB> kZeros{};
+  std::array<iovec, kHugePageBytes / kZeros.size()> parts;
+  parts.fill({const_cast<std::byte*>(kZeros.data()), kZeros.size()});
+  [[maybe_unused]] const ssize_t written = pwritev(descriptor, parts.data(), parts.size(), offset);
+}
+
 void write_entry(const DiskCache::Recipe& recipe, int descriptor, int64_t base, Heartbeat heartbeat) {
+  int64_t untouched = round_up(base, kHugePageBytes);
   const auto write = [&](int64_t offset, std::span<const std::byte> bytes) {
     if (offset + std::ssize(bytes) > recipe.size) {
       fail(ErrorCode::kInternal, "{}: its cache entry outgrew its size", recipe.source);
+    }
+    const int64_t end = base + offset + std::ssize(bytes);
+    untouched = std::max(untouched, (base + offset) / kHugePageBytes * kHugePageBytes);
+    for (; untouched < end && untouched + kHugePageBytes <= base + recipe.size; untouched += kHugePageBytes) {
+      make_huge_page(descriptor, untouched);
     }
     if (!write_fully(descriptor, base + offset, bytes)) throw DiskFault{errno};
   };

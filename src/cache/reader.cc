@@ -1,10 +1,11 @@
 #include "cache/reader.h"
 
 #include <sys/resource.h>
-#include <cstring>
-#include <numeric>
 
 #include <array>
+#include <bitset>
+#include <cstring>
+#include <numeric>
 
 #include "base/tally.h"
 #include "cache/bus_errors.h"
@@ -95,50 +96,75 @@ int64_t faults_of_this_thread() {
 }
 
 // The kernel does not say how large its pages are, but both ends of a huge one come with a single fault.
-bool is_mostly_huge(const Block& block, int64_t pages) {
+bool is_huge(const File& file, const Block& block, int64_t start, int64_t page) {
+  const int64_t offset = start + page * kHugePage;
+  // Touching a page that is not cached would wait for the disk.
+  if (offset + kHugePage > file.size() || !file.is_cached(offset) || !file.is_cached(offset + kHugePage - 1)) {
+    return false;
+  }
   const int64_t before = faults_of_this_thread();
   const bool whole = guard_against_bus_errors(block, [&] {
-    const volatile std::byte* page = block.memory.data();
-    for (int64_t i = 0; i < pages; ++i, page += kHugePage) {
-      [[maybe_unused]] const std::array ends{page[0], page[kHugePage - 1]};
-    }
+    const volatile std::byte* bytes = block.memory.data() + page * kHugePage;
+    [[maybe_unused]] const std::array ends{bytes[0], bytes[kHugePage - 1]};
   });
-  return whole && faults_of_this_thread() - before - pages <= pages / 4;
+  return whole && faults_of_this_thread() - before <= 1;
 }
 
-// Mapping for one read pays only where the page cache holds huge pages, which cost one page-table entry each.
-std::shared_ptr<const Block> map_huge_pages(const File& file, int64_t offset, int64_t pages) {
-  // Finding small pages costs about as much as the read, so the thread then leaves it for a while.
-  constexpr double kPauseSeconds = 1;
-  thread_local double paused_until = 0;
-  const double began = steady_seconds();
-  if (began < paused_until || !file.is_local() || offset + pages * kHugePage > file.size()) return nullptr;
-  bool cached = true;
-  for (int64_t end = offset + kHugePage; cached && end <= offset + pages * kHugePage; end += kHugePage) {
-    cached = file.is_cached(end - 1) && file.is_cached(end - kHugePage);
-  }
-  std::shared_ptr<const Block> block = cached ? file.map_once(offset, pages * kHugePage) : nullptr;
-  if (block && is_mostly_huge(*block, pages)) return block;
-  paused_until = began + kPauseSeconds;
-  return nullptr;
-}
+// Looking for huge pages costs a tenth of a read, so a thread that finds few looks only now and then.
+class HugePageOdds {
+ public:
+  bool are_worth_a_look() { return share_ > kLeastShare || ++skipped_ % kLookEvery == 0; }
+  void note(double share) { share_ += (share - share_) / 16; }
 
-// Hands on `box` as one piece. False if pread is cheaper, or the only way.
-bool read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
-                     PieceSink sink) {
+ private:
+  static constexpr double kLeastShare = 0.2;
+  static constexpr unsigned kLookEvery = 32;
+  double share_ = 0.5;
+  unsigned skipped_ = 0;
+};
+
+// Hands on the planes of `box` that lie in huge pages straight from a mapping, and leaves the others to `otherwise`.
+// Mapping for one read pays only for those, which cost one page-table entry each.
+void read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box, PieceSink sink,
+                     FunctionRef<void(const Box&)> otherwise) {
+  thread_local HugePageOdds odds;
   const int64_t first = offset_of(layout, box.start);
   int64_t end = first + layout.element_size;
-  for (int axis = 0; axis < box.rank(); ++axis) end += (box.size[axis] - 1) * layout.strides[axis];
+  int slowest = 0;
+  for (const int64_t entry : order) {
+    const auto axis = static_cast<int>(entry);
+    end += (box.size[axis] - 1) * layout.strides[axis];
+    if (box.size[axis] > 1) slowest = axis;
+  }
   const int64_t start = first - first % kHugePage;
   const int64_t pages = ceil_div(end - start, kHugePage);
   const Range range = range_of(layout, order, box);
   const int64_t preads = box.size.product() / range.shape.product();
-  if (preads * (kPreadCallCost + range.length) < kMappingCost + pages * kHugePageCost) return false;
+  const bool pays = preads * (kPreadCallCost + range.length) >= kMappingCost + pages * kHugePageCost;
+  const std::shared_ptr<const Block> block =
+      pays && file.is_local() && odds.are_worth_a_look() ? file.map_once(start, pages * kHugePage) : nullptr;
+  if (!block) return otherwise(box);
+  std::bitset<Reader::kMaxPassingBytes / kHugePage> huge;
+  for (int64_t page = 0; page < pages; ++page) huge[page] = is_huge(file, *block, start, page);
+  odds.note(static_cast<double>(huge.count()) / static_cast<double>(pages));
 
-  const std::shared_ptr<const Block> block = map_huge_pages(file, start, pages);
-  if (!block) return false;
-  use_mapped(file, *block, [&] { sink({block->memory.data() + (first - start), box, layout.strides}); });
-  return true;
+  const int64_t pitch = layout.strides[slowest];
+  const int64_t plane_span = end - first - (box.size[slowest] - 1) * pitch;
+  const auto lies_in_huge = [&](int64_t plane) {
+    const int64_t at = first - start + plane * pitch;
+    bool all = true;
+    for (int64_t page = at / kHugePage; page * kHugePage < at + plane_span; ++page) all &= huge[page];
+    return all;
+  };
+  for (int64_t plane = 0, next = 1; plane < box.size[slowest]; plane = next++) {
+    const bool is_mapped = lies_in_huge(plane);
+    while (next < box.size[slowest] && lies_in_huge(next) == is_mapped) ++next;
+    Box run = box;
+    run.start[slowest] += plane;
+    run.size[slowest] = next - plane;
+    const View view{block->memory.data() + (first - start) + plane * pitch, run, layout.strides};
+    is_mapped ? use_mapped(file, *block, [&] { sink(view); }) : otherwise(run);
+  }
 }
 
 }  // namespace
@@ -163,7 +189,8 @@ void Reader::read(const File& file, const StridedLayout& layout, const Box& box,
   const Coords order = storage_order(layout.strides);
   if (mode_ == IoMode::kMapInPassing) {
     for_each_tile(box, span_tile(layout, order, box.size, kMaxPassingSpan), [&](const Box& tile) {
-      if (!read_in_passing(file, layout, order, tile, sink)) read_by_spans(file, layout, order, tile, sink);
+      read_in_passing(file, layout, order, tile, sink,
+                      [&](const Box& rest) { read_by_spans(file, layout, order, rest, sink); });
     });
   } else {
     read_by_spans(file, layout, order, box, sink);

@@ -1,6 +1,8 @@
 #include "kernels/displacement.h"
 
 #include <cmath>
+#include <algorithm>
+#include <utility>
 
 #include "base/random.h"
 
@@ -44,7 +46,7 @@ Point displacement_at_pivot(const Warp& warp, int rank) {
 int64_t Displacement::control_count(const Point& extent, int rank, double spacing) {
   double count = rank;
   for (int axis = 0; axis < rank; ++axis) count *= std::floor(extent[axis] / spacing) + 6;
-  return static_cast<int64_t>(std::min(count, 0x1p56));
+  return static_cast<int64_t>(std::min(count, 0x1p56)) + Taps::kLanes;
 }
 
 bool Displacement::suits(const Footprint& footprint, const Box& outputs) {
@@ -53,7 +55,7 @@ bool Displacement::suits(const Footprint& footprint, const Box& outputs) {
     extent[axis] = static_cast<double>(footprint.size[axis]) * footprint.step[axis];
   }
   const int64_t needed = checked_product(Displacement(footprint, {}).grid_under(outputs).size, footprint.rank());
-  return needed >= 0 && needed <= control_count(extent, footprint.rank(), footprint.warp.elastic->spacing);
+  return needed >= 0 && needed + Taps::kLanes <= control_count(extent, footprint.rank(), footprint.warp.elastic->spacing);
 }
 
 Box Displacement::grid_under(const Box& outputs) const {
@@ -66,7 +68,7 @@ Box Displacement::grid_under(const Box& outputs) const {
   return grid;
 }
 
-Displacement::Support Displacement::support(int axis, int64_t output) const {
+Support Displacement::support(int axis, int64_t output) const {
   const Elastic& elastic = *footprint_.warp.elastic;
   if ((elastic.axes >> axis & 1U) == 0) return {};
   const double place = (footprint_.first[axis] + static_cast<double>(output) * footprint_.step[axis]) /
@@ -82,8 +84,7 @@ Displacement::Support Displacement::support(int axis, int64_t output) const {
 void Displacement::start_tile(const Box& outputs) {
   const int last = footprint_.rank() - 1;
   grid_ = grid_under(outputs);
-  strides_ = c_strides(grid_.size, 1);
-  const int64_t count = grid_.size.product();
+  const int64_t count = grid_points_ = grid_.size.product();
   for (int64_t point = 0; point < count; ++point) {
     Coords place = unravel(point, grid_.size);
     for (int axis = 0; axis <= last; ++axis) place[axis] += grid_.start[axis];
@@ -92,46 +93,27 @@ void Displacement::start_tile(const Box& outputs) {
       controls_[axis * count + point] = static_cast<float>(moved[axis] * footprint_.density(axis));
     }
   }
-  length_ = static_cast<int>(outputs.size[last]);
-  for (int j = 0; j < length_; ++j) {
+  const auto length = static_cast<int>(outputs.size[last]);
+  row_.segment_count = 0;
+  for (int j = 0; j < length; ++j) {
     const Support own = support(last, outputs.start[last] + j);
-    row_first_[j] = own.first - grid_.start[last];
-    for (size_t k = 0; k < row_weights_.size(); ++k) row_weights_[k][j] = own.weights[k];
+    const auto first = static_cast<int32_t>(own.first - grid_.start[last]);
+    if (j == 0 || first != row_.segments[row_.segment_count - 1].first) row_.segments[row_.segment_count++] = {j, first};
+    for (size_t k = 0; k < row_.weights.size(); ++k) row_.weights[k][j] = own.weights[k];
   }
+  row_.segments[row_.segment_count].start = length;
+  row_.outer_axes = last;
+  std::copy_n(c_strides(grid_.size, 1).begin(), last, row_.strides.begin());
+  row_output_ = Coords::filled(last, -1);
 }
 
-float Displacement::outer_sum(const std::array<Support, kMaxSpatialRank>& supports, int axis, int64_t offset) const {
-  const Support& own = supports[axis];
-  float sum = 0;
-  for (int k = 0; k < own.count; ++k) {
-    const int64_t at = offset + (own.first + k - grid_.start[axis]) * strides_[axis];
-    sum += own.weights[k] * (axis + 2 == footprint_.rank() ? controls_[at] : outer_sum(supports, axis + 1, at));
+void Displacement::along_row(const Coords& output, int axis, float* out) {
+  for (int outer = 0; outer < row_.outer_axes; ++outer) {
+    if (std::exchange(row_output_[outer], output[outer]) == output[outer]) continue;
+    row_.outer[outer] = support(outer, output[outer]);
+    row_.outer[outer].first -= grid_.start[outer];
   }
-  return sum;
-}
-
-void Displacement::along_row(const Coords& output, int axis, float* out) const {
-  const int last = footprint_.rank() - 1;
-  std::array<Support, kMaxSpatialRank> supports;
-  for (int outer = 0; outer < last; ++outer) supports[outer] = support(outer, output[outer]);
-  const size_t count = grid_.size[last] == 1 ? 1 : 4;
-  std::array<float, 4> line{};
-  // Outputs between the same control points form a segment, and the next segment shares three of them.
-  for (int j = 0, end = 0; j < length_; j = end) {
-    while (end < length_ && row_first_[end] == row_first_[j]) ++end;
-    const bool follows = j > 0 && row_first_[j] == row_first_[j - 1] + 1;
-    for (size_t k = 0; k < count; ++k) {
-      const int64_t offset = axis * grid_.size.product() + row_first_[j] + static_cast<int64_t>(k);
-      if (follows && k + 1 < count) {
-        line[k] = line[k + 1];
-      } else {
-        line[k] = last == 0 ? controls_[offset] : outer_sum(supports, 0, offset);
-      }
-    }
-    const std::array<const float*, 4> bases{&row_weights_[0][j], &row_weights_[1][j], &row_weights_[2][j],
-                                            &row_weights_[3][j]};
-    float_kernels().combine({bases.data(), count}, line.data(), nullptr, {out + j, static_cast<size_t>(end - j)});
-  }
+  kernels_.spline(&controls_[axis * grid_points_], row_, out);
 }
 
 }  // namespace patchfeed

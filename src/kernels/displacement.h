@@ -23,28 +23,20 @@ class Displacement {
 
   // The rows that follow are among these outputs, which suit it and are at most Taps::kLength long.
   void start_tile(const Box& outputs);
-  // The displacements on the volume's `axis` along the row through `output`.
-  void along_row(const Coords& output, int axis, float* out) const;
+  // The displacements on the volume's `axis` along the row through `output`. `out` has room for Taps::kLanes more.
+  void along_row(const Coords& output, int axis, float* out);
 
  private:
-  // The control points from `first` that bear on an output, and their weights.
-  struct Support {
-    int64_t first = 0;
-    int count = 1;
-    std::array<float, 4> weights{1, 0, 0, 0};
-  };
   [[nodiscard]] Support support(int axis, int64_t output) const;
   [[nodiscard]] Box grid_under(const Box& outputs) const;
-  // The spline's value on the outer axes from `axis` on, at control point `offset` of the others.
-  [[nodiscard]] float outer_sum(const std::array<Support, kMaxSpatialRank>& supports, int axis, int64_t offset) const;
 
   const Footprint& footprint_;
   std::span<float> controls_;  // one grid for each axis of the volume
   Box grid_;
-  Coords strides_;
-  int length_ = 0;
-  Taps::Row<int64_t> row_first_{};
-  std::array<Taps::Row<float>, 4> row_weights_{};
+  int64_t grid_points_ = 0;
+  SplineRow row_;
+  Coords row_output_;  // that its outer supports are for
+  const FloatKernels& kernels_ = float_kernels();
 };
 
 }  // namespace patchfeed

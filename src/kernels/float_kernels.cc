@@ -51,15 +51,15 @@ void locate_anywhere(const Taps& base, int32_t corner_offset, int32_t nearest_of
 }
 
 // Rounding keeps positions in order, so the row's ends bound them all.
-HWY_INLINE bool is_straight_and_inside(const Walk& walk, int length) {
+HWY_INLINE bool is_inside(const Walk& walk, int length) {
   const float end = walk.start + static_cast<float>(length - 1) * walk.step;
-  return walk.shift == nullptr && walk.period == 0 &&
-         std::min(walk.start, end) >= std::max(walk.lowest, walk.inside_from) &&
-         std::max(walk.start, end) < std::min(walk.highest, walk.inside_to);
+  const float reach = walk.shift != nullptr ? walk.reach : 0;
+  return walk.period == 0 && std::min(walk.start, end) - reach >= std::max(walk.lowest, walk.inside_from) &&
+         std::max(walk.start, end) + reach < std::min(walk.highest, walk.inside_to);
 }
 
 // The same bits as locate_anywhere, for the usual row, in which nothing is folded, clamped or outside.
-template <size_t kWalks, bool kBlends>
+template <size_t kWalks, bool kBlends, bool kShifts>
 void locate_inside(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks,
                    int length, Taps& out) {
   const Floats d;
@@ -69,11 +69,13 @@ void locate_inside(const Taps& base, int32_t corner_offset, int32_t nearest_offs
   std::array<float, kWalks> steps;
   std::array<float, kWalks> strides;
   std::array<float*, kWalks> fractions;
+  std::array<const float*, kWalks> shifts;
 #pragma GCC unroll 4
   for (size_t i = 0; i < kWalks; ++i) {
     starts[i] = walks[i].start;
     steps[i] = walks[i].step;
     strides[i] = walks[i].stride;
+    shifts[i] = walks[i].shift;
     fractions[i] = out.fraction[walks[i].axis].data();
   }
   const auto lanes = static_cast<int>(hn::Lanes(d));
@@ -84,7 +86,9 @@ void locate_inside(const Taps& base, int32_t corner_offset, int32_t nearest_offs
     Vector nearest = all(static_cast<float>(nearest_offset));
 #pragma GCC unroll 4
     for (size_t i = 0; i < kWalks; ++i) {
-      const Vector x = hn::Add(all(starts[i]), hn::Mul(place, all(steps[i])));
+      Vector x = hn::Add(all(starts[i]), hn::Mul(place, all(steps[i])));
+      // Beyond the row's end, a shift may be anything.
+      if constexpr (kShifts) x = hn::Add(x, hn::IfThenElseZero(hn::Eq(place, next), hn::LoadU(d, shifts[i] + j)));
       nearest = hn::Add(nearest, hn::Mul(hn::Floor(hn::Add(x, all(0.5F))), all(strides[i])));
       if constexpr (kBlends) {
         const Vector below = hn::Floor(x);
@@ -103,11 +107,18 @@ void locate_inside(const Taps& base, int32_t corner_offset, int32_t nearest_offs
 template <bool kBlends>
 void locate(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std::span<const Walk> walks, int length,
             Taps& out) {
-  auto* way = walks.size() == 3 ? locate_inside<3, kBlends> : locate_anywhere;
-  if (walks.size() == 2) way = locate_inside<2, kBlends>;
+  static constexpr std::array kStraight{locate_inside<0, kBlends, false>, locate_inside<1, kBlends, false>,
+                                        locate_inside<2, kBlends, false>, locate_inside<3, kBlends, false>};
+  static constexpr std::array kShifted{locate_inside<2, kBlends, true>, locate_inside<3, kBlends, true>};
+  bool is_usual = walks.size() < kStraight.size();
+  size_t shifted = 0;
   for (const Walk& walk : walks) {
-    if (!is_straight_and_inside(walk, length)) way = locate_anywhere;
+    is_usual &= is_inside(walk, length);
+    shifted += walk.shift != nullptr ? 1 : 0;
   }
+  FloatKernels::Locate way = locate_anywhere;
+  if (is_usual && shifted == 0) way = kStraight[walks.size()];
+  if (is_usual && shifted >= 2 && shifted == walks.size()) way = kShifted[shifted - 2];
   way(base, corner_offset, nearest_offset, walks, length, out);
 }
 
@@ -130,12 +141,6 @@ HWY_INLINE Vector blend_corners(const AllPairs& pairs, int first, const Taps& ta
   }
 }
 
-// As a number, since it may lie outside the block.
-HWY_INLINE void prefetch(const float* block, int64_t offset) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(block) + offset * sizeof(float);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-}
-
 template <int kAxes>
 void blend_on(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out) {
   constexpr int kCorners = 1 << kAxes;
@@ -145,14 +150,10 @@ void blend_on(const float* block, const Taps& taps, const BlendAxes& blend, std:
   for (int axis = 0; axis < kAxes; ++axis) {
     for (int i = 0; i < 1 << axis; ++i) corners[(1 << axis) + i] = corners[i] + blend.strides[axis];
   }
-  // The processor foresees no slanted walk through the block. Neighbours share cache lines, so a few taps are enough.
-  for (size_t j = 0; blend.ahead != 0 && j + 2 < out.size(); j += 4) {
-    prefetch(corners.front(), int64_t{taps.corner[j]} + blend.ahead);
-    prefetch(corners.back(), int64_t{taps.corner[j + 2]} + blend.ahead);
-  }
   // Neighbours in a row come with one plain load, which beats two lanes of a gather instruction.
   alignas(64) Pairs<kCorners> pairs;
   const size_t padded = hwy::RoundUpTo(out.size(), hn::Lanes(d));
+#pragma GCC unroll 4
   for (size_t j = 0; j < padded; ++j) {
     const int32_t offset = taps.corner[j];
 #pragma GCC unroll 8
@@ -174,17 +175,93 @@ void blend(const float* block, const Taps& taps, const BlendAxes& blend, std::sp
   kByCount.at(blend.count)(block, taps, blend, out);
 }
 
+// A vector of control points along the row, each summed over the last kAxes of the outer axes.
+template <int kAxes>
+HWY_INLINE Vector sum_outer(const float* controls, const SplineRow& row) {
+  if constexpr (kAxes == 0) {
+    return hn::LoadU(Floats(), controls);
+  } else {
+    const int axis = row.outer_axes - kAxes;
+    const Support& own = row.outer[axis];
+    Vector sum = hn::Zero(Floats());
+    for (int k = 0; k < own.count; ++k) {
+      const Vector inner = sum_outer<kAxes - 1>(controls + (own.first + k) * row.strides[axis], row);
+      sum = hn::Add(sum, hn::Mul(all(own.weights[k]), inner));
+    }
+    return sum;
+  }
+}
+
+template <int kAxes>
+void spline_on(const float* grid, const SplineRow& row, float* out) {
+  const Floats d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  // Without the last axis among its own, the spline has one control point along a row.
+  const bool is_flat = row.weights[1][0] == 0;
+  std::array<float, std::max<size_t>(kMaxLanes, 4)> line{};
+  int line_start = 0;
+  int line_end = 0;
+  for (int number = 0; number < row.segment_count; ++number) {
+    const SplineRow::Segment& segment = row.segments[number];
+    if (segment.first + 4 > line_end) {
+      line_start = segment.first;
+      for (line_end = line_start; line_end < line_start + 4; line_end += lanes) {
+        hn::StoreU(sum_outer<kAxes>(grid + line_end, row), d, &line[line_end - line_start]);
+      }
+    }
+    const float* controls = &line[segment.first - line_start];
+    // The next segment overwrites what this one spills.
+    for (int j = segment.start; j < row.segments[number + 1].start; j += lanes) {
+      Vector sum = hn::Mul(all(controls[0]), hn::LoadU(d, &row.weights[0][j]));
+#pragma GCC unroll 3
+      for (int k = 1; k < 4; ++k) {
+        if (!is_flat) sum = hn::Add(sum, hn::Mul(all(controls[k]), hn::LoadU(d, &row.weights[k][j])));
+      }
+      hn::StoreU(sum, d, out + j);
+    }
+  }
+}
+
+void spline(const float* grid, const SplineRow& row, float* out) {
+  constexpr std::array kByCount{spline_on<0>, spline_on<1>, spline_on<2>, spline_on<3>};
+  kByCount.at(row.outer_axes)(grid, row, out);
+}
+
+HWY_INLINE Vector combined(std::span<const float* const> rows, const float* weights, Vector own, size_t j,
+                           size_t left) {
+  Vector sum = hn::Zero(Floats());
+  for (size_t k = 0; k < rows.size(); ++k) {
+    const Vector value = load_up_to(rows[k] + j, left);
+    sum = hn::Add(sum, hn::Mul(all(weights[k]), hn::IfThenElse(hn::IsNaN(value), own, value)));
+  }
+  return hn::IfThenElse(hn::IsNaN(own), own, sum);
+}
+
 void combine(std::span<const float* const> rows, const float* weights, const float* center, std::span<float> out) {
   const Floats d;
-  for (size_t j = 0; j < out.size(); j += hn::Lanes(d)) {
+  const size_t lanes = hn::Lanes(d);
+  size_t j = 0;
+  // Four sums at once, which do not wait for each other. Only where they meet a NaN are they made again with care.
+  for (; j + 4 * lanes <= out.size(); j += 4 * lanes) {
+    std::array<Vector, 4> sums{hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+    for (size_t k = 0; k < rows.size(); ++k) {
+#pragma GCC unroll 4
+      for (size_t i = 0; i < sums.size(); ++i) {
+        sums[i] = hn::Add(sums[i], hn::Mul(all(weights[k]), hn::LoadU(d, rows[k] + j + i * lanes)));
+      }
+    }
+#pragma GCC unroll 4
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const size_t at = j + i * lanes;
+      const Vector own = center != nullptr ? hn::LoadU(d, center + at) : hn::Zero(d);
+      const bool is_clean = hn::AllFalse(d, hn::Or(hn::IsNaN(sums[i]), hn::IsNaN(own)));
+      hn::StoreU(is_clean ? sums[i] : combined(rows, weights, own, at, lanes), d, &out[at]);
+    }
+  }
+  for (; j < out.size(); j += lanes) {
     const size_t left = out.size() - j;
     const Vector own = center != nullptr ? load_up_to(center + j, left) : hn::Zero(d);
-    Vector sum = hn::Zero(d);
-    for (size_t k = 0; k < rows.size(); ++k) {
-      const Vector value = load_up_to(rows[k] + j, left);
-      sum = hn::Add(sum, hn::Mul(all(weights[k]), hn::IfThenElse(hn::IsNaN(value), own, value)));
-    }
-    store_up_to(hn::IfThenElse(hn::IsNaN(own), own, sum), &out[j], left);
+    store_up_to(combined(rows, weights, own, j, left), &out[j], left);
   }
 }
 
@@ -269,7 +346,7 @@ bool any_outside(std::span<const float> values) {
 }
 
 const FloatKernels* kernel_table() {
-  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, combine,    rescale,
+  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, spline, combine,    rescale,
                                          power,        shade,         sum,   any_outside};
   return &kKernels;
 }

@@ -15,11 +15,12 @@ inline constexpr float kOutside = std::numeric_limits<float>::quiet_NaN();
 // Where a row's outputs lie in a dense block of voxels. Kernels may touch the entries beyond the row's length.
 struct Taps {
   static constexpr int kLength = 256;
+  static constexpr int kLanes = 16;  // the most in a vector
   template <typename T>
   using Row = std::array<T, kLength>;
 
   alignas(64) Row<int32_t> corner;   // the first of the voxels around the output
-  alignas(64) Row<int32_t> nearest;  // negative where the output is outside
+  alignas(64) Row<int32_t> nearest;  // -1 where the output is outside
   alignas(64) std::array<Row<float>, kMaxSpatialRank> fraction;
 };
 
@@ -36,6 +37,7 @@ struct Walk {
   float highest = 0;
   float last_corner = 0;
   float stride = 0;
+  float reach = 0;  // no shift is longer
   int axis = 0;
 };
 
@@ -46,7 +48,28 @@ struct BlendAxes {
   int count = 0;  // of the others
   std::array<int, kMaxSpatialRank> axes{};
   std::array<int32_t, kMaxSpatialRank> strides{};
-  int32_t ahead = 0;  // from a row's corners to about those of a row that comes soon; 0 if that is not worth fetching
+};
+
+// The control points of a cubic B-spline that bear on a place: `count` from `first`, with their weights.
+struct Support {
+  int64_t first = 0;
+  int count = 1;
+  std::array<float, 4> weights{1, 0, 0, 0};
+};
+
+// A row of outputs through a grid of control points.
+struct SplineRow {
+  // The outputs from `start` that have the same control points, from `first`.
+  struct Segment {
+    int32_t start = 0;
+    int32_t first = 0;
+  };
+  int outer_axes = 0;
+  std::array<Support, kMaxSpatialRank - 1> outer{};  // `first` counts from the grid's corner
+  std::array<int64_t, kMaxSpatialRank - 1> strides{};
+  int segment_count = 0;
+  std::array<Segment, Taps::kLength + 1> segments{};  // and one that starts at the row's end
+  std::array<std::array<float, Taps::kLength + Taps::kLanes>, 4> weights{};
 };
 
 // (clamp(x, low, high) - subtract) / divide * multiply + add
@@ -77,6 +100,8 @@ struct FloatKernels {
   Locate locate_nearest;
   // Interpolates linearly, and takes the nearest voxel beside a NaN. It may read one element beyond the block.
   void (*blend)(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out);
+  // The spline's values. It may read Taps::kLanes beyond the grid, and write that many beyond the row.
+  void (*spline)(const float* grid, const SplineRow& row, float* out);
   // out[i] is the sum of weights[k] * rows[k][i]. With `center`, center[i] stands in for a NaN, and is kept if NaN.
   void (*combine)(std::span<const float* const> rows, const float* weights, const float* center, std::span<float> out);
   void (*rescale)(std::span<float> values, const Rescale& rescale);

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <bit>
+#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/interpolation_kernels.cc"
@@ -165,35 +167,53 @@ struct Corners {
 };
 
 // Most outputs lie within one label, and need no count. This writes those, lists the others, and returns how many.
-template <typename T, int kCorners>
+// A Pair holds two neighbours in a row, which are compared at once. Without one it is T.
+template <typename T, typename Pair, int kCorners>
 int find_contested(const T* labels, const Taps& taps, const Corners& corners, T fill, std::span<T> out,
                    Taps::Row<int>& contested) {
-  const auto offsets = corners.offsets;  // a copy, which stores cannot alias
+  constexpr int kStep = sizeof(Pair) / sizeof(T);
+  std::array<const T*, kCorners> starts;
+  for (int i = 0; i < kCorners; i += kStep) starts[i] = labels + corners.offsets[i];
+  const auto length = static_cast<int>(out.size());
+  T* const values = out.data();
   int contests = 0;
-  for (int j = 0; j < std::ssize(out); ++j) {
-    const T* first = labels + taps.corner[j];
-    const bool is_inside = taps.nearest[j] >= 0;
-    const T label = *first;
-    T differences = 0;
+#pragma GCC unroll 2
+  for (int j = 0; j < length; ++j) {
+    const int32_t corner = taps.corner[j];
+    Pair first;
+    std::memcpy(&first, labels + corner, sizeof first);
+    Pair differences = 0;
+    if constexpr (kStep == 2) differences = first ^ std::rotl(first, 8 * sizeof(T));
 #pragma GCC unroll 16
-    for (int i = 1; i < kCorners; ++i) differences |= first[offsets[i]] ^ label;
-    out[j] = is_inside ? label : fill;
-    contested[contests] = j;
-    contests += static_cast<int>(differences != 0 && is_inside);
+    for (int i = kStep; i < kCorners; i += kStep) {
+      Pair other;
+      std::memcpy(&other, starts[i] + corner, sizeof other);
+      differences |= first ^ other;
+    }
+    values[j] = static_cast<T>(first);
+    if (HWY_UNLIKELY(differences != 0) && taps.nearest[j] >= 0) contested[contests++] = j;
+  }
+  const Ints di;
+  for (int j = 0; j < length; j += static_cast<int>(hn::Lanes(di))) {
+    if (hn::AllFalse(di, hn::Lt(hn::Load(di, &taps.nearest[j]), hn::Zero(di)))) continue;
+    for (int i = j; i < std::min<int>(length, j + hn::Lanes(di)); ++i) values[i] = taps.nearest[i] < 0 ? fill : values[i];
   }
   return contests;
 }
 
 template <typename T>
 void vote(const std::byte* block, const Taps& taps, const BlendAxes& blend, uint64_t fill, std::byte* row, int length) {
-  constexpr std::array kByRank{find_contested<T, 1>, find_contested<T, 2>, find_contested<T, 4>, find_contested<T, 8>,
-                               find_contested<T, 16>};
+  using Pair = hwy::UnsignedFromSize<std::min<size_t>(8, 2 * sizeof(T))>;
+  constexpr std::array kSingly{find_contested<T, T, 1>, find_contested<T, T, 2>, find_contested<T, T, 4>,
+                               find_contested<T, T, 8>};
+  constexpr std::array kInPairs{find_contested<T, Pair, 2>, find_contested<T, Pair, 4>, find_contested<T, Pair, 8>,
+                                find_contested<T, Pair, 16>};
   const Corners corners(blend);
   const int count = 1 << corners.rank;
   const T* labels = reinterpret_cast<const T*>(block);
   const std::span out(reinterpret_cast<T*>(row), length);
   Taps::Row<int> contested;
-  const int contests = kByRank.at(corners.rank)(labels, taps, corners, static_cast<T>(fill), out, contested);
+  const int contests = (blend.along_rows ? kInPairs : kSingly).at(blend.count)(labels, taps, corners, static_cast<T>(fill), out, contested);
   const auto lanes = static_cast<int>(hn::Lanes(Floats()));
   for (int done = 0; done < contests; done += lanes) {
     Ballots ballots;

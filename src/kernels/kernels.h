@@ -34,6 +34,8 @@ Kernel scalar_scale_kernel(DType from);
 
 // For this CPU. The last two return null for types that only the scalar kernels handle.
 Kernel simd_copy_kernel(int64_t element_size);
+// For rows that run opposite ways on the two sides, as under a flip. It goes by the steps' signs.
+Kernel simd_reverse_kernel(int64_t element_size);
 Kernel simd_swap_kernel(int64_t element_size);
 Kernel simd_convert_kernel(DType from, DType to);
 Kernel simd_scale_kernel(DType from);

@@ -15,11 +15,11 @@ namespace {
 
 // Covers the rounding of positions to float32.
 constexpr double kMargin = 1.0 / 64;
-constexpr float kFar = std::numeric_limits<float>::max();
 
 double real(int64_t number) { return static_cast<double>(number); }
 bool is_whole(double number) { return number == std::floor(number); }
 
+// The element before `block` is the fill, so that what is outside needs no branch.
 template <typename T>
 void pick_row(const std::byte* block, const Taps* taps, uint64_t fill, std::byte* row, int length) {
   T* out = reinterpret_cast<T*>(row);
@@ -28,8 +28,9 @@ void pick_row(const std::byte* block, const Taps* taps, uint64_t fill, std::byte
     return;
   }
   const T* elements = reinterpret_cast<const T*>(block);
-#pragma GCC unroll 4
-  for (int j = 0; j < length; ++j) out[j] = taps->nearest[j] < 0 ? static_cast<T>(fill) : elements[taps->nearest[j]];
+  const int32_t* nearest = taps->nearest.data();
+#pragma GCC unroll 8
+  for (int j = 0; j < length; ++j) out[j] = elements[nearest[j]];
 }
 
 constexpr std::array kPickBySize{pick_row<uint8_t>, pick_row<uint16_t>, pick_row<uint32_t>, pick_row<uint64_t>};
@@ -119,9 +120,7 @@ double Resampler::position(int axis, const Coords& output) const {
   return sum;
 }
 
-inline double Resampler::stored_position(int axis, const Coords& output) const {
-  // The usual case, which every row asks for.
-  if (!footprint_.map && footprint_.stored[axis] == footprint_.shape[axis]) return position(axis, output);
+double Resampler::stored_position(int axis, const Coords& output) const {
   if (!axes_[axis].oblique) return footprint_.in_store(axis, position(axis, output));
   double sum = footprint_.map->offset[axis];
   for (int other = 0; other < footprint_.rank(); ++other) {
@@ -275,181 +274,29 @@ void Resampler::for_each_block(FunctionRef<void(const Box&)> visit) const {
   });
 }
 
-// In float64, so that a resampled voxel is the same in every window that holds it.
-Resampler::Tap Resampler::tap(int axis, const Coords& output, const Box& block) const {
-  const double given = position(axis, output);
-  const double place = std::clamp(footprint_.in_store(axis, padded(axis, given)) - real(block.start[axis]), 0.0,
-                                  real(block.size[axis] - 1));
-  // As for samplers, a tie goes up even where a map's rounding has put it just below.
-  const double nearest = std::floor(place + (footprint_.map ? 0.5 + 1e-7 : 0.5));
-  const double corner = blends(axis, block) ? std::min(std::floor(place), real(block.size[axis] - 2)) : nearest;
-  return {static_cast<int64_t>(corner), static_cast<int64_t>(nearest), static_cast<float>(place - corner),
-          footprint_.pad == Pad::kConstant && (given < axes_[axis].from || given >= axes_[axis].to)};
-}
-
-Walk Resampler::walk(int axis, const Tile& tile) const {
-  const Box& block = tile.block;
-  const Axis& own = axes_[axis];
-  const auto top = static_cast<float>(block.size[axis] - 1);
-  Walk walk{.step = static_cast<float>(stored_slope(axis, footprint_.rank() - 1)),
-            .inside_from = -kFar,
-            .inside_to = kFar,
-            .highest = top,
-            .last_corner = std::max(0.0F, top - 1),
-            .stride = static_cast<float>(c_strides(tile.loaded.size, 1)[axis]),
-            .axis = axis};
-  const auto in_block = [&](double position) {
-    return static_cast<float>(footprint_.in_store(axis, position) - real(block.start[axis]));
-  };
-  if (footprint_.pad == Pad::kConstant) {
-    walk.inside_from = in_block(own.oblique ? footprint_.map->from[axis] : own.from);
-    walk.inside_to = in_block(own.oblique ? footprint_.map->to[axis] : own.to);
-  }
-  if (own.oblique) return walk;
-  // The nearer mirror, since positions about a far one would lose their fractions.
-  const bool from_end = std::abs(in_block(own.high)) < std::abs(in_block(own.low));
-  const auto period = static_cast<float>(2 * (own.high - own.low) * footprint_.density(axis));
-  walk.mirror = in_block(from_end ? own.high : own.low);
-  if (footprint_.pad == Pad::kReflect) walk.period = from_end ? -period : period;
-  walk.lowest = std::clamp(in_block(own.low), 0.0F, top);
-  walk.highest = std::clamp(in_block(own.high), 0.0F, top);
-  return walk;
-}
-
-BlendAxes Resampler::blend_of(const Tile& tile) const {
-  const int last = footprint_.rank() - 1;
-  BlendAxes blend{blends(last, tile.block), last};
-  for (int axis = 0; axis < last; ++axis) {
-    if (!blends(axis, tile.block)) continue;
-    blend.axes[blend.count] = axis;
-    blend.strides[blend.count++] = static_cast<int32_t>(c_strides(tile.loaded.size, 1)[axis]);
-  }
-  blend.ahead = offset_of_coming_row(tile.loaded);
-  return blend;
-}
-
-int32_t Resampler::offset_of_coming_row(const Box& block) const {
-  constexpr double kRowsAhead = 3;
-  const int last = footprint_.rank() - 1;
-  if (last == 0 || axes_[last].follows == last) return 0;
-  double offset = 0;
-  for (int axis = 0; axis <= last; ++axis) {
-    const double voxels = std::round(kRowsAhead * stored_slope(axis, last - 1));
-    offset += voxels * real(c_strides(block.size, 1)[axis]);
-  }
-  return std::abs(offset) < real(block.size.product()) ? static_cast<int32_t>(offset) : 0;
-}
-
-// The simple axis that follows the rows is the same in all of a tile's.
-void Resampler::tap_rows(const Tile& tile, Taps& base, Taps& taps) const {
-  const int last = footprint_.rank() - 1;
-  for (int axis = 0; axis <= last; ++axis) {
-    if (axes_[axis].follows != last) continue;
-    const int64_t stride = c_strides(tile.loaded.size, 1)[axis];
-    Coords output = tile.outputs.start;
-    for (int j = 0; j < tile.outputs.size[last]; ++j, ++output[last]) {
-      const Tap own = tap(axis, output, tile.block);
-      base.corner[j] = static_cast<int32_t>(own.corner * stride);
-      base.nearest[j] = own.outside ? -1 : static_cast<int32_t>(own.nearest * stride);
-      taps.fraction[axis][j] = own.fraction;
-    }
-  }
-}
-
-// Whether its way along the oblique axes is straight, with nothing padded.
-bool Resampler::is_plain_row(const Box& row) const {
-  for (int axis = 0; axis < footprint_.rank(); ++axis) {
-    if (!axes_[axis].oblique) continue;
-    const Range range = range_of(axis, row);
-    if (axes_[axis].reach > 0 || range.low < axes_[axis].low || range.high > axes_[axis].high) return false;
-  }
-  return true;
-}
-
-// Padding goes by the stream's axes, and so has to come before the map. This replaces the oblique axes' elastic
-// displacements by their positions in the block.
-void Resampler::trace_oblique_row(const Box& row, const Box& block, Shifts& shifts) const {
-  const int last = footprint_.rank() - 1;
-  const auto length = static_cast<int>(row.size[last]);
-  const bool bounded = footprint_.pad == Pad::kConstant;
-  std::array<Taps::Row<double>, kMaxSpatialRank> places;
-  Taps::Row<bool> outside{};
-  for (int number = 0; number <= last; ++number) {
+Cover Resampler::cover_of(const Tile& tile) const {
+  // A spline's filter reads all of its block, and padding folds outputs to other places.
+  if (order_ == Order::kCubic || has_oblique_) return {};
+  Point middle{};
+  Matrix half_edges{};
+  Point slack{};
+  for (int number = 0; number < footprint_.rank(); ++number) {
     const Axis& axis = axes_[number];
-    const double start = position(number, row.start);
-    for (int j = 0; j < length; ++j) {
-      const double place = start + j * axis.slope[last] + (axis.reach > 0 ? shifts[number][j] : 0);
-      const bool is_within = !axis.oblique || (place >= axis.low && place < axis.high);
-      outside[j] |= bounded && !is_within;
-      places[number][j] = is_within || bounded ? place : padded(number, place);
+    const Range range = range_of(number, tile.outputs);
+    const bool is_padded = range.low < axis.low || range.high > axis.high;
+    if (is_padded && footprint_.pad != Pad::kConstant) return {};
+    middle[number] = stored_position(number, tile.outputs.start);
+    for (int from = 0; from < footprint_.rank(); ++from) {
+      half_edges[from][number] = stored_slope(number, from) * real(tile.outputs.size[from] - 1) / 2;
+      middle[number] += half_edges[from][number];
     }
+    // An output near an edge is moved in to the region's last voxel, and then to the block's.
+    const double moved =
+        std::max({0.0, real(tile.block.start[number]) - footprint_.in_store(number, std::max(range.low, axis.from)),
+                  footprint_.in_store(number, std::min(range.high, axis.to)) - real(tile.block.end(number) - 1)});
+    slack[number] = 1 + kMargin + moved + (axis.reach + (is_padded ? 0.5 : 0)) * footprint_.density(number);
   }
-  for (int number = 0; number <= last; ++number) {
-    if (!axes_[number].oblique) continue;
-    const Point& weights = footprint_.map->matrix[number];
-    const double offset = footprint_.map->offset[number] - real(block.start[number]);
-    for (int j = 0; j < length; ++j) {
-      double sum = offset;
-      for (int other = 0; other <= last; ++other) sum += weights[other] * places[other][j];
-      shifts[number][j] = outside[j] ? kFar : static_cast<float>(sum);
-    }
-  }
-}
-
-void Resampler::aim(std::span<Walk> walks, const Box& row, const Box& block, const Displacement* displacement,
-                    Shifts& shifts) const {
-  for (Walk& own : walks) {
-    own.start = static_cast<float>(stored_position(own.axis, row.start) - real(block.start[own.axis]));
-    own.shift = axes_[own.axis].reach > 0 ? shifts[own.axis].data() : nullptr;
-    if (own.shift != nullptr) displacement->along_row(row.start, own.axis, shifts[own.axis].data());
-  }
-  if (!has_oblique_) return;
-  const bool is_plain = is_plain_row(row);
-  if (!is_plain) trace_oblique_row(row, block, shifts);
-  for (Walk& own : walks) {
-    if (!axes_[own.axis].oblique) continue;
-    own.step = is_plain ? static_cast<float>(stored_slope(own.axis, footprint_.rank() - 1)) : 0;
-    if (is_plain) continue;
-    own.start = 0;
-    own.shift = shifts[own.axis].data();
-  }
-}
-
-void Resampler::run_tile(const Tile& tile, const MutableView& target, Displacement* displacement,
-                         FloatKernels::Locate locate, RowSink sink) const {
-  const int last = footprint_.rank() - 1;
-  const auto length = static_cast<int>(tile.outputs.size[last]);
-  const Coords strides = c_strides(tile.loaded.size, 1);
-  const BlendAxes blend = blend_of(tile);
-  Taps base{};
-  Taps taps{};
-  tap_rows(tile, base, taps);
-  std::array<Walk, kMaxSpatialRank> all_walks;
-  Shifts shifts{};
-  size_t count = 0;
-  for (int axis = 0; axis <= last; ++axis) {
-    if (axes_[axis].follows < 0) all_walks[count++] = walk(axis, tile);
-  }
-  const std::span<Walk> walks(all_walks.data(), count);
-  if (displacement != nullptr) displacement->start_tile(tile.outputs);
-
-  Coords one_row = Coords::filled(last + 1, 1);
-  one_row[last] = length;
-  for_each_tile(tile.outputs, one_row, [&](const Box& row) {
-    int64_t corner = 0;
-    int64_t nearest = 0;
-    for (int axis = 0; axis <= last; ++axis) {
-      if (axes_[axis].follows < 0 || axes_[axis].follows == last) continue;
-      const Tap own = tap(axis, row.start, tile.block);
-      if (own.outside) return sink(nullptr, blend, target.at(row.start), length);
-      corner += own.corner * strides[axis];
-      nearest += own.nearest * strides[axis];
-      if (axes_[axis].between) taps.fraction[axis].fill(own.fraction);
-    }
-    aim(walks, row, tile.block, displacement, shifts);
-    locate(base, static_cast<int32_t>(corner), static_cast<int32_t>(nearest), walks, length, taps);
-    sink(&taps, blend, target.at(row.start), length);
-  });
+  return {footprint_.rank(), middle, half_edges, slack};
 }
 
 void Resampler::run(const MutableView& target, const Workspace& workspace, FunctionRef<void(const Tile&)> load,
@@ -459,6 +306,7 @@ void Resampler::run(const MutableView& target, const Workspace& workspace, Funct
   split(target.box, [&](const Tile& tile) {
     if (workspace.tiles != nullptr && !workspace.tiles->take()) return;
     if (!tile.block.empty()) {
+      if (workspace.cover != nullptr) *workspace.cover = cover_of(tile);
       load(tile);
       return run_tile(tile, target, displacement ? &*displacement : nullptr, locate, sink);
     }
@@ -507,11 +355,13 @@ void Resampler::interpolate_cubic(const MutableView& target, const Workspace& wo
 void Resampler::pick(const MutableView& target, int64_t element_size, uint64_t fill, const Workspace& workspace,
                      Load load) const {
   const auto pick_one = kPickBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
+  pick_one(nullptr, nullptr, fill, workspace.block, 1);
+  std::byte* const block = workspace.block + element_size;
   run(
-      target, workspace, [&](const Tile& tile) { load(dense(workspace.block, tile.loaded, element_size)); },
+      target, workspace, [&](const Tile& tile) { load(dense(block, tile.loaded, element_size)); },
       float_kernels().locate_nearest,
       [&](const Taps* taps, const BlendAxes&, std::byte* row, int length) {
-        pick_one(workspace.block, taps, fill, row, length);
+        pick_one(block, taps, fill, row, length);
       });
 }
 

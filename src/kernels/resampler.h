@@ -4,6 +4,7 @@
 
 #include "base/crew.h"
 #include "kernels/warp.h"
+#include "kernels/cover.h"
 
 namespace patchfeed {
 
@@ -17,6 +18,7 @@ class Resampler {
     std::byte* block = nullptr;  // of block_elements()
     std::span<float> controls;   // for Displacement
     Claims* tiles = nullptr;     // if set, only the tiles that it grants are made
+    Cover* cover = nullptr;     // if set, it says during each Load which of the voxels will be used
   };
   // Fills the dense view with the stored voxels of its box. Only a cubic one's goes beyond Footprint::readable(), where
   // it is to be mirrored.
@@ -73,7 +75,7 @@ class Resampler {
     double low = 0;
     double high = 0;
   };
-  using Shifts = std::array<Taps::Row<float>, kMaxSpatialRank>;
+  using Shifts = std::array<std::array<float, Taps::kLength + Taps::kLanes>, kMaxSpatialRank>;
   // What a simple axis gives one output.
   struct Tap {
     int64_t corner = 0;
@@ -81,6 +83,9 @@ class Resampler {
     float fraction = 0;
     bool outside = false;
   };
+  static constexpr int kRowsAtOnce = 128;
+  // What the rows of a tile share.
+  struct Course;
   using RowSink = FunctionRef<void(const Taps*, const BlendAxes&, std::byte* row, int length)>;
 
   void follow_warp(int number);
@@ -100,12 +105,13 @@ class Resampler {
   [[nodiscard]] Tap tap(int axis, const Coords& output, const Box& block) const;
   [[nodiscard]] Walk walk(int axis, const Tile& tile) const;
   [[nodiscard]] BlendAxes blend_of(const Tile& tile) const;
-  [[nodiscard]] int32_t offset_of_coming_row(const Box& block) const;
+  [[nodiscard]] Cover cover_of(const Tile& tile) const;
   void tap_rows(const Tile& tile, Taps& base, Taps& taps) const;
   [[nodiscard]] bool is_plain_row(const Box& row) const;
   void trace_oblique_row(const Box& row, const Box& block, Shifts& shifts) const;
-  void aim(std::span<Walk> walks, const Box& row, const Box& block, const Displacement* displacement,
-           Shifts& shifts) const;
+  void aim_oblique(std::span<Walk> walks, const Box& row, const Box& block, Shifts& shifts) const;
+  void aim(Course& course, const Box& row) const;
+  void run_plane(Course& course, const Box& plane, const MutableView& target, RowSink sink) const;
   void run_tile(const Tile& tile, const MutableView& target, Displacement* displacement, FloatKernels::Locate locate,
                 RowSink sink) const;
   void interpolate_cubic(const MutableView& target, const Workspace& workspace, Load load) const;

@@ -26,31 +26,10 @@ void for_each_element(const Rows& rows, int64_t source_step, int64_t target_step
   }
 }
 
-// Rows that run opposite ways on the two sides, as under a flip, are turned round a word at a time.
-template <typename T>
-void reversed_copy(const Rows& rows) {
-  constexpr int64_t kSize = sizeof(T);
-  const int64_t bytes = rows.length * kSize;
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const std::byte* source = rows.source + row * rows.source_pitch + (rows.source_step < 0 ? kSize - bytes : 0);
-    std::byte* target = rows.target + row * rows.target_pitch + (rows.target_step < 0 ? kSize - bytes : 0);
-    int64_t at = 0;
-#pragma GCC unroll 4
-    for (; at + 8 <= bytes; at += 8) {
-      const auto word = load<uint64_t>(source + bytes - 8 - at);
-      uint64_t turned = kSize == 4 ? std::rotl(word, 32) : __builtin_bswap64(word);
-      if (kSize == 2) turned = (turned & 0x00ff00ff00ff00ffU) << 8U | (turned >> 8U & 0x00ff00ff00ff00ffU);
-      store(turned, target + at);
-    }
-    for (; at < bytes; at += kSize) store(load<T>(source + bytes - kSize - at), target + at);
-  }
-}
-
 template <typename T>
 bool strided_copy(const Rows& rows) {
-  if (sizeof(T) < 8 && rows.source_step == -rows.target_step && std::abs(rows.source_step) == sizeof(T)) {
-    reversed_copy<T>(rows);
-    return true;
+  if (rows.source_step == -rows.target_step && std::abs(rows.source_step) == sizeof(T)) {
+    return simd_reverse_kernel(sizeof(T))(rows);
   }
   for_each_element<T, T>(rows, rows.source_step, rows.target_step, [](T value) { return value; });
   return true;

@@ -125,6 +125,43 @@ struct Copy {
   static HWY_INLINE T element(T value, const Scale& /*scale*/) { return value; }
 };
 
+template <typename T, typename D>
+HWY_INLINE void reverse_vector(D d, const std::byte* source, std::byte* target) {
+  const auto turned = hn::Reverse(d, load_vector(d, source));
+  if constexpr (sizeof(T) == 1) {
+    store_vector(d, hn::Or(hn::ShiftLeft<8>(turned), hn::ShiftRight<8>(turned)), target);
+  } else {
+    store_vector(d, turned, target);
+  }
+}
+
+template <typename T>
+bool reverse(const Rows& original) {
+  // Bytes are turned round in pairs, since not every target can do so singly.
+  using Lane = std::conditional_t<sizeof(T) == 1, uint16_t, T>;
+  const hn::ScalableTag<Lane> d;
+  constexpr int64_t kSize = sizeof(T);
+  [[maybe_unused]] const auto step = static_cast<int64_t>(hn::Lanes(d) * sizeof(Lane));
+  const int64_t bytes = original.length * kSize;
+  Rows rows = original;
+  if (rows.source_step < 0) rows.source += kSize - bytes;
+  if (rows.target_step < 0) rows.target += kSize - bytes;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const std::byte* source = rows.source + row * rows.source_pitch;
+    std::byte* target = rows.target + row * rows.target_pitch;
+    prefetch_ahead(rows, row, kSize);
+    int64_t done = 0;
+    if constexpr (HWY_TARGET != HWY_SCALAR) {
+      for (; bytes >= step && done < bytes; done += step) {
+        const int64_t at = HWY_MIN(done, bytes - step);
+        reverse_vector<T>(d, source + bytes - step - at, target + at);
+      }
+    }
+    for (; done < bytes; done += kSize) store(load<T>(source + bytes - kSize - done), target + done);
+  }
+  return true;
+}
+
 template <typename T>
 struct Swap {
   using From = T;
@@ -242,6 +279,10 @@ Kernel by_size(int64_t element_size) {
 Kernel copy_kernel(int64_t element_size) {
   return element_size == 1 ? run<Copy<uint8_t>> : by_size<Copy>(element_size);
 }
+Kernel reverse_kernel(int64_t element_size) {
+  constexpr std::array kBySize{reverse<uint8_t>, reverse<uint16_t>, reverse<uint32_t>, reverse<uint64_t>};
+  return kBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
+}
 Kernel swap_kernel(int64_t element_size) { return by_size<Swap>(element_size); }
 
 template <typename From>
@@ -288,11 +329,13 @@ HWY_AFTER_NAMESPACE();
 namespace patchfeed {
 
 HWY_EXPORT(copy_kernel);
+HWY_EXPORT(reverse_kernel);
 HWY_EXPORT(swap_kernel);
 HWY_EXPORT(convert_kernel);
 HWY_EXPORT(scale_kernel);
 
 Kernel simd_copy_kernel(int64_t element_size) { return HWY_DYNAMIC_DISPATCH(copy_kernel)(element_size); }
+Kernel simd_reverse_kernel(int64_t element_size) { return HWY_DYNAMIC_DISPATCH(reverse_kernel)(element_size); }
 Kernel simd_swap_kernel(int64_t element_size) { return HWY_DYNAMIC_DISPATCH(swap_kernel)(element_size); }
 Kernel simd_convert_kernel(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(convert_kernel)(from, to); }
 Kernel simd_scale_kernel(DType from) { return HWY_DYNAMIC_DISPATCH(scale_kernel)(from); }

@@ -12,11 +12,13 @@
 #include <cstring>
 #include <numbers>
 
+#include "kernels/float_kernels.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace patchfeed::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-constexpr size_t kMaxLanes = 16;
+constexpr size_t kMaxLanes = Taps::kLanes;
 using Floats = hn::CappedTag<float, kMaxLanes>;
 using Ints = hn::Rebind<int32_t, Floats>;
 using Vector = hn::Vec<Floats>;

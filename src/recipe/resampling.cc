@@ -129,13 +129,15 @@ Resampler Resampling::resampler() const {
           footprint_.warp.elastic ? capacity_ : std::min(capacity_, static_cast<int64_t>(cells))};
 }
 
-void Resampling::place(const Input& input, const ValueMap& map, const Placement& placement, Reader& reader) const {
+void Resampling::place(const Input& input, const ValueMap& map, const Placement& placement, const Cover& cover, Reader& reader) const {
   placement.fill_outside(input.dtype, input.rules.missing);
   // Where every voxel gives the same, there is nothing to read.
   if (input.rules.otherwise && !input.rules.nodata) return placement.fill_inside(input.dtype, *input.rules.otherwise);
   const auto copy = [&](const View& from, const MutableView& to) {
-    if (map.copy(from, to)) return true;
-    fail_inexact(field_, *level_);
+    cover.for_each_part(from.box, [&](const Box& part) {
+      if (!(part == from.box ? map.copy(from, to) : map.copy(from.slice(part), to.slice(part)))) fail_inexact(field_, *level_);
+    });
+    return true;
   };
   level_->read(placement.needed(), reader, [&](const View& piece) { (void)placement.place_with(piece, copy); });
 }
@@ -156,6 +158,7 @@ void Resampling::write(const Input& input, const MutableView& out, const Workspa
       place(input, map,
             {in_channel(input.channel, window->slice(slab)), in_channel(input.channel, footprint_.region),
              footprint_.pad},
+            {},
             end - first == planes ? reader : own);
     });
   }
@@ -167,8 +170,10 @@ void Resampling::write(const Input& input, const MutableView& out, const Workspa
                Reader own = model;
                Resampler::Workspace room = scratch.empty() ? workspace.resampler : workspace.resampler_in(scratch);
                room.tiles = &tiles;
+               Cover cover;
+               if (!reducer_) room.cover = &cover;
                resample(own_resampler, input, out, room, [&](const MutableView& block) {
-                 place(input, map, {in_channel(input.channel, block), readable, Pad::kReflect},
+                 place(input, map, {in_channel(input.channel, block), readable, Pad::kReflect}, cover,
                        scratch.empty() ? reader : own);
                });
              });

@@ -76,11 +76,14 @@ void resample(benchmark::State& state, DType dtype, std::optional<Elastic> elast
   std::vector<float> block(kCapacity + 1);
   std::vector<float> controls(kCapacity);
   const Resampler resampler(footprint, kCapacity);
-  const Resampler::Workspace workspace{reinterpret_cast<std::byte*>(block.data()), controls};
+  Cover cover;
+  const Resampler::Workspace workspace{reinterpret_cast<std::byte*>(block.data()), controls, nullptr, &cover};
   const MutableView target = view_of(patch, Box::whole(kPatch), dtype);
   const Converter converter({dtype}, dtype, false);
   const View volume = volume_of(dtype);
-  const auto load = [&](const MutableView& to) { (void)converter.copy(volume.slice(to.box), to); };
+  const auto load = [&](const MutableView& to) {
+    cover.for_each_part(to.box, [&](const Box& part) { (void)converter.copy(volume.slice(part), to.slice(part)); });
+  };
   repeat(state, [&] {
     if (dtype == DType::kFloat32) return resampler.interpolate(target, workspace, load);
     resampler.pick(target, size_of(dtype), 0, workspace, load);
