@@ -122,45 +122,96 @@ void locate(const Taps& base, int32_t corner_offset, int32_t nearest_offset, std
   way(base, corner_offset, nearest_offset, walks, length, out);
 }
 
-template <int kCorners>
-using Pairs = std::array<std::array<float, 2 * Taps::kLength>, kCorners>;
-
-// The value at `j` among the corners from `first`, over the first kAxes of the blend's axes.
-template <int kAxes, typename AllPairs>
-HWY_INLINE Vector blend_corners(const AllPairs& pairs, int first, const Taps& taps, const BlendAxes& blend, size_t j) {
+// For each of a vector's outputs, the voxel at its offset from each of `corners`, and the next one in the row. The two
+// come with one plain load, which beats two lanes of a gather instruction.
+template <size_t kCorners>
+HWY_INLINE void gather_pairs(const std::array<const float*, kCorners>& corners, const int32_t* offsets,
+                             std::array<Vector, kCorners>& from, std::array<Vector, kCorners>& to) {
   const Floats d;
-  if constexpr (kAxes == 0) {
-    Vector from;
-    Vector to;
-    hn::LoadInterleaved2(d, &pairs[first][2 * j], from, to);
-    return blend.along_rows ? mixed(from, to, hn::Load(d, &taps.fraction[blend.last_axis][j])) : from;
-  } else {
-    return mixed(blend_corners<kAxes - 1>(pairs, first, taps, blend, j),
-                 blend_corners<kAxes - 1>(pairs, first + (1 << (kAxes - 1)), taps, blend, j),
-                 hn::Load(d, &taps.fraction[blend.axes[kAxes - 1]][j]));
+#if HWY_TARGET == HWY_SCALAR
+  for (size_t i = 0; i < kCorners; ++i) {
+    from[i] = hn::Set(d, corners[i][*offsets]);
+    to[i] = hn::Set(d, corners[i][*offsets + 1]);
   }
+#else
+  const hn::Repartition<double, Floats> dp;
+  constexpr size_t kPairs = hn::MaxLanes(dp);
+  std::array<std::array<hn::Vec<decltype(dp)>, kCorners>, 2> halves;
+#pragma GCC unroll 16
+  for (size_t step = 0; step < 2 * kPairs; ++step) {
+    const size_t lane = 2 * kPairs - 1 - step;
+    const int64_t offset = offsets[lane];
+    const auto so_far = hn::FirstN(dp, lane % kPairs + 1);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kCorners; ++i) {
+      double pair = 0;
+      std::memcpy(&pair, corners[i] + offset, sizeof pair);
+      auto& half = halves[lane / kPairs][i];
+      half = step % kPairs == 0 ? hn::Set(dp, pair) : hn::IfThenElse(so_far, hn::Set(dp, pair), half);
+    }
+  }
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kCorners; ++i) {
+    from[i] = hn::ConcatEven(d, hn::BitCast(d, halves[1][i]), hn::BitCast(d, halves[0][i]));
+    to[i] = hn::ConcatOdd(d, hn::BitCast(d, halves[1][i]), hn::BitCast(d, halves[0][i]));
+  }
+#endif
+}
+
+// The same for outputs that lie close together in one row of the block, which a few loads and shuffles serve. False if
+// they do not.
+template <size_t kCorners>
+HWY_INLINE bool shuffle_pairs(const std::array<const float*, kCorners>& corners, const int32_t* offsets,
+                              std::array<Vector, kCorners>& from, std::array<Vector, kCorners>& to) {
+  const Floats d;
+  const Ints di;
+  const auto lanes = static_cast<int32_t>(hn::Lanes(d));
+  const int32_t first = std::min(offsets[0], offsets[lanes - 1]);
+  const auto places = hn::Sub(hn::Load(di, offsets), hn::Set(di, first));
+  if (!hn::AllTrue(di, hn::Eq(hn::And(places, hn::Set(di, -2 * lanes)), hn::Zero(di)))) return false;
+  const auto is_near = hn::RebindMask(d, hn::Lt(places, hn::Set(di, lanes)));
+  const auto within = hn::IndicesFromVec(d, hn::And(places, hn::Set(di, lanes - 1)));
+  const auto shuffled = [&](const float* row) HWY_ATTR {
+    return hn::IfThenElse(is_near, hn::TableLookupLanes(hn::LoadU(d, row), within),
+                          hn::TableLookupLanes(hn::LoadU(d, row + lanes), within));
+  };
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kCorners; ++i) {
+    from[i] = shuffled(corners[i] + first);
+    to[i] = shuffled(corners[i] + first + 1);
+  }
+  return true;
 }
 
 template <int kAxes>
 void blend_on(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out) {
-  constexpr int kCorners = 1 << kAxes;
+  constexpr size_t kCorners = 1 << kAxes;
   const Floats d;
   const Ints di;
   std::array<const float*, kCorners> corners{block};
+#pragma GCC unroll 3
   for (int axis = 0; axis < kAxes; ++axis) {
+#pragma GCC unroll 4
     for (int i = 0; i < 1 << axis; ++i) corners[(1 << axis) + i] = corners[i] + blend.strides[axis];
   }
-  // Neighbours in a row come with one plain load, which beats two lanes of a gather instruction.
-  alignas(64) Pairs<kCorners> pairs;
-  const size_t padded = hwy::RoundUpTo(out.size(), hn::Lanes(d));
-#pragma GCC unroll 4
-  for (size_t j = 0; j < padded; ++j) {
-    const int32_t offset = taps.corner[j];
-#pragma GCC unroll 8
-    for (int i = 0; i < kCorners; ++i) std::memcpy(&pairs[i][2 * j], corners[i] + offset, 2 * sizeof(float));
-  }
   for (size_t j = 0; j < out.size(); j += hn::Lanes(d)) {
-    const Vector value = blend_corners<kAxes>(pairs, 0, taps, blend, j);
+    std::array<Vector, kCorners> values;
+    std::array<Vector, kCorners> next;
+    if (!blend.is_level || !shuffle_pairs(corners, &taps.corner[j], values, next)) {
+      gather_pairs(corners, &taps.corner[j], values, next);
+    }
+    if (blend.along_rows) {
+      const Vector fraction = hn::Load(d, &taps.fraction[blend.last_axis][j]);
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kCorners; ++i) values[i] = mixed(values[i], next[i], fraction);
+    }
+#pragma GCC unroll 3
+    for (int axis = 0; axis < kAxes; ++axis) {
+      const Vector fraction = hn::Load(d, &taps.fraction[blend.axes[axis]][j]);
+#pragma GCC unroll 4
+      for (size_t i = 0; i < kCorners >> (axis + 1); ++i) values[i] = mixed(values[2 * i], values[2 * i + 1], fraction);
+    }
+    const Vector value = values[0];
     const auto outside = hn::RebindMask(d, hn::Lt(hn::Load(di, &taps.nearest[j]), hn::Zero(di)));
     store_up_to(hn::IfThenElse(outside, all(kOutside), value), &out[j], out.size() - j);
     if (HWY_LIKELY(hn::AllFalse(d, hn::AndNot(outside, hn::IsNaN(value))))) continue;

@@ -10,6 +10,8 @@
 namespace patchfeed {
 
 inline constexpr int kMaxSpatialRank = 4;
+// The elements beyond a block that kernels may read.
+inline constexpr int kBlockSlack = 64;
 inline constexpr float kOutside = std::numeric_limits<float>::quiet_NaN();
 
 // Where a row's outputs lie in a dense block of voxels. Kernels may touch the entries beyond the row's length.
@@ -48,6 +50,7 @@ struct BlendAxes {
   int count = 0;  // of the others
   std::array<int, kMaxSpatialRank> axes{};
   std::array<int32_t, kMaxSpatialRank> strides{};
+  bool is_level = false;  // each row of outputs keeps to one row of the block, and runs one way along it
 };
 
 // The control points of a cubic B-spline that bear on a place: `count` from `first`, with their weights.
@@ -98,7 +101,7 @@ struct FloatKernels {
   Locate locate;
   // The same, but only Taps::nearest is sure to be written.
   Locate locate_nearest;
-  // Interpolates linearly, and takes the nearest voxel beside a NaN. It may read one element beyond the block.
+  // Interpolates linearly, and takes the nearest voxel beside a NaN. It may read kBlockSlack beyond the block.
   void (*blend)(const float* block, const Taps& taps, const BlendAxes& blend, std::span<float> out);
   // The spline's values. It may read Taps::kLanes beyond the grid, and write that many beyond the row.
   void (*spline)(const float* grid, const SplineRow& row, float* out);

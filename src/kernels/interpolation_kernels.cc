@@ -169,8 +169,8 @@ struct Corners {
 // Most outputs lie within one label, and need no count. This writes those, lists the others, and returns how many.
 // A Pair holds two neighbours in a row, which are compared at once. Without one it is T.
 template <typename T, typename Pair, int kCorners>
-int find_contested(const T* labels, const Taps& taps, const Corners& corners, T fill, std::span<T> out,
-                   Taps::Row<int>& contested) {
+int find_contested(const T* labels, const Taps& taps, const Corners& corners, std::span<T> out, int from,
+                   int* contested) {
   constexpr int kStep = sizeof(Pair) / sizeof(T);
   std::array<const T*, kCorners> starts;
   for (int i = 0; i < kCorners; i += kStep) starts[i] = labels + corners.offsets[i];
@@ -178,7 +178,7 @@ int find_contested(const T* labels, const Taps& taps, const Corners& corners, T 
   T* const values = out.data();
   int contests = 0;
 #pragma GCC unroll 2
-  for (int j = 0; j < length; ++j) {
+  for (int j = from; j < length; ++j) {
     const int32_t corner = taps.corner[j];
     Pair first;
     std::memcpy(&first, labels + corner, sizeof first);
@@ -193,12 +193,32 @@ int find_contested(const T* labels, const Taps& taps, const Corners& corners, T 
     values[j] = static_cast<T>(first);
     if (HWY_UNLIKELY(differences != 0) && taps.nearest[j] >= 0) contested[contests++] = j;
   }
-  const Ints di;
-  for (int j = 0; j < length; j += static_cast<int>(hn::Lanes(di))) {
-    if (hn::AllFalse(di, hn::Lt(hn::Load(di, &taps.nearest[j]), hn::Zero(di)))) continue;
-    for (int i = j; i < std::min<int>(length, j + hn::Lanes(di)); ++i) values[i] = taps.nearest[i] < 0 ? fill : values[i];
-  }
   return contests;
+}
+
+// Whether the voxels from `first` to `last` and the next, in each of the corners' rows, are all the same.
+template <typename T>
+HWY_INLINE bool is_uniform(const T* labels, const Corners& corners, int step, int32_t first, int32_t last) {
+  const hn::CappedTag<T, 2 * kMaxLanes> d;
+  const auto label = hn::Set(d, labels[first]);
+  auto differs = hn::FirstN(d, 0);
+  for (int32_t at = first; at < last + step; at += static_cast<int32_t>(hn::Lanes(d))) {
+    auto differences = hn::Zero(d);
+    for (int i = 0; i < 1 << corners.rank; i += step) {
+      differences = hn::Or(differences, hn::Xor(label, hn::LoadU(d, labels + at + corners.offsets[i])));
+    }
+    differs = hn::Or(differs, hn::AndNot(hn::Eq(differences, hn::Zero(d)), hn::FirstN(d, last + step - at)));
+  }
+  return hn::AllFalse(d, differs);
+}
+
+template <typename T>
+HWY_INLINE void fill_outside(const Taps& taps, T fill, std::span<T> out) {
+  const Ints di;
+  for (size_t j = 0; j < out.size(); j += hn::Lanes(di)) {
+    if (hn::AllFalse(di, hn::Lt(hn::Load(di, &taps.nearest[j]), hn::Zero(di)))) continue;
+    for (size_t i = j; i < std::min(out.size(), j + hn::Lanes(di)); ++i) out[i] = taps.nearest[i] < 0 ? fill : out[i];
+  }
 }
 
 template <typename T>
@@ -213,7 +233,20 @@ void vote(const std::byte* block, const Taps& taps, const BlendAxes& blend, uint
   const T* labels = reinterpret_cast<const T*>(block);
   const std::span out(reinterpret_cast<T*>(row), length);
   Taps::Row<int> contested;
-  const int contests = (blend.along_rows ? kInPairs : kSingly).at(blend.count)(labels, taps, corners, static_cast<T>(fill), out, contested);
+  const auto find = (blend.along_rows ? kInPairs : kSingly).at(blend.count);
+  constexpr int kRun = 16;
+  int contests = 0;
+  int from = 0;
+  for (; blend.is_level && from + kRun <= length; from += kRun) {
+    const auto [first, last] = std::minmax(taps.corner[from], taps.corner[from + kRun - 1]);
+    if (is_uniform(labels, corners, blend.along_rows ? 2 : 1, first, last)) {
+      std::fill_n(&out[from], kRun, labels[first]);
+    } else {
+      contests += find(labels, taps, corners, out.first(from + kRun), from, &contested[contests]);
+    }
+  }
+  contests += find(labels, taps, corners, out, from, contested.data() + contests);
+  fill_outside(taps, static_cast<T>(fill), out);
   const auto lanes = static_cast<int>(hn::Lanes(Floats()));
   for (int done = 0; done < contests; done += lanes) {
     Ballots ballots;

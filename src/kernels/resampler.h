@@ -29,7 +29,7 @@ class Resampler {
   // The voxels that a cubic block has on each side, beyond a linear one's.
   static constexpr int64_t kCubicMargin = 9;
   static int64_t block_elements(int64_t capacity, Order order) {
-    return order == Order::kCubic ? 3 * (capacity + 4) : capacity + 1;
+    return order == Order::kCubic ? 3 * (capacity + 4) : capacity + kBlockSlack;
   }
 
   // `footprint` is borrowed. `capacity`, the most voxels in a block, decides the tiles and with them the last bits of

@@ -84,6 +84,8 @@ BlendAxes Resampler::blend_of(const Tile& tile) const {
     blend.axes[blend.count] = axis;
     blend.strides[blend.count++] = static_cast<int32_t>(c_strides(tile.loaded.size, 1)[axis]);
   }
+  blend.is_level = axes_[last].follows == last && footprint_.pad != Pad::kReflect;
+  for (int axis = 0; axis < last; ++axis) blend.is_level &= axes_[axis].follows >= 0 && axes_[axis].follows != last;
   return blend;
 }
 

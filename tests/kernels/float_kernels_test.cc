@@ -26,7 +26,7 @@ std::vector<float> augmented(Pad pad) {
                             .shape = shape,
                             .stored = {12, 14, 20},
                             .pad = pad};
-  std::vector<float> block(4097);
+  std::vector<float> block(4096 + kBlockSlack);
   std::vector<float> controls(4096);
   std::vector<float> values(footprint.size.product());
   const MutableView target{reinterpret_cast<std::byte*>(values.data()), Box::whole(footprint.size),

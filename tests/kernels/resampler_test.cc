@@ -106,7 +106,7 @@ void check_against_a_naive_loop(const Footprint& footprint, int axis, double wid
           static_cast<float>(view.box.start[axis] + unravel(i, view.box.size)[axis]);
     }
   };
-  std::vector<float> block(kCapacity + 1);
+  std::vector<float> block(kCapacity + kBlockSlack);
   std::vector<float> buffer(kCapacity);
   std::vector<float> values(footprint.size.product());
   const auto bytes = [](std::vector<float>& floats) { return reinterpret_cast<std::byte*>(floats.data()); };

@@ -73,7 +73,7 @@ void resample(benchmark::State& state, DType dtype, std::optional<Elastic> elast
                             .shape = kVolume,
                             .stored = kVolume};
   std::vector<float> patch(kPatch.product());
-  std::vector<float> block(kCapacity + 1);
+  std::vector<float> block(kCapacity + kBlockSlack);
   std::vector<float> controls(kCapacity);
   const Resampler resampler(footprint, kCapacity);
   Cover cover;
