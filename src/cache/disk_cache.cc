@@ -17,11 +17,12 @@
 #include "base/text.h"
 #include "cache/disk_copy.h"
 #include "cache/orphan_sweeper.h"
+#include "cache/huge_pages.h"
 
 namespace patchfeed {
 namespace {
 
-constexpr int64_t kHugePageBytes = 2 * kMiB;
+
 namespace fs = std::filesystem;
 
 // Spill files are sparse, but file systems limit even their apparent size.
@@ -42,20 +43,20 @@ int64_t size_of_file(const Descriptor& descriptor) {
 // for one read. So zeros go ahead of the data. If that fails, so will the data's own write.
 void make_huge_page(int descriptor, int64_t offset) {
   static const std::array<std::byte, 8 * kKiB> kZeros{};
-  std::array<iovec, kHugePageBytes / kZeros.size()> parts;
+  std::array<iovec, kHugePage / kZeros.size()> parts;
   parts.fill({const_cast<std::byte*>(kZeros.data()), kZeros.size()});
   [[maybe_unused]] const ssize_t written = pwritev(descriptor, parts.data(), parts.size(), offset);
 }
 
 void write_entry(const DiskCache::Recipe& recipe, int descriptor, int64_t base, Heartbeat heartbeat) {
-  int64_t untouched = round_up(base, kHugePageBytes);
+  int64_t untouched = round_up(base, kHugePage);
   const auto write = [&](int64_t offset, std::span<const std::byte> bytes) {
     if (offset + std::ssize(bytes) > recipe.size) {
       fail(ErrorCode::kInternal, "{}: its cache entry outgrew its size", recipe.source);
     }
     const int64_t end = base + offset + std::ssize(bytes);
-    untouched = std::max(untouched, (base + offset) / kHugePageBytes * kHugePageBytes);
-    for (; untouched < end && untouched + kHugePageBytes <= base + recipe.size; untouched += kHugePageBytes) {
+    untouched = std::max(untouched, (base + offset) / kHugePage * kHugePage);
+    for (; untouched < end && untouched + kHugePage <= base + recipe.size; untouched += kHugePage) {
       make_huge_page(descriptor, untouched);
     }
     if (!write_fully(descriptor, base + offset, bytes)) throw DiskFault{errno};

@@ -1,7 +1,5 @@
 #include "cache/reader.h"
 
-#include <sys/resource.h>
-
 #include <array>
 #include <bitset>
 #include <cstring>
@@ -10,6 +8,7 @@
 #include "base/tally.h"
 #include "cache/bus_errors.h"
 #include "cache/prefetch.h"
+#include "cache/huge_pages.h"
 
 namespace patchfeed {
 namespace {
@@ -17,7 +16,6 @@ namespace {
 // Reading through a gap of up to a page is cheaper than another system call, and touches no further page.
 constexpr int64_t kMaxGap = 4096;
 
-constexpr int64_t kHugePage = int64_t{2} << 20;
 // A mapping is rounded to huge pages at both ends.
 constexpr int64_t kMaxPassingSpan = Reader::kMaxPassingBytes - 2 * kHugePage;
 // Costs, in the bytes that pread copies in the same time.
@@ -89,45 +87,11 @@ void use_mapped(const File& file, const Block& block, FunctionRef<void()> use) {
   if (!guard_against_bus_errors(block, use)) file.fail_changed();
 }
 
-int64_t faults_of_this_thread() {
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
-// The kernel does not say how large its pages are, but both ends of a huge one come with a single fault.
-bool is_huge(const File& file, const Block& block, int64_t start, int64_t page) {
-  const int64_t offset = start + page * kHugePage;
-  // Touching a page that is not cached would wait for the disk.
-  if (offset + kHugePage > file.size() || !file.is_cached(offset) || !file.is_cached(offset + kHugePage - 1)) {
-    return false;
-  }
-  const int64_t before = faults_of_this_thread();
-  const bool whole = guard_against_bus_errors(block, [&] {
-    const volatile std::byte* bytes = block.memory.data() + page * kHugePage;
-    [[maybe_unused]] const std::array ends{bytes[0], bytes[kHugePage - 1]};
-  });
-  return whole && faults_of_this_thread() - before <= 1;
-}
-
-// Looking for huge pages costs a tenth of a read, so a thread that finds few looks only now and then.
-class HugePageOdds {
- public:
-  bool are_worth_a_look() { return share_ > kLeastShare || ++skipped_ % kLookEvery == 0; }
-  void note(double share) { share_ += (share - share_) / 16; }
-
- private:
-  static constexpr double kLeastShare = 0.2;
-  static constexpr unsigned kLookEvery = 32;
-  double share_ = 0.5;
-  unsigned skipped_ = 0;
-};
-
 // Hands on the planes of `box` that lie in huge pages straight from a mapping, and leaves the others to `otherwise`.
 // Mapping for one read pays only for those, which cost one page-table entry each.
 void read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box, PieceSink sink,
                      FunctionRef<void(const Box&)> otherwise) {
-  thread_local HugePageOdds odds;
+  thread_local HugePages huge_pages;
   const int64_t first = offset_of(layout, box.start);
   int64_t end = first + layout.element_size;
   int slowest = 0;
@@ -142,11 +106,10 @@ void read_in_passing(const File& file, const StridedLayout& layout, const Coords
   const int64_t preads = box.size.product() / range.shape.product();
   const bool pays = preads * (kPreadCallCost + range.length) >= kMappingCost + pages * kHugePageCost;
   const std::shared_ptr<const Block> block =
-      pays && file.is_local() && odds.are_worth_a_look() ? file.map_once(start, pages * kHugePage) : nullptr;
+      pays && file.is_local() && huge_pages.are_worth_a_look() ? file.map_once(start, pages * kHugePage) : nullptr;
   if (!block) return otherwise(box);
   std::bitset<Reader::kMaxPassingBytes / kHugePage> huge;
-  for (int64_t page = 0; page < pages; ++page) huge[page] = is_huge(file, *block, start, page);
-  odds.note(static_cast<double>(huge.count()) / static_cast<double>(pages));
+  for (int64_t page = 0; page < pages; ++page) huge[page] = huge_pages.holds(file, start + page * kHugePage, *block, start);
 
   const int64_t pitch = layout.strides[slowest];
   const int64_t plane_span = end - first - (box.size[slowest] - 1) * pitch;
