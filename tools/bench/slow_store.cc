@@ -21,6 +21,8 @@ namespace fs = std::filesystem;
 double samples_per_second(const JobSpec& spec, const std::shared_ptr<Store>& store, double seconds,
                           FunctionRef<void()> on_run) {
   const EngineRun run = run_engine(spec, {.memory = 256 * kMiB, .cache_size = 0, .store = store}, 0, seconds, on_run);
+  fmt::print("{:.1f} chunks decoded for each sample\n",
+             static_cast<double>(run.chunks_decoded) / static_cast<double>(run.samples));
   return static_cast<double>(run.samples) / run.seconds;
 }
 
