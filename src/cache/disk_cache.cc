@@ -3,25 +3,24 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <thread>
-#include <array>
 
 #include "base/box.h"
 #include "base/error.h"
 #include "base/pending_file.h"
 #include "base/text.h"
 #include "cache/disk_copy.h"
-#include "cache/orphan_sweeper.h"
 #include "cache/huge_pages.h"
+#include "cache/orphan_sweeper.h"
 
 namespace patchfeed {
 namespace {
-
 
 namespace fs = std::filesystem;
 

@@ -42,6 +42,8 @@ bool HugePages::holds(const File& file, int64_t offset, const Block& mapping, in
   Answer& answer = answers_[key % answers_.size()];
   if (answer.key != key || now >= answer.lapses_at) {
     answer = {key, now + kKeepMilliseconds, probe(file, offset, mapping, start)};
+  } else if (answer.is_huge) {
+    answer.is_huge = file.is_cached(offset);
   }
   share_ += ((answer.is_huge ? 1 : 0) - share_) / 128;
   return answer.is_huge;

@@ -7,8 +7,8 @@
 
 #include "base/tally.h"
 #include "cache/bus_errors.h"
-#include "cache/prefetch.h"
 #include "cache/huge_pages.h"
+#include "cache/prefetch.h"
 
 namespace patchfeed {
 namespace {
@@ -105,11 +105,16 @@ void read_in_passing(const File& file, const StridedLayout& layout, const Coords
   const Range range = range_of(layout, order, box);
   const int64_t preads = box.size.product() / range.shape.product();
   const bool pays = preads * (kPreadCallCost + range.length) >= kMappingCost + pages * kHugePageCost;
-  const std::shared_ptr<const Block> block =
+  std::shared_ptr<const Block> block =
       pays && file.is_local() && huge_pages.are_worth_a_look() ? file.map_once(start, pages * kHugePage) : nullptr;
-  if (!block) return otherwise(box);
   std::bitset<Reader::kMaxPassingBytes / kHugePage> huge;
-  for (int64_t page = 0; page < pages; ++page) huge[page] = huge_pages.holds(file, start + page * kHugePage, *block, start);
+  for (int64_t page = 0; block && page < pages; ++page) {
+    huge[page] = huge_pages.holds(file, start + page * kHugePage, *block, start);
+  }
+  if (huge.none()) {
+    block.reset();
+    return otherwise(box);
+  }
 
   const int64_t pitch = layout.strides[slowest];
   const int64_t plane_span = end - first - (box.size[slowest] - 1) * pitch;

@@ -25,8 +25,7 @@ struct Batch {
   Position position;
   Job::Batch rows;
   BatchLayout layout;
-  int64_t parts = 1;  // of each row
-  int64_t number = 0;
+  int64_t parts = 1;          // of each row
   std::byte* slot = nullptr;  // set once it is asked for
   bool dropped = false;       // it was predicted, and another was asked for
   int64_t unfinished = 0;     // parts of tasks
@@ -78,14 +77,13 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   Started start(const Position& position, std::byte* slot) {
     const Lock lock(mutex_);
     count_waiting();
-    const bool in_order = requested_ == 0 || position == next_;
+    const bool in_order = !next_ || position == *next_;
     while (!predicted_.empty() && predicted_.front().batch->position != position) drop_first_predicted();
     if (predicted_.empty()) predict(position);
     const Predicted first = std::move(predicted_.front());
     predicted_.pop_front();
     predicted_tasks_ -= std::ssize(first.works);
     first.batch->slot = slot;
-    requested_ = first.batch->number;
     next_ = job_.schedule().after(position);
     unanswered_.push_back(first.batch);
     Started started{first.batch->layout, first.batch->rows.rows, first.batch->filled.get_future()};
@@ -93,7 +91,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
       if (work->stage == Work::Stage::kFetched) compute(work);
     }
     lookahead_.requested(in_order, coarse_milliseconds());
-    if (in_order) look_further();
+    if (in_order) look_further(*next_);
     advance();
     return started;
   }
@@ -128,7 +126,6 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     const int64_t rows = batch->rows.rows;
     const Units units(rows, batch->layout.bytes, workers_.threads());
     batch->parts = std::min(units.parts, job_.most_parts());
-    batch->number = ++batches_;
     Predicted& predicted = predicted_.emplace_back(Predicted{batch});
     for (int64_t first = 0; first < rows; first += units.rows_in_each) {
       const int64_t end = std::min(rows, first + units.rows_in_each);
@@ -139,13 +136,13 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   }
 
   // The view grows by a little more than each request uses up, so that drawing never holds up a batch for long.
-  void look_further() {
+  void look_further(const Position& next) {
     constexpr int kBatchesAtOnce = 4;
     for (int i = 0; i < kBatchesAtOnce && predicted_tasks_ < kMaxPredictedTasks; ++i) {
       const int64_t ahead = std::ssize(predicted_);
       const bool for_eviction = ahead < lookahead_.forecast_depth() && storage_.blocks.wants_more_turns();
       if (predicted_tasks_ >= lookahead_.fetch_depth() && !for_eviction) return;
-      predict(predicted_.empty() ? next_ : job_.schedule().after(predicted_.back().batch->position));
+      predict(predicted_.empty() ? next : job_.schedule().after(predicted_.back().batch->position));
     }
   }
 
@@ -407,9 +404,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   Lookahead lookahead_;
   std::shared_ptr<const void> fetching_;
 
-  int64_t batches_ = 0;    // that were predicted or asked for
-  int64_t requested_ = 0;  // the number of the last that was asked for
-  Position next_;
+  std::optional<Position> next_;  // after the last that was asked for
   std::deque<Predicted> predicted_;
   int64_t predicted_tasks_ = 0;
   std::list<std::shared_ptr<Batch>> unanswered_;

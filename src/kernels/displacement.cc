@@ -1,7 +1,7 @@
 #include "kernels/displacement.h"
 
-#include <cmath>
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/random.h"
@@ -55,7 +55,8 @@ bool Displacement::suits(const Footprint& footprint, const Box& outputs) {
     extent[axis] = static_cast<double>(footprint.size[axis]) * footprint.step[axis];
   }
   const int64_t needed = checked_product(Displacement(footprint, {}).grid_under(outputs).size, footprint.rank());
-  return needed >= 0 && needed + Taps::kLanes <= control_count(extent, footprint.rank(), footprint.warp.elastic->spacing);
+  return needed >= 0 &&
+         needed + Taps::kLanes <= control_count(extent, footprint.rank(), footprint.warp.elastic->spacing);
 }
 
 Box Displacement::grid_under(const Box& outputs) const {
@@ -98,7 +99,8 @@ void Displacement::start_tile(const Box& outputs) {
   for (int j = 0; j < length; ++j) {
     const Support own = support(last, outputs.start[last] + j);
     const auto first = static_cast<int32_t>(own.first - grid_.start[last]);
-    if (j == 0 || first != row_.segments[row_.segment_count - 1].first) row_.segments[row_.segment_count++] = {j, first};
+    if (j == 0 || first != row_.segments[row_.segment_count - 1].first)
+      row_.segments[row_.segment_count++] = {j, first};
     for (size_t k = 0; k < row_.weights.size(); ++k) row_.weights[k][j] = own.weights[k];
   }
   row_.segments[row_.segment_count].start = length;

@@ -345,8 +345,10 @@ void shade(std::span<float> values, const std::array<float, 4>& cubic, float sta
   }
 }
 
-// Value i goes to partial sum i % kColumns, whatever the vectors' width.
-Sums sum(std::span<const float> values, double shift) {
+// Value i goes to partial sum i % kColumns, whatever the vectors' width. Unless kSkips, a value that is not finite
+// spoils the sums.
+template <bool kSkips>
+Sums sum_columns(std::span<const float> values, double shift) {
   constexpr size_t kColumns = 8;
   const hn::CappedTag<double, kColumns> d;
   const hn::Rebind<float, decltype(d)> df;
@@ -357,12 +359,22 @@ Sums sum(std::span<const float> values, double shift) {
 
   Sums total;
   for (size_t column = 0; column < kColumns; column += hn::Lanes(d)) {
-    auto count = hn::Zero(d);
     auto first = hn::Zero(d);
     auto second = hn::Zero(d);
     auto lowest = hn::Set(d, Sums().lowest);
     auto highest = hn::Set(d, Sums().highest);
-    for (size_t i = 0; i <= whole; i += kColumns) {
+    size_t i = 0;
+    for (; !kSkips && i < whole; i += kColumns) {
+      const auto value = hn::PromoteTo(d, hn::LoadU(df, &values[i + column]));
+      const auto shifted = hn::Sub(value, hn::Set(d, shift));
+      first = hn::Add(first, shifted);
+      second = hn::Add(second, hn::Mul(shifted, shifted));
+      lowest = hn::Min(lowest, value);
+      highest = hn::Max(highest, value);
+    }
+    const size_t rows_done = i / kColumns;
+    auto count = hn::Set(d, static_cast<double>(rows_done));
+    for (; i <= whole; i += kColumns) {
       const auto value = hn::PromoteTo(d, hn::LoadU(df, (i < whole ? &values[i] : tail.data()) + column));
       const auto finite = hn::Lt(hn::Abs(value), hn::Set(d, Sums().lowest));
       const auto shifted = hn::IfThenElseZero(finite, hn::Sub(value, hn::Set(d, shift)));
@@ -378,13 +390,18 @@ Sums sum(std::span<const float> values, double shift) {
     hn::StoreU(second, d, lanes[2].data());
     hn::StoreU(lowest, d, lanes[3].data());
     hn::StoreU(highest, d, lanes[4].data());
-    for (size_t i = 0; i < hn::Lanes(d); ++i) {
+    for (i = 0; i < hn::Lanes(d); ++i) {
       // Adding 0 settles the sign of a zero.
       total = {total.count + lanes[0][i], total.sum + lanes[1][i], total.squares + lanes[2][i],
                std::min(total.lowest, lanes[3][i] + 0.0), std::max(total.highest, lanes[4][i] + 0.0)};
     }
   }
   return total;
+}
+
+Sums sum(std::span<const float> values, double shift) {
+  const Sums all = sum_columns<false>(values, shift);
+  return std::isfinite(all.squares) ? all : sum_columns<true>(values, shift);
 }
 
 bool any_outside(std::span<const float> values) {
@@ -397,8 +414,8 @@ bool any_outside(std::span<const float> values) {
 }
 
 const FloatKernels* kernel_table() {
-  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, spline, combine,    rescale,
-                                         power,        shade,         sum,   any_outside};
+  static constexpr FloatKernels kKernels{locate<true>, locate<false>, blend, spline, combine,
+                                         rescale,      power,         shade, sum,    any_outside};
   return &kKernels;
 }
 

@@ -2,8 +2,8 @@
 #include "kernels/interpolation_kernels.h"
 
 #include <algorithm>
-#include <cmath>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #undef HWY_TARGET_INCLUDE

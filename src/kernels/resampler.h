@@ -3,8 +3,8 @@
 #include <span>
 
 #include "base/crew.h"
-#include "kernels/warp.h"
 #include "kernels/cover.h"
+#include "kernels/warp.h"
 
 namespace patchfeed {
 
@@ -18,7 +18,7 @@ class Resampler {
     std::byte* block = nullptr;  // of block_elements()
     std::span<float> controls;   // for Displacement
     Claims* tiles = nullptr;     // if set, only the tiles that it grants are made
-    Cover* cover = nullptr;     // if set, it says during each Load which of the voxels will be used
+    Cover* cover = nullptr;      // if set, it says during each Load which of the voxels will be used
   };
   // Fills the dense view with the stored voxels of its box. Only a cubic one's goes beyond Footprint::readable(), where
   // it is to be mirrored.

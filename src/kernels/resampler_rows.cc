@@ -207,8 +207,8 @@ void Resampler::run_plane(Course& course, const Box& plane, const MutableView& t
       continue;
     }
     aim(course, row);
-    course.locate(course.base, static_cast<int32_t>(sum.corner), static_cast<int32_t>(sum.nearest), course.walks, length,
-                  course.taps);
+    course.locate(course.base, static_cast<int32_t>(sum.corner), static_cast<int32_t>(sum.nearest), course.walks,
+                  length, course.taps);
     sink(&course.taps, course.blend, out, length);
   }
 }

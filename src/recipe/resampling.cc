@@ -129,13 +129,15 @@ Resampler Resampling::resampler() const {
           footprint_.warp.elastic ? capacity_ : std::min(capacity_, static_cast<int64_t>(cells))};
 }
 
-void Resampling::place(const Input& input, const ValueMap& map, const Placement& placement, const Cover& cover, Reader& reader) const {
+void Resampling::place(const Input& input, const ValueMap& map, const Placement& placement, const Cover& cover,
+                       Reader& reader) const {
   placement.fill_outside(input.dtype, input.rules.missing);
   // Where every voxel gives the same, there is nothing to read.
   if (input.rules.otherwise && !input.rules.nodata) return placement.fill_inside(input.dtype, *input.rules.otherwise);
   const auto copy = [&](const View& from, const MutableView& to) {
     cover.for_each_part(from.box, [&](const Box& part) {
-      if (!(part == from.box ? map.copy(from, to) : map.copy(from.slice(part), to.slice(part)))) fail_inexact(field_, *level_);
+      if (!(part == from.box ? map.copy(from, to) : map.copy(from.slice(part), to.slice(part))))
+        fail_inexact(field_, *level_);
     });
     return true;
   };
@@ -158,8 +160,7 @@ void Resampling::write(const Input& input, const MutableView& out, const Workspa
       place(input, map,
             {in_channel(input.channel, window->slice(slab)), in_channel(input.channel, footprint_.region),
              footprint_.pad},
-            {},
-            end - first == planes ? reader : own);
+            {}, end - first == planes ? reader : own);
     });
   }
   const Box readable = in_channel(input.channel, footprint_.readable());

@@ -34,7 +34,8 @@ class Resampling {
   void choose_level(const Framing& framing);
   void choose_kernels(const Point& shrinkage);
   [[nodiscard]] Resampler resampler() const;
-  void place(const Input& input, const ValueMap& map, const Placement& placement, const Cover& cover, Reader& reader) const;
+  void place(const Input& input, const ValueMap& map, const Placement& placement, const Cover& cover,
+             Reader& reader) const;
   void resample(const Resampler& resampler, const Input& input, const MutableView& out,
                 const Resampler::Workspace& room, Resampler::Load load) const;
 

@@ -154,7 +154,7 @@ TEST(FloatKernels, LocateARowAlikeWhetherOrNotItIsKnownToBeInside) {
       std::vector<Walk> walks(2 + row % 2);
       float stride = 1;
       for (int axis = 0; Walk & walk : walks) {
-        walk = {between(-1, 41), between(-0.5, 0.5), nullptr, -0.5F, 39.5F, 0, 0, 0, 39, 38, stride, axis++};
+        walk = {between(-1, 41), between(-0.5, 0.5), nullptr, -0.5F, 39.5F, 0, 0, 0, 39, 38, stride, 0, axis++};
         stride *= 40;
       }
       expect_the_same_taps_either_way(walks, static_cast<int>(between(1, 40)));
