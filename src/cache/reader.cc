@@ -1,13 +1,13 @@
 #include "cache/reader.h"
 
-#include <sys/resource.h>
+#include <array>
+#include <bitset>
 #include <cstring>
 #include <numeric>
 
-#include <array>
-
 #include "base/tally.h"
 #include "cache/bus_errors.h"
+#include "cache/huge_pages.h"
 #include "cache/prefetch.h"
 
 namespace patchfeed {
@@ -16,7 +16,6 @@ namespace {
 // Reading through a gap of up to a page is cheaper than another system call, and touches no further page.
 constexpr int64_t kMaxGap = 4096;
 
-constexpr int64_t kHugePage = int64_t{2} << 20;
 // A mapping is rounded to huge pages at both ends.
 constexpr int64_t kMaxPassingSpan = Reader::kMaxPassingBytes - 2 * kHugePage;
 // Costs, in the bytes that pread copies in the same time.
@@ -88,57 +87,52 @@ void use_mapped(const File& file, const Block& block, FunctionRef<void()> use) {
   if (!guard_against_bus_errors(block, use)) file.fail_changed();
 }
 
-int64_t faults_of_this_thread() {
-  rusage usage{};
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
-// The kernel does not say how large its pages are, but both ends of a huge one come with a single fault.
-bool is_mostly_huge(const Block& block, int64_t pages) {
-  const int64_t before = faults_of_this_thread();
-  const bool whole = guard_against_bus_errors(block, [&] {
-    const volatile std::byte* page = block.memory.data();
-    for (int64_t i = 0; i < pages; ++i, page += kHugePage) {
-      [[maybe_unused]] const std::array ends{page[0], page[kHugePage - 1]};
-    }
-  });
-  return whole && faults_of_this_thread() - before - pages <= pages / 4;
-}
-
-// Mapping for one read pays only where the page cache holds huge pages, which cost one page-table entry each.
-std::shared_ptr<const Block> map_huge_pages(const File& file, int64_t offset, int64_t pages) {
-  // Finding small pages costs about as much as the read, so the thread then leaves it for a while.
-  constexpr double kPauseSeconds = 1;
-  thread_local double paused_until = 0;
-  const double began = steady_seconds();
-  if (began < paused_until || !file.is_local() || offset + pages * kHugePage > file.size()) return nullptr;
-  bool cached = true;
-  for (int64_t end = offset + kHugePage; cached && end <= offset + pages * kHugePage; end += kHugePage) {
-    cached = file.is_cached(end - 1) && file.is_cached(end - kHugePage);
-  }
-  std::shared_ptr<const Block> block = cached ? file.map_once(offset, pages * kHugePage) : nullptr;
-  if (block && is_mostly_huge(*block, pages)) return block;
-  paused_until = began + kPauseSeconds;
-  return nullptr;
-}
-
-// Hands on `box` as one piece. False if pread is cheaper, or the only way.
-bool read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,
-                     PieceSink sink) {
+// Hands on the planes of `box` that lie in huge pages straight from a mapping, and leaves the others to `otherwise`.
+// Mapping for one read pays only for those, which cost one page-table entry each.
+void read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box, PieceSink sink,
+                     FunctionRef<void(const Box&)> otherwise) {
+  thread_local HugePages huge_pages;
   const int64_t first = offset_of(layout, box.start);
   int64_t end = first + layout.element_size;
-  for (int axis = 0; axis < box.rank(); ++axis) end += (box.size[axis] - 1) * layout.strides[axis];
+  int slowest = 0;
+  for (const int64_t entry : order) {
+    const auto axis = static_cast<int>(entry);
+    end += (box.size[axis] - 1) * layout.strides[axis];
+    if (box.size[axis] > 1) slowest = axis;
+  }
   const int64_t start = first - first % kHugePage;
   const int64_t pages = ceil_div(end - start, kHugePage);
   const Range range = range_of(layout, order, box);
   const int64_t preads = box.size.product() / range.shape.product();
-  if (preads * (kPreadCallCost + range.length) < kMappingCost + pages * kHugePageCost) return false;
+  const bool pays = preads * (kPreadCallCost + range.length) >= kMappingCost + pages * kHugePageCost;
+  std::shared_ptr<const Block> block =
+      pays && file.is_local() && huge_pages.are_worth_a_look() ? file.map_once(start, pages * kHugePage) : nullptr;
+  std::bitset<Reader::kMaxPassingBytes / kHugePage> huge;
+  for (int64_t page = 0; block && page < pages; ++page) {
+    huge[page] = huge_pages.holds(file, start + page * kHugePage, *block, start);
+  }
+  if (huge.none()) {
+    block.reset();
+    return otherwise(box);
+  }
 
-  const std::shared_ptr<const Block> block = map_huge_pages(file, start, pages);
-  if (!block) return false;
-  use_mapped(file, *block, [&] { sink({block->memory.data() + (first - start), box, layout.strides}); });
-  return true;
+  const int64_t pitch = layout.strides[slowest];
+  const int64_t plane_span = end - first - (box.size[slowest] - 1) * pitch;
+  const auto lies_in_huge = [&](int64_t plane) {
+    const int64_t at = first - start + plane * pitch;
+    bool all = true;
+    for (int64_t page = at / kHugePage; page * kHugePage < at + plane_span; ++page) all &= huge[page];
+    return all;
+  };
+  for (int64_t plane = 0, next = 1; plane < box.size[slowest]; plane = next++) {
+    const bool is_mapped = lies_in_huge(plane);
+    while (next < box.size[slowest] && lies_in_huge(next) == is_mapped) ++next;
+    Box run = box;
+    run.start[slowest] += plane;
+    run.size[slowest] = next - plane;
+    const View view{block->memory.data() + (first - start) + plane * pitch, run, layout.strides};
+    is_mapped ? use_mapped(file, *block, [&] { sink(view); }) : otherwise(run);
+  }
 }
 
 }  // namespace
@@ -163,7 +157,8 @@ void Reader::read(const File& file, const StridedLayout& layout, const Box& box,
   const Coords order = storage_order(layout.strides);
   if (mode_ == IoMode::kMapInPassing) {
     for_each_tile(box, span_tile(layout, order, box.size, kMaxPassingSpan), [&](const Box& tile) {
-      if (!read_in_passing(file, layout, order, tile, sink)) read_by_spans(file, layout, order, tile, sink);
+      read_in_passing(file, layout, order, tile, sink,
+                      [&](const Box& rest) { read_by_spans(file, layout, order, rest, sink); });
     });
   } else {
     read_by_spans(file, layout, order, box, sink);

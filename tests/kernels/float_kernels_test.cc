@@ -26,7 +26,7 @@ std::vector<float> augmented(Pad pad) {
                             .shape = shape,
                             .stored = {12, 14, 20},
                             .pad = pad};
-  std::vector<float> block(4097);
+  std::vector<float> block(4096 + kBlockSlack);
   std::vector<float> controls(4096);
   std::vector<float> values(footprint.size.product());
   const MutableView target{reinterpret_cast<std::byte*>(values.data()), Box::whole(footprint.size),
@@ -154,7 +154,7 @@ TEST(FloatKernels, LocateARowAlikeWhetherOrNotItIsKnownToBeInside) {
       std::vector<Walk> walks(2 + row % 2);
       float stride = 1;
       for (int axis = 0; Walk & walk : walks) {
-        walk = {between(-1, 41), between(-0.5, 0.5), nullptr, -0.5F, 39.5F, 0, 0, 0, 39, 38, stride, axis++};
+        walk = {between(-1, 41), between(-0.5, 0.5), nullptr, -0.5F, 39.5F, 0, 0, 0, 39, 38, stride, 0, axis++};
         stride *= 40;
       }
       expect_the_same_taps_either_way(walks, static_cast<int>(between(1, 40)));
