@@ -81,16 +81,16 @@ bool keep_all(RowsOut best, RowsOut winners, RowsIn values, float number, int64_
 // `size` is a multiple of 64, and so is the address `to` if it `streams`. Returns the OR of (word & mask) + addend.
 uint64_t copy_lines(const std::byte* from, std::byte* to, size_t size, uint64_t mask, uint64_t addend, bool streams) {
   const hn::CappedTag<uint64_t, 8> d;
-  const hn::Repartition<uint8_t, decltype(d)> bytes;
   auto sums = hn::Zero(d);
-  for (size_t at = 0; at < size; at += hn::Lanes(bytes)) {
-    const auto loaded = hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from + at));
-    const auto words = hn::BitCast(d, loaded);
+  for (size_t at = 0; at < size; at += hn::Lanes(d) * sizeof(uint64_t)) {
+    // Copied as bytes, since neither side need be aligned.
+    auto words = hn::Zero(d);
+    std::memcpy(static_cast<void*>(&words), from + at, sizeof words);
     sums = hn::Or(sums, hn::Add(hn::And(words, hn::Set(d, mask)), hn::Set(d, addend)));
     if (streams) {
       hn::Stream(words, d, reinterpret_cast<uint64_t*>(to + at));
     } else {
-      hn::StoreU(loaded, bytes, reinterpret_cast<uint8_t*>(to + at));
+      std::memcpy(to + at, &words, sizeof words);
     }
   }
   if (streams) hwy::FlushStream();
