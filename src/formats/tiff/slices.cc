@@ -79,7 +79,7 @@ void check_alike(const Resolution& slice, const Resolution& model) {
 // A file's own pages are its channels.
 void add_axes(Series& stack, int64_t slices, const std::string& folder) {
   stack.shape = {slices};
-  stack.letters = " ";
+  stack.letters.assign(1, ' ');
   stack.spacing = {0};
   stack.add_outer_axis('c', std::ssize(stack.pages) / slices, 0, folder);
   stack.add_page_axes({}, folder);
