@@ -71,7 +71,8 @@ void bind_stitcher(nb::module_& module) {
            [](GridStitcher* self, const std::vector<std::string>& plans, const std::string& out,
               const std::string& blend, const std::string& reduce, const std::string& dtype, bool overwrite,
               const std::string& memory, const std::string& run, bool resume) {
-             new (self) GridStitcher(plans, out, {blend, reduce, dtype, overwrite, memory, run, resume});
+             const StitchOptions options{blend, reduce, dtype, overwrite, memory, run, resume};
+             without_gil([&] { new (self) GridStitcher(plans, out, options); });
            })
       .def_prop_ro("undoes_turns", &GridStitcher::undoes_turns)
       .def_prop_ro("first_step", &GridStitcher::first_step)
