@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "base/box.h"
+#include "catalog/space.h"
 #include "kernels/value_map.h"
 #include "sampling/traits.h"
-#include "catalog/space.h"
 
 namespace patchfeed {
 

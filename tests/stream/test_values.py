@@ -1,6 +1,5 @@
 """Streams from files that NumPy, nibabel and h5py wrote, against those libraries and the naive slicer."""
 
-
 import h5py
 import nibabel
 import numpy as np
