@@ -3,6 +3,7 @@
 #include <array>
 #include <bitset>
 #include <cstring>
+#include <memory>
 #include <numeric>
 
 #include "base/tally.h"
@@ -91,7 +92,9 @@ void use_mapped(const File& file, const Block& block, FunctionRef<void()> use) {
 // Mapping for one read pays only for those, which cost one page-table entry each.
 void read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box, PieceSink sink,
                      FunctionRef<void(const Box&)> otherwise) {
-  thread_local HugePages huge_pages;
+  // On the heap, since Python's module gets all its thread-local memory from the loader's reserve of about a kilobyte.
+  thread_local const auto own = std::make_unique<HugePages>();
+  HugePages& huge_pages = *own;
   const int64_t first = offset_of(layout, box.start);
   int64_t end = first + layout.element_size;
   int slowest = 0;
