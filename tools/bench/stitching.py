@@ -51,6 +51,9 @@ def with_patchfeed(folder: Path, logits: Logits, batches: int, memory: str) -> d
 
 def with_monai(folder: Path, logits: Logits, batches: int, subjects: int) -> dict[str, float]:
     import torch
+
+    # MONAI 1.6 decorates a class with this as it is imported, and torch 2.16 no longer has it.
+    vars(torch.jit).setdefault("interface", lambda decorated: decorated)
     from monai.inferers.utils import sliding_window_inference
 
     image = torch.from_numpy(np.load(folder / "0.npy"))[None, None]
