@@ -202,17 +202,14 @@ def assert_brats(data, before, size):
 def test_the_brats_tutorial_converts(brains):
     before = [T.LoadImaged(KEYS), T.EnsureChannelFirstd("image"), T.EnsureTyped(KEYS)]
     before += [ConvertToMultiChannelBasedOnBratsClassesd("label"), ras(), spacing((1.0, 1.0, 1.0))]
-    assert in_python(assert_brats(brains, before, [16, 16, 9]))[0] == "ConvertToMultiChannelBasedOnBratsClassesd"
+    assert in_python(assert_brats(brains, before, [16, 16, 9])) == ["ConvertToMultiChannelBasedOnBratsClassesd"]
     assert_whole(brains, [*before, T.NormalizeIntensityd("image", nonzero=True, channel_wise=True)])
 
 
 def test_the_swin_brats_tutorial_runs_in_the_daemon_though_its_crop_pads(brains):
     data = [{"image": entry["files"], "label": entry["label"]} for entry in brains]
     before = [T.LoadImaged(KEYS), T.ConvertToMultiChannelBasedOnBratsClassesd("label")]
-    assert in_python(assert_brats(data, [*before, foreground(k_divisible=[14] * 3)], [14] * 3)) == [
-        "RandScaleIntensityd",
-        "RandShiftIntensityd",
-    ]
+    assert in_python(assert_brats(data, [*before, foreground(k_divisible=[14] * 3)], [14] * 3)) == []
     assert_whole(data, [*before, T.NormalizeIntensityd("image", nonzero=True, channel_wise=True)])
 
 

@@ -42,12 +42,8 @@ def _change_intensity(job: Job, transform: Any, step: Step) -> None:
             raise Unfit(f"the daemon has finished with the values of {key!r}")
     if not job.is_cut:
         raise Unfit("it comes before the patch is cut")
-    (keys,) = step.values()
-    is_shared = keys.pop("shared")
-    if any(volume.is_padded or (is_shared and volume.channels > 1) for volume in volumes.values()):
-        raise Unfit("the daemon draws for each channel, and leaves padding alone")
     for volume in volumes.values():
-        volume.is_augmented = True
+        volume.is_augmented, volume.fills_first = True, volume.is_padded
         volume.changes += 1
     job.augment.append(step)
 
@@ -82,9 +78,9 @@ def smooth(job: Job, transform: Any, rest: Sequence[Any]) -> str:
     own = transform.rand_smooth
     if len({tuple(sigma) for sigma in (own.sigma_x, own.sigma_y, own.sigma_z)[: job.rank]}) > 1:
         raise Unfit("the daemon's blur has one range for all axes")
-    step = {"p": transform.prob, "sigma": own.sigma_x, "shared": True}
+    step = {"p": transform.prob, "sigma": own.sigma_x, "shared": True, "per_axis": True}
     _change_intensity(job, transform, {"blur": step})
-    return "approximately: it has one sigma for all axes, and repeats the patch's edge where MONAI pads with zeros"
+    return "approximately: it is SciPy's Gaussian filter, which repeats the patch's edge where MONAI pads with zeros"
 
 
 def _warp(job: Job, transform: Any, modes: dict[str, str], steps: list[Step]) -> str:
@@ -140,8 +136,7 @@ def affine(job: Job, transform: Any, rest: Sequence[Any]) -> str:
     if is_resized or any(one != (0, 0) for one in _ranges(own.shear_range, 6)):
         raise Unfit("the daemon's steps keep the patch's size, and have another shear")
     steps = _rotations(_ranges(own.rotate_range, 3), job.rank)
-    for axis, (low, high) in enumerate(_ranges(own.scale_range, job.rank)):
-        steps += [{"scale": {"factor": [1 + low, 1 + high], "axes": [axis]}}] if (low, high) != (0, 0) else []
+    steps += _on_axes("scale", "factor", _ranges(own.scale_range, job.rank), add=1, per_axis=True)
     steps += _on_axes("translate", "voxels", _ranges(own.translate_range, job.rank))
     return _warp(job, transform, interpolations_of(job, transform), steps)
 

@@ -168,7 +168,7 @@ class Job:
             if self.window:
                 spec["fields"][volume.name]["size"] = self.window
             if any(other.is_augmented for other in self.volumes.values()) and not volume.is_label:
-                spec["fields"][volume.name] |= {"intensity": volume.is_augmented}
+                spec["fields"][volume.name] |= {"intensity": volume.is_augmented, "fill_first": volume.fills_first}
         return spec
 
     def spec_of_volumes(self, keys: Iterable[str], late: Iterable[Late]) -> dict[str, Any]:
