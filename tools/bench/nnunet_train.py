@@ -34,7 +34,13 @@ def main(plans: str, configuration: str, loader: str, seed: str) -> None:
     trainer.initialize()
     # A CPU's convolutions are a fifth faster in this layout.
     trainer.network.to(memory_format=torch.channels_last_3d)
-    trainer.run_training()
+    final = Path(trainer.output_folder, "checkpoint_final.pth")
+    if final.exists():
+        trainer.load_checkpoint(str(final))
+    else:
+        trainer.run_training()
+    # As with --disable_tta. Eight mirrored passes would take longer than the training.
+    trainer.inference_allowed_mirroring_axes = None
     trainer.perform_actual_validation()
 
 
