@@ -17,7 +17,8 @@ SAMPLER = {
 FIELDS = {
     "x": {"source": "x", "size": SIZE, "normalize": {"kind": "ct", "mask": "y"}, "inside": True},
     "wide": {"source": "x", "size": [8, 9, 9], "scale": 4, "dtype": "float16", "normalize": "zscore", "pad": "reflect"},
-    "y": {"source": "y", "size": SIZE, "fill": 255},
+    "y": {"source": "y", "size": SIZE, "fill": 255, "perturb": True},
+    "masked": {"source": "x", "size": SIZE, "crop": [26, 26, 30], "fill_first": True, "mask": "y"},
     "cubic": {"source": "x", "size": [9, 10, 11], "interpolation": "cubic", "geometry": True},
     "voted": {"source": "y", "size": [8, 9, 9], "scale": 3, "swap": {1: 2}},
     "regions": {"source": "y", "size": SIZE, "regions": [[1, 2], 2], "ignore": 255, "downsample": [2, [2, 4, 4]]},
@@ -34,7 +35,8 @@ FIELDS = {
         "landmarks": {"path": "lesions.csv", "space": "stored"},
     },
 }
-KEYS = {"spacing": [1.2, 0.7, 0.8], "augment": ["nnunet", {"elastic": {"p": 0.5}}, {"rot90": {"p": 0.5}}], "seed": 9}
+STEPS = [{step: {"p": 0.5}} for step in ["elastic", "rot90", "morphology", "drop_component"]]
+KEYS = {"spacing": [1.2, 0.7, 0.8], "augment": ["nnunet", *STEPS], "seed": 9}
 
 
 def assert_same(actual, expected, rows=slice(None)):
