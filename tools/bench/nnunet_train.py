@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from nnunetv2.run.run_training import maybe_load_checkpoint
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 
@@ -34,10 +35,9 @@ def main(plans: str, configuration: str, loader: str, seed: str) -> None:
     trainer.initialize()
     # A CPU's convolutions are a fifth faster in this layout.
     trainer.network.to(memory_format=torch.channels_last_3d)
-    final = Path(trainer.output_folder, "checkpoint_final.pth")
-    if final.exists():
-        trainer.load_checkpoint(str(final))
-    else:
+    # As with --c. A run that was stopped goes on from its last checkpoint.
+    maybe_load_checkpoint(trainer, continue_training=True, validation_only=False)
+    if trainer.current_epoch < trainer.num_epochs:
         trainer.run_training()
     # As with --disable_tta. Eight mirrored passes would take longer than the training.
     trainer.inference_allowed_mirroring_axes = None
