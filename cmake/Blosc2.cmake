@@ -25,11 +25,11 @@ endif()
 # That archive holds its own zstd, LZ4 and zlib, and shares names with c-blosc 1. So what is used of it becomes one
 # object in which every other name is local.
 set(used blosc2_create_dctx blosc2_decompress_ctx blosc2_free_ctx)
-list(TRANSFORM used PREPEND --undefined= OUTPUT_VARIABLE pull)
+list(TRANSFORM used PREPEND -Wl,--undefined= OUTPUT_VARIABLE pull)
 list(TRANSFORM used PREPEND --keep-global-symbol= OUTPUT_VARIABLE keep)
 add_custom_command(
   OUTPUT ${wheel_dir}/blosc2.o
-  COMMAND ${CMAKE_LINKER} -r ${pull} ${wheel_dir}/blosc2/lib/libblosc2.a -o ${wheel_dir}/blosc2.o
+  COMMAND ${CMAKE_CXX_COMPILER} -r -nostdlib ${pull} ${wheel_dir}/blosc2/lib/libblosc2.a -o ${wheel_dir}/blosc2.o
   COMMAND ${CMAKE_OBJCOPY} ${keep} ${wheel_dir}/blosc2.o
   DEPENDS ${CMAKE_CURRENT_LIST_FILE}
   VERBATIM)

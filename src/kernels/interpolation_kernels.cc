@@ -171,7 +171,7 @@ struct Corners {
 template <typename T, typename Pair, int kCorners>
 int find_contested(const T* labels, const Taps& taps, const Corners& corners, std::span<T> out, int from,
                    int* contested) {
-  constexpr int kStep = sizeof(Pair) / sizeof(T);
+  constexpr int kStep = std::is_same_v<Pair, T> ? 1 : 2;
   std::array<const T*, kCorners> starts;
   for (int i = 0; i < kCorners; i += kStep) starts[i] = labels + corners.offsets[i];
   const auto length = static_cast<int>(out.size());

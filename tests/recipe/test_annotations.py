@@ -190,7 +190,7 @@ CORNERS = "id,xmin,ymin,xmax,ymax"
         (f"{CORNERS}\n01,10,4,10,8", {}, "inclusive: true"),
         (f"{CORNERS}\n01,10,,16,8", {}, "ymin is ''"),
         (f"{CORNERS},class\n01,10,4,16,8,cyst", {}, "fields.x.boxes.classes"),
-        ("id,x_mm,y_mm,diameter_mm\n01,1,2,3", {}, "space: world"),
+        ("id,x_mm,y_mm,diameter_mm\n01,1,2,3", {}, "LPS or RAS"),
         (f"{CORNERS}\n01,10,4,16,8\n01,1,1,2,2", {"max": 1}, "max: is 1, but a patch of subject 01 has at least 2"),
         (f"{CORNERS}\n01,10,4,16,8", {"low": ["ymin", "xmin"]}, "name the columns of low and high"),
     ],

@@ -1,5 +1,7 @@
 """Outputs in an OME-Zarr image's labels/."""
 
+import json
+
 import numpy as np
 import patchfeed
 import pytest
@@ -119,3 +121,14 @@ def test_a_label_has_its_images_levels_and_flat_axes(tmp_path, version, options)
             np.testing.assert_allclose(own[own["type"]], np.delete(model[model["type"]], 1))
     for ours, theirs in zip(opened.levels, patchfeed.open(image).levels, strict=True):
         np.testing.assert_allclose(ours.affine, theirs.affine)
+
+
+def test_a_label_has_the_levels_that_its_image_names_by_numbers(tmp_path):
+    image = write_ome(tmp_path / "a.zarr", values_of("f4", (1, 2, 1, 64, 48)), "tczyx", "0.4", levels=3)
+    attributes = json.loads((image / ".zattrs").read_text())
+    for number, level in enumerate(attributes["multiscales"][0]["datasets"]):
+        (image / level["path"]).rename(image / str(number))
+        level["path"] = number
+    (image / ".zattrs").write_text(json.dumps(attributes))
+    stitch(grid_spec(image, [32, 24], [0, 0]), image / "labels" / "cells", reduce="argmax")
+    assert [level.shape[-2:] for level in patchfeed.open(image / "labels" / "cells").levels] == [(32, 24), (16, 12)]

@@ -176,17 +176,17 @@ Entry augment_of_slides(const Coords& patch) {
   const bool is_square = patch[0] == patch[1];
   if (is_square) steps.push_back(step("rot90", Json::object()));
   steps.push_back(step("stain", {{"jitter", 0.05}}));
-  return {"augment", steps,
-          fmt::format("Flips, {}and the strength of each stain. The part val has none.",
-                      is_square ? "quarter turns, " : "")};
+  return {
+      "augment", steps,
+      fmt::format("Flips, {}and the strength of each stain. A part val has none.", is_square ? "quarter turns, " : "")};
 }
 
 Entry augment_of(const Starter& starter) {
   if (starter.is_slide) return augment_of_slides(starter.grid.patch);
   if (!has_sides(starter.classes))
-    return {"augment", "nnunet", "Rotation, scaling, noise, blur, contrast and flips. The part val has none."};
+    return {"augment", "nnunet", "Rotation, scaling, noise, blur, contrast and flips. A part val has none."};
   return {"augment", steps_that_keep_sides(starter.grid),
-          "The steps of the preset nnunet without its flips, since some classes are named left or right. The part val "
+          "The steps of the preset nnunet without its flips, since some classes are named left or right. A part val "
           "has none."};
 }
 

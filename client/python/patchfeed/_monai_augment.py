@@ -89,7 +89,9 @@ def _warp(job: Job, transform: Any, modes: dict[str, str], steps: list[Step]) ->
     ):
         raise Unfit("the daemon resamples as it cuts the patch, before it measures or augments its values")
     if any(volume.is_padded or volume.interpolation not in (None, modes[key]) for key, volume in job.volumes.items()):
-        raise Unfit("the daemon resamples once, by one mode for each key, and pads afterwards")
+        raise Unfit(
+            "the daemon resamples once, by one mode for each key, and pads afterwards, so move padding behind it"
+        )
     for key, volume in job.volumes.items():
         volume.interpolation = modes[key]
     job.augment += [{name: {"p": transform.prob, **step}} for one in steps for name, step in one.items()]

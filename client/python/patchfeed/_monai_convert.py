@@ -183,7 +183,7 @@ def _without_rule(name: str, invertible: bool) -> str:
     if invertible:
         return "it is left to MONAI, for Invertd"
     if name in _APPROXIMATE_RULES:
-        return "the daemon's step differs, and takes approximate=True"
+        return "the daemon's step differs; it takes approximate=True, and must come before any normalisation"
     return "the daemon has no such step"
 
 

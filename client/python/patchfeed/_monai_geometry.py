@@ -38,7 +38,7 @@ def require_all_keys(job: Job, transform: Any) -> None:
 
 def _require_whole_volumes(job: Job, transform: Any) -> None:
     if job.is_cut:
-        raise Unfit("it comes after the patch is cut")
+        raise Unfit("it comes after a random crop, or after a normalisation of the whole image")
     if any(next(iter(step)) == "flip" for step in job.augment):
         raise Unfit("it comes after a random flip; move the flip behind it")
     require_all_keys(job, transform)
@@ -220,7 +220,7 @@ def pad(job: Job, transform: Any, rest: Sequence[Any]) -> None:
         # The crop has padded already; see pads_to_window().
         if job.pads_window and pads_to_window(job, transform, job.window) and not job.is_sealed:
             return
-        raise Unfit("it comes after the patch is cut")
+        raise Unfit("it comes after a random crop, or after a normalisation of the whole image")
     _require_whole_volumes(job, transform)
     _require_crop(job)
     boxes = []
@@ -259,7 +259,7 @@ def _cut(job: Job, transform: Any, size: Any, count: int, rest: Sequence[Any], m
 
 def _require_uncut(job: Job, transform: Any) -> None:
     if job.is_cut:
-        raise Unfit("it comes after the patch is cut")
+        raise Unfit("it comes after a random crop, or after a normalisation of the whole image")
     require_all_keys(job, transform)
 
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/search.h"
+#include "base/text.h"
 #include "catalog/axes.h"
 #include "catalog/discovery.h"
 #include "catalog/world.h"
@@ -230,6 +231,10 @@ class AnnotationTable::Builder {
       const double value = table_.number(column);
       if (value == std::floor(value) && std::abs(value) < 0x1p53) return static_cast<int64_t>(value);
     }
+    if (printable(table_.text(column)) != table_.text(column)) {
+      fail(ErrorCode::kData, "{}: {} is '{}', which is not UTF-8 text; save the table as CSV UTF-8", table_.where(),
+           table_.header()[column], table_.text(column));
+    }
     fail(ErrorCode::kData,
          "{}: {} is '{}', which is no label; give each text its number in {}.classes, or name another column in label",
          table_.where(), table_.header()[column], table_.text(column), spec_.key);
@@ -370,8 +375,9 @@ void AnnotationTable::find_units(const CsvReader& table) {
   for (int i = 0; i < axes_.rank(); ++i) {
     const double place = place_units_[axes_[i]] = unit_of(columns_.first[i]);
     if (place > 0 && !spec_.is_in_world()) {
-      fail(ErrorCode::kData, "{}: {} is a length, not a voxel's index; give {} space: world", table.where(),
-           table.header()[columns_.first[i]], spec_.key);
+      fail(ErrorCode::kData,
+           "{}: {} is a length, not a voxel's index; give {} a space: LPS or RAS for a medical scan, else world",
+           table.where(), table.header()[columns_.first[i]], spec_.key);
     }
     if (columns_.form == Form::kPoint) continue;
     const double size = unit_of(columns_.second[i]);

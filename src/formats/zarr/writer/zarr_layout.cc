@@ -52,8 +52,10 @@ struct LevelAxis {
 // The axes of space are an image's last, so these come last axis first. Empty if the level cannot be read.
 std::vector<LevelAxis> axes_of_level(const ZarrFolder& image, bool is_v2, const Json& dataset) {
   const Json path = at(dataset, "/path");
-  if (!path.is_string()) return {};
-  const Json shape = at(image.document(path.get<std::string>() + (is_v2 ? "/.zarray" : "/zarr.json")), "/shape");
+  // Some writers give a number.
+  if (!path.is_string() && !path.is_number_unsigned()) return {};
+  const std::string name = path.is_string() ? path.get<std::string>() : path.dump();
+  const Json shape = at(image.document(name + (is_v2 ? "/.zarray" : "/zarr.json")), "/shape");
   std::vector<LevelAxis> axes;
   for (size_t axis = shape.is_array() ? shape.size() : 0; axis-- > 0;) {
     axes.push_back({number_at(shape, fmt::format("/{}", axis), 0),
