@@ -49,6 +49,13 @@ double length(const Point& vector) {
   return std::sqrt(squares);
 }
 
+// The low or the high end on each axis, as the bits of `sides` say.
+Point corner_of(const Span& span, unsigned sides, int rank) {
+  Point corner{};
+  for (int axis = 0; axis < rank; ++axis) corner[axis] = (sides >> axis & 1U) != 0 ? span.high[axis] : span.low[axis];
+  return corner;
+}
+
 // Adds the corners of what `bounds` leaves of the image of the cube [-1, 1]. Each lies on `rank` planes, among the
 // cube's faces and those of the bounds, so it tries every choice of them.
 void include_corners(Span& hull, const VoxelMap& image, const Span& bounds, int rank) {
@@ -67,9 +74,7 @@ void include_corners(Span& hull, const VoxelMap& image, const Span& bounds, int 
     }
     const std::optional<VoxelMap> solve = inverse_of(planes);
     for (unsigned sides = 0; solve && sides < 1U << rank; ++sides) {
-      Point level{};
-      for (int row = 0; row < rank; ++row) level[row] = (sides >> row & 1U) != 0 ? levels.high[row] : levels.low[row];
-      const Point in_cube = (*solve)(level);
+      const Point in_cube = (*solve)(corner_of(levels, sides, rank));
       if (contains(cube, in_cube, rank) && contains(bounds, image(in_cube), rank)) include(hull, image(in_cube));
     }
   }
