@@ -44,7 +44,7 @@ def copies(cache):
     return [*cache.glob("v1/*.raw"), *cache.glob("v1/*.chunks")]
 
 
-def bytes_on_disk(daemon, cache):
+def sizes_on_disk(daemon, cache):
     """In the cache's folder, and in the files with no name that the daemon has open there."""
     sizes = {}
     for path in [*copies(cache), *Path(f"/proc/{daemon.process.pid}/fd").iterdir()]:
@@ -52,7 +52,13 @@ def bytes_on_disk(daemon, cache):
             if not path.is_symlink() or os.readlink(path).startswith(str(cache)):
                 status = path.stat()
                 sizes[status.st_ino] = status.st_blocks * 512
-    return sum(sizes.values())
+    return sizes
+
+
+def bytes_on_disk(daemon, cache):
+    """A look takes time, and may see a copy and its successor. What two looks both see was there at once."""
+    first, second = sizes_on_disk(daemon, cache), sizes_on_disk(daemon, cache)
+    return sum(min(size, second.get(inode, 0)) for inode, size in first.items())
 
 
 @contextlib.contextmanager
@@ -73,7 +79,7 @@ def watching(daemon, cache):
         thread.join()
 
 
-# Two batches of two subjects are in use at a time. A reading takes time, and so may see a copy and its successor.
+# Two batches of two subjects are in use at a time. A file system may give a copy's successor the same inode.
 @pytest.mark.parametrize(("quota", "most"), [(0, 8), (1, 8), (16, 19)])
 def test_data_larger_than_the_quota_streams_within_it(tmp_path, scans, quota, most):
     cache = tmp_path / "cache"
