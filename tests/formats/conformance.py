@@ -80,7 +80,11 @@ def published(array):
         yield f"{server.url}/{quote(folder.name)}/{quote(Path(file).name)}{colon}{inner}"
     bucket = Bucket(shared_s3_server())
     with mock.patch.dict(os.environ, bucket.variables):
-        yield f"{bucket.upload(folder, 'data')}/{name}"
+        # Around a test's own folder lie those of all other tests.
+        if Path(file).is_dir() and name.startswith("test_"):
+            yield bucket.upload(file, "data") + colon + inner
+        else:
+            yield f"{bucket.upload(folder, 'data')}/{name}"
 
 
 def conforms(array, expected, over_urls=True, **facts):

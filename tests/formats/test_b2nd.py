@@ -28,7 +28,7 @@ def held(path):
 def test_as_nnunet_writes_it(tmp_path, codec, filters, dtype):
     data = sample(SHAPE, dtype)
     path = save(tmp_path / "a.b2nd", data, codec, filters, nthreads=4)
-    conforms(path, data, format="Blosc2", access="decoded", chunk=[1, 4, 8, 16], codec=codec.lower())
+    conforms(path, data, format="Blosc2", access="decoded", chunks=[1, 4, 8, 16], codec=codec.lower())
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, ">i4"])
