@@ -1,4 +1,5 @@
 // The spec's JSON Schema, from spec.proto: its types, its comments, and the options that spec_yaml.cc reads too.
+#include <fmt/format.h>
 #include <google/protobuf/descriptor.pb.h>
 
 #include "base/error.h"
@@ -101,7 +102,7 @@ class SchemaWriter {
   }
 
   Json reference(const pb::Descriptor& type) {
-    const std::string name(type.name());
+    const std::string name = fmt::to_string(type.name());
     if (!definitions_.contains(name)) {
       definitions_[name] = nullptr;  // so that a type that holds itself ends here
       Json definition = message(type);
