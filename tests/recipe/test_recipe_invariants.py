@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import patchfeed
 import pytest
 from programs import MIB, Daemon, dump, sparse_npy
 
@@ -65,6 +66,14 @@ def test_threads_transport_batch_ranks_and_cache_change_no_byte(recipe, referenc
     tensors = recipe.dump(SAMPLER, FIELDS, "--rank", 1, "--world", 3, "--start", 1, batch=2, **KEYS)
     assert_same(tensors, reference, tensors["index"])
     assert recipe.dump(SAMPLER, FIELDS, "--epoch", 1, **KEYS)["x"].tobytes() != reference["x"].tobytes()
+
+
+def test_held_batches_keep_their_bytes(recipe, reference):
+    spec = recipe.spec(SAMPLER, FIELDS, batch=1, **KEYS)
+    with Daemon(recipe.folder) as daemon, patchfeed.Loader(spec, address=daemon.address, prefetch=1) as loader:
+        held = list(loader)
+        assert sum(1 for _ in loader) == len(held) > 3
+        assert_same({name: np.concatenate([batch[name] for batch in held]) for name in reference}, reference)
 
 
 def test_format_and_chunking_change_no_byte(recipe, reference):
