@@ -11,6 +11,8 @@ namespace patchfeed {
 namespace {
 
 constexpr int kVersion = 1;
+// It is no digest, but the daemon's reason why windows have other places in an epoch than they once had.
+constexpr const char* kFormerOrder = "former order";
 
 LoaderState parse(const std::string& text) {
   try {
@@ -35,6 +37,7 @@ std::string state_to_json(const LoaderState& state) {
   std::map<std::string, std::string> digests = state.digests;
   // Measured numbers tell replicas apart, but their last bits may change between releases.
   digests.erase("statistics");
+  digests.erase(kFormerOrder);
   return nlohmann::json{
       {"version", kVersion}, {"epoch", state.epoch}, {"consumed", state.consumed}, {"digests", digests}}
       .dump();
@@ -44,8 +47,18 @@ LoaderState state_from_json(const std::string& text, const std::map<std::string,
                             int64_t samples) {
   LoaderState state = parse(text);
   std::vector<std::string> differing;
+  bool is_former = false;
   for (const auto& [name, digest] : digests) {
-    if (name != "statistics" && name != "deal" && state.digests[name] != digest) differing.push_back(name);
+    if (name == "statistics" || name == "deal" || name.starts_with("former ") || state.digests[name] == digest)
+      continue;
+    // State that has the former digest itself is from after the change.
+    const auto former = digests.find("former " + name);
+    if (former != digests.end() && !state.digests.contains(former->first) &&
+        (former->second == "any" || former->second == state.digests[name])) {
+      is_former = true;
+    } else {
+      differing.push_back(name);
+    }
   }
   // Only streams that deal their subjects by id have this digest.
   if (digests.contains("deal") && !state.digests.contains("deal") && std::ranges::count(differing, "subjects") > 0) {
@@ -59,6 +72,12 @@ LoaderState state_from_json(const std::string& text, const std::map<std::string,
          "the state was saved with other {}; open the spec and data that it came from (with shard, on the same rank), "
          "or start afresh with set_epoch",
          list_text(differing));
+  }
+  if (is_former && state.consumed > 0 && digests.contains(kFormerOrder)) {
+    fail(ErrorCode::kState,
+         "the state is from within epoch {0}, and to go on would skip or repeat samples, since {1}; set its "
+         "\"consumed\" to 0 to start that epoch again, or call set_epoch({2}) in place of loading it to start the next",
+         state.epoch, digests.at(kFormerOrder), std::min(state.epoch, kMaxCount) + 1);
   }
   if (state.epoch < 0 || state.epoch > kMaxCount || state.consumed < 0 || state.consumed > samples) {
     fail(ErrorCode::kState, "the state's place, sample {} of epoch {}, is outside epochs of {}; pass it unchanged",

@@ -14,7 +14,8 @@ struct LoaderState {
 };
 
 std::string state_to_json(const LoaderState& state);
-// Throws kState unless the text is a state with these `digests`, within an epoch of `samples`.
+// Throws kState unless the text is a state with these `digests`, within an epoch of `samples`. State from before a
+// corrected default may have the digest "former NAME" in place of NAME.
 LoaderState state_from_json(const std::string& text, const std::map<std::string, std::string>& digests,
                             int64_t samples);
 

@@ -88,13 +88,15 @@ std::optional<int64_t> Catalog::first_of_another_dtype(size_t source) const {
 
 bool Catalog::has_rules(size_t source) const { return table_->source(source).has_rules != 0; }
 
+bool Catalog::is_recoded(size_t source) const { return table_->source(source).is_recoded != 0; }
+
 bool Catalog::is_placed(size_t source) const { return table_->source(source).is_placed != 0; }
 
 bool Catalog::is_partial(size_t source) const { return table_->source(source).is_partial != 0; }
 
 double Catalog::most_density(size_t source) const { return table_->source(source).most_density; }
 
-Digest Catalog::digest() const { return table_->summary().digest; }
+const SubjectsDigest& Catalog::subjects_digest() const { return table_->summary().digest; }
 
 Digest Catalog::version(std::span<const size_t> sources, int threads, Heartbeat heartbeat) const {
   Digest digest;

@@ -6,6 +6,7 @@
 #include "base/reporter.h"
 #include "cache/storage.h"
 #include "catalog/subject.h"
+#include "catalog/subjects_digest.h"
 
 namespace patchfeed {
 
@@ -62,13 +63,16 @@ class Catalog {
   [[nodiscard]] std::optional<int64_t> first_of_another_dtype(size_t source) const;
   // Whether any array of the source has nodata or a remap.
   [[nodiscard]] bool has_rules(size_t source) const;
+  // Whether the values of any have another dtype than its file declares.
+  [[nodiscard]] bool is_recoded(size_t source) const;
   // Whether any has a map(); whether any is_partial(); and the most stored voxels that a step of one of the stream's
   // voxels on every axis passes on any axis.
   [[nodiscard]] bool is_placed(size_t source) const;
   [[nodiscard]] bool is_partial(size_t source) const;
   [[nodiscard]] double most_density(size_t source) const;
   // Of the ids, shapes and dtypes, and never of a path.
-  [[nodiscard]] Digest digest() const;
+  [[nodiscard]] Digest digest() const { return subjects_digest().now; }
+  [[nodiscard]] const SubjectsDigest& subjects_digest() const;
   // Of the sources' version_of in every subject. Where there is a Zarr array, that takes a look at all its files.
   [[nodiscard]] Digest version(std::span<const size_t> sources, int threads, Heartbeat heartbeat) const;
   // Warns how much `task` will fetch, if it reads the whole of sources that lie behind URLs.

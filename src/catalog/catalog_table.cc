@@ -7,7 +7,7 @@
 namespace patchfeed {
 namespace {
 
-constexpr std::string_view kFormatVersion = "catalog 4";
+constexpr std::string_view kFormatVersion = "catalog 5";
 
 // The structured bindings stop the build when a spec gains a member that these leave out.
 class SpecDigest {

@@ -2,6 +2,7 @@
 
 #include "base/reporter.h"
 #include "catalog/subject.h"
+#include "catalog/subjects_digest.h"
 #include "catalog/table.h"
 
 namespace patchfeed {
@@ -32,6 +33,7 @@ class CatalogTable {
     int64_t is_reference = 0;
     int64_t is_placed = 0;  // see Catalog
     int64_t is_partial = 0;
+    int64_t is_recoded = 0;
     double most_density = 0;
     int64_t remote_bytes = 0;  // of its arrays behind URLs, uncompressed
   };
@@ -46,7 +48,7 @@ class CatalogTable {
     ByteRange subject_looks;
     ByteRange sources;
     std::array<ByteRange, 3> warnings;  // the first of a header, and Variety's
-    Digest digest;
+    SubjectsDigest digest;
     int64_t mappable_bytes = 0;
     int64_t unpacked_bytes = 0;
     int64_t working_bytes = 0;

@@ -1,4 +1,3 @@
-#include <bit>
 #include <cmath>
 #include <mutex>
 #include <set>
@@ -18,56 +17,10 @@ namespace {
 // So many subjects are open at a time.
 constexpr int64_t kSubjectsAtOnce = 128;
 
-// The subject's shape, with the padding that its reference's file has.
-Coords declared_shape(const Subject& subject, const SourceArray& reference) {
-  const ArrayInfo& info = reference.volume().info();
-  Coords shape = subject.shape;
-  for (int axis = 0; axis < shape.rank() && info.declared_shape.rank() == info.shape.rank(); ++axis) {
-    const auto own = static_cast<int>(reference.spatial_axes()[subject.grid.source_axis[axis]]);
-    if (own >= 0 && shape[axis] == info.shape[own]) shape[axis] = info.declared_shape[own];
-  }
-  return shape;
-}
-
-// Saved state holds this digest, so it is frozen. It knows an array by what its file declares: the dtype before any
-// packing, the shape with its padding, and under `whole` with a channel axis that only the file names.
-void add_to_digest(Digest& digest, const CatalogSpec& spec, const Subject& subject) {
-  const auto has_own_channels = [&](const SourceSpec& source, const SourceArray& array) {
-    return spec.every_axis_is_spatial && !source.is_companion && source.axes.empty() && source.channels.empty() &&
-           array.volume().info().channel_axis && subject.shape == array.own_shape();
-  };
-  const SourceArray& reference = reference_of(spec, subject);
-  const bool is_as_stored = has_own_channels(spec.sources[reference_source(spec.sources)], reference);
-  digest.add(is_named_by_id(spec.sources) ? subject.id : "");
-  const Coords shape = declared_shape(subject, reference);
-  digest.add(shape_text(is_as_stored ? reference.volume().info().shape : shape));
-  if (subject.sampled != subject.region)
-    digest.add("within").add(shape_text(subject.sampled.start)).add(shape_text(subject.sampled.size));
-  if (subject.region.size != (spec.region.rank() == 0 ? subject.shape : shape))
-    digest.add(shape_text(subject.region.start)).add(shape_text(subject.region.size));
-  if (spec.cut.anchor != Anchor::kExtent) digest.add("anchor").add(static_cast<int64_t>(spec.cut.anchor));
-  if (spec.cut.crops()) digest.add("crop").add(std::ssize(spec.cut.stored)).add(std::ssize(spec.cut.resampled));
-  if (!subject.numbers.empty()) digest.add(std::as_bytes(std::span(subject.numbers)));
-  for (size_t i = 0; i < subject.sources.size(); ++i) {
-    digest.add(spec.sources[i].name);
-    if (!spec.sources[i].offset.empty()) digest.add("offset").add(std::as_bytes(std::span(spec.sources[i].offset)));
-    if (!spec.sources[i].clip.empty()) digest.add("clip").add(std::as_bytes(std::span(spec.sources[i].clip)));
-    if (const std::optional<double>& above = spec.sources[i].above) digest.add(fmt::format("above {:a}", *above));
-    if (subject.sources[i].is_absent) digest.add("absent");
-    for (const auto& [name, label] : spec.sources[i].classes) digest.add(name).add(label);
-    for (const auto& [color, label] : spec.sources[i].colors) digest.add(color).add(label);
-    if (spec.sources[i].is_companion) digest.add(shape_text(region_of(spec, subject, i).size));
-    for (const SourceArray& array : subject.sources[i].arrays) {
-      const ArrayInfo& info = array.volume().info();
-      digest.add(has_own_channels(spec.sources[i], array) ? 1 : array.extent().size[0]);
-      digest.add(name_of(info.declared_dtype.value_or(info.encoding.value_dtype())));
-    }
-  }
-}
-
 void note_traits(const SourceArray& array, CatalogTable::SourceSummary& source) {
   if (array.rules().nodata || !array.rules().remap.empty()) source.has_rules = 1;
   if (array.map()) source.is_placed = 1;
+  if (array.volume().info().declared_dtype) source.is_recoded = 1;
   if (is_url(array.volume().name())) {
     const int64_t bytes = array.volume().info().checked_bytes(array.volume().name());
     source.remote_bytes = std::min(kMaxCount, source.remote_bytes + bytes);
@@ -233,7 +186,7 @@ class CatalogWriter {
   }
 
   void summarize(int64_t number, const Subject& subject) {
-    add_to_digest(summary_.digest, spec_, subject);
+    summary_.digest.add(spec_, subject);
     most_further_bytes_ = std::max(most_further_bytes_, opener_->further_bytes(subject));
     const auto dtype_of = [](const SourceArray& array) { return array.volume().info().encoding.value_dtype(); };
     for (size_t i = 0; i < sources_.size(); ++i) {

@@ -28,6 +28,35 @@ class ProgressOnly final : public Reporter {
   Reporter& reporter_;
 };
 
+// Adds "former subjects" and "former sampler", where the first release's state has other digests for the same spec and
+// files, and `any` where those cannot be known. "former order" says why a place within its epoch means nothing now.
+void add_former_digests(const Catalog& catalog, const SamplerSpec& spec, const Digest& index,
+                        std::map<std::string, std::string>& digests) {
+  using enum SubjectsDigest::Change;
+  const SubjectsDigest& subjects = catalog.subjects_digest();
+  const SamplerTraits& traits = spec.traits();
+  const auto has = [&](uint64_t changes) { return (subjects.changes & changes) != 0; };
+  const bool aims_at_recoded = (spec.mask && catalog.is_recoded(*spec.mask)) ||
+                               (traits.target != SamplerTraits::Target::kNone && catalog.is_recoded(spec.source));
+  // To build the former index would take another pass over the data.
+  const bool has_other_index =
+      index != Digest() && !traits.has_points && (has(kPadding) || (traits.is_random && aims_at_recoded));
+  const bool is_unknown = has_other_index || has(kReference);
+  if (is_unknown || subjects.former != subjects.now) {
+    // Folds that were dealt anew must not pass for the former ones.
+    const bool takes_any = is_unknown && !digests.contains("deal");
+    digests["former subjects"] = takes_any ? "any" : Digest(subjects.former).add(index).hex();
+  }
+  const bool has_other_groups = spec.max_voxels > 0 && subjects.changes != 0;
+  if (has_other_groups) digests["former sampler"] = "any";
+  const bool lists_windows = !traits.is_random && !traits.is_ragged && !traits.has_points;
+  if (!has_other_groups && !(lists_windows && has(kPadding | kReference))) return;
+  std::string& cause = digests["former order"];
+  if (has(kChannels)) cause = "max_voxels no longer counts a file's channels";
+  if (has(kReference)) cause = "a source with aligned: true no longer gives a subject's geometry";
+  if (has(kPadding)) cause = "an Imaris array no longer includes its padding";
+}
+
 }  // namespace
 
 Job::Job(Storage& storage, JobSpec spec, int threads, Reporter& reporter)
@@ -147,7 +176,17 @@ std::map<std::string, std::string> Job::digests() const {
   if (groups_) sampler.add(groups_->digest());
   // A sharded rank counts its own samples, so its state suits no other.
   if (shard_) sampler.add(spec_.sampler.shard == Shard::kBlock ? "block" : "subject").add(spec_.rank).add(spec_.world);
-  if (shard_ && shard_->cuts_every_axis()) sampler.add("every axis");
+  const Digest former_sampler = sampler;
+  std::string cause;
+  const SamplerTraits& traits = spec_.sampler.traits();
+  if (shard_ && shard_->cuts_every_axis()) {
+    sampler.add("every axis");
+    cause = "ranks that outnumber the slabs now cut the other axes too";
+  }
+  if (spec_.repeats_epoch && spec_.sampler.shuffle && !traits.is_random && !traits.tiles) {
+    sampler.add("repeats");
+    cause = "a held-out part has the first epoch's order in every epoch";
+  }
   std::map<std::string, std::string> digests{{"seed", Digest().add(static_cast<int64_t>(spec_.seed)).hex()},
                                              {"sampler", sampler.hex()},
                                              {"fields", fields.hex()},
@@ -158,6 +197,8 @@ std::map<std::string, std::string> Job::digests() const {
   if (deal.splits() && deal.column.empty()) digests["deal"] = Digest().add("by id").hex();
   // No subject's stamp covers the files that these come from.
   if (training_numbers_) digests["statistics"] = training_numbers_->hex();
+  if (!cause.empty()) digests.insert({{"former sampler", former_sampler.hex()}, {"former order", cause}});
+  add_former_digests(catalog_, spec_.sampler, sampler_->index_digest(), digests);
   return digests;
 }
 

@@ -171,27 +171,3 @@ def test_big_data_viewer_is_unsigned_and_has_levels(tmp_path):
     conforms(f"{tmp_path}/a.h5:/t00000/s00/0/cells", data)
     (level,) = describe(f"{tmp_path}/a.h5:/t00000/s00/0/cells")[0]["levels"]
     assert (level["scale"], level["offset"]) == ([1, 2, 4], [0, 0.5, 1.5])
-
-
-@pytest.mark.parametrize("region", [None, [[0, 5], [0, 12], [0, 20]]])
-def test_saved_state_knows_an_imaris_array_by_its_padded_shape(tmp_path, region):
-    """Without ImageSize the padding is served, as it once was from every file."""
-    path, inner = tmp_path / "a.ims", "/DataSet/ResolutionLevel 0/TimePoint 0/Channel 0"
-    with h5py.File(path, "w") as file:
-        file[f"{inner}/Data"] = sample((16, 16, 32), "u2")
-    spec = {
-        "sources": {"a": {"path": f"{path}:{inner}/Data"}},
-        "sampler": {"kind": "uniform", "samples": 8, **({"region": region} if region else {})},
-        "fields": {"a": {"source": "a", "size": [4, 4, 4]}},
-        "batch": 2,
-    }
-    with patchfeed.Loader(spec) as loader:
-        next(iter(loader))
-        state = loader.state_dict()
-    with h5py.File(path, "r+") as file:
-        for axis, size in zip("ZYX", (b"5", b"12", b"20"), strict=True):
-            file[inner].attrs[f"ImageSize{axis}"] = np.frombuffer(size, "S1")
-    with patchfeed.Loader(spec) as loader:
-        loader.load_state_dict(state)
-        centers = np.concatenate([batch["center"] for batch in loader])
-    assert len(centers) == 6 and (centers < (5, 12, 20)).all()

@@ -1,11 +1,14 @@
 """Real Lightning and torchdata, on one rank; test_two_ranks.py has several."""
 
 import itertools
+import json
 
 import patchfeed.torch
 import pytest
+import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from programs import dump
+from python import released
 from python.jobs import assert_same, valid_rows
 from python.lightning_model import Recorder, centers, checkpoints, fit, trainer
 from torch.utils.data import DataLoader, IterableDataset
@@ -62,6 +65,19 @@ def test_a_resume_on_other_subjects_is_refused(job, spec, checkpoint):
         fewer = job.spec(sampler={"kind": "uniform", "samples": 12}, batch=4, subjects={"ids": loader.subjects[1:]})
     with pytest.raises(patchfeed.StateError, match="subjects"):
         fit(job.folder, lambda: patchfeed.torch.Loader(fewer), checkpoint=checkpoint)
+
+
+@pytest.mark.parametrize("name", ["uniform", "label"])
+def test_the_first_release_s_checkpoint_over_padded_files_resumes(tmp_path, name):
+    released.write_data(tmp_path)
+    spec, _ = released.streams(tmp_path)[name]
+    fit(tmp_path, lambda: patchfeed.torch.Loader(spec), callbacks=checkpoints(tmp_path))
+    (path,) = tmp_path.rglob("end-step=4.ckpt")
+    saved = torch.load(path, weights_only=False)
+    (state,) = saved["loops"]["fit_loop"]["state_dict"]["combined_loader"]
+    state["digests"] = json.loads(released.STATES.read_text())[name]["state"]["digests"]
+    torch.save(saved, path)
+    assert fit(tmp_path, lambda: patchfeed.torch.Loader(spec), checkpoint=path.name)["train"] == epochs(spec, 3)[4:]
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)

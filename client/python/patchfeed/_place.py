@@ -71,8 +71,10 @@ class Place:
         self._before_unseen.clear()
 
     def _require_same_subjects(self, saved: dict[str, Any]) -> None:
-        ours = self.state()["digests"]["subjects"]
-        if saved.get("digests", {}).get("subjects", ours) != ours:
+        ours, theirs = self.state()["digests"], saved.get("digests", {})
+        # As in load_state, state from before a corrected default may have the former digest.
+        former = None if "former subjects" in theirs else ours.get("former subjects")
+        if former != "any" and theirs.get("subjects", ours["subjects"]) not in (ours["subjects"], former):
             raise StateError(
                 "the checkpoint was trained on other subjects, or on another fold, so validation may meet them; resume "
                 "with the spec that it came from (folds from an earlier release: pin them with patchfeed split), or "
