@@ -6,27 +6,18 @@
 
 #include "base/error.h"
 #include "base/unicode.h"
+#include "formats/derived_volume.h"
 
 namespace patchfeed {
 namespace {
 
 constexpr int64_t kMaxBytes = 16 * kKiB;
 
-class RespacedVolume final : public Volume {
+class RespacedVolume final : public DerivedVolume {
  public:
-  RespacedVolume(std::shared_ptr<Volume> stored, const ArrayInfo& info)
-      : Volume(stored->name(), info, {}), stored_(std::move(stored)) {}
+  RespacedVolume(std::shared_ptr<Volume> volume, const ArrayInfo& info) : DerivedVolume(std::move(volume), info, "") {}
 
-  [[nodiscard]] const Digest& version() const override { return stored_->version(); }
-  bool prepare(Heartbeat heartbeat) override { return stored_->prepare(heartbeat); }
-  void read(const Box& box, Reader& reader, PieceSink sink) const override { stored_->read(box, reader, sink); }
-  void plan(const Box& box, ReadPlan& plan) const override { stored_->plan(box, plan); }
-  [[nodiscard]] bool warm(int threads, Heartbeat heartbeat) const override { return stored_->warm(threads, heartbeat); }
-  [[nodiscard]] int64_t mappable_bytes() const override { return stored_->mappable_bytes(); }
-  [[nodiscard]] int64_t working_bytes() const override { return stored_->working_bytes(); }
-
- private:
-  std::shared_ptr<Volume> stored_;
+  void read(const Box& box, Reader& reader, PieceSink sink) const override { stored().read(box, reader, sink); }
 };
 
 // Null if there is none.

@@ -1,5 +1,4 @@
 #include "catalog/value_limits.h"
-#include "base/error.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +6,9 @@
 #include <array>
 #include <cmath>
 #include <limits>
-#include <mutex>
+
+#include "base/error.h"
+#include "formats/derived_volume.h"
 
 namespace patchfeed {
 namespace {
@@ -16,30 +17,21 @@ constexpr long double kMissing = std::numeric_limits<long double>::quiet_NaN();
 
 // `Limit` makes an element of this volume from a float32 of the stored one.
 template <typename Limit>
-class LimitedVolume final : public Volume {
+class LimitedVolume final : public DerivedVolume {
  public:
   // `rule` differs where `limit` or `nodata` does.
-  LimitedVolume(std::shared_ptr<Volume> stored, ArrayInfo info, std::optional<long double> nodata, std::string rule,
+  LimitedVolume(std::shared_ptr<Volume> volume, ArrayInfo info, std::optional<long double> nodata, std::string rule,
                 Limit limit)
-      : Volume(stored->name(), std::move(info), {}),
-        stored_(std::move(stored)),
-        to_float_(stored_->info().encoding, DType::kFloat32, false, {.nodata = nodata, .missing = kMissing}),
-        rule_(std::move(rule)),
+      : DerivedVolume(std::move(volume), std::move(info), std::move(rule)),
+        to_float_(stored().info().encoding, DType::kFloat32, false, {.nodata = nodata, .missing = kMissing}),
         limit_(limit) {}
-
-  [[nodiscard]] const Digest& version() const override {
-    const Digest& stored = stored_->version();
-    const std::lock_guard lock(mutex_);
-    if (!whole_version_) whole_version_ = Digest(stored).add(rule_);
-    return *whole_version_;
-  }
 
   void read(const Box& box, Reader& reader, PieceSink sink) const override {
     using Element = decltype(limit_(0.0F));
     constexpr int64_t kBlock = 4096;
     std::array<float, kBlock> values;
     std::array<Element, kBlock> limited;
-    stored_->read(box, reader, [&](const View& piece) {
+    stored().read(box, reader, [&](const View& piece) {
       for_each_tile(piece.box, slab_shape(piece.box.size, kBlock), [&](const Box& block) {
         (void)to_float_.copy(piece.slice(block), {reinterpret_cast<std::byte*>(values.data()), block,
                                                   c_strides(block.size, sizeof(float))});
@@ -49,22 +41,9 @@ class LimitedVolume final : public Volume {
     });
   }
 
-  bool prepare(Heartbeat heartbeat) override { return stored_->prepare(heartbeat); }
-  void plan(const Box& box, ReadPlan& plan) const override { stored_->plan(box, plan); }
-  [[nodiscard]] bool warm(int threads, Heartbeat heartbeat) const override { return stored_->warm(threads, heartbeat); }
-  [[nodiscard]] std::optional<ChunkCount> count_chunks(const Box& box, Heartbeat heartbeat) const override {
-    return stored_->count_chunks(box, heartbeat);
-  }
-  [[nodiscard]] int64_t mappable_bytes() const override { return stored_->mappable_bytes(); }
-  [[nodiscard]] int64_t working_bytes() const override { return stored_->working_bytes(); }
-
  private:
-  std::shared_ptr<Volume> stored_;
   ValueMap to_float_;
-  std::string rule_;
   Limit limit_;
-  mutable std::mutex mutex_;
-  mutable std::optional<Digest> whole_version_;  // made on demand, since the stored one may be costly
 };
 
 template <typename Limit>

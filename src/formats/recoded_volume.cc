@@ -4,8 +4,8 @@
 
 #include <bit>
 #include <cstring>
-#include <mutex>
 
+#include "formats/derived_volume.h"
 #include "formats/element.h"
 
 namespace patchfeed {
@@ -13,21 +13,11 @@ namespace {
 
 // Takes and gives an element's bytes as stored, in the low bits. `Recode` is a type, so that the loop inlines it.
 template <typename Recode>
-class RecodedVolume final : public Volume {
+class RecodedVolume final : public DerivedVolume {
  public:
   // `rule` differs where `recode` does.
-  RecodedVolume(std::unique_ptr<Volume> stored, ArrayInfo info, std::string rule, Recode recode)
-      : Volume(stored->name(), std::move(info), {}),
-        stored_(std::move(stored)),
-        rule_(std::move(rule)),
-        recode_(std::move(recode)) {}
-
-  [[nodiscard]] const Digest& version() const override {
-    const Digest& stored = stored_->version();
-    const std::lock_guard lock(mutex_);
-    if (!whole_version_) whole_version_ = Digest(stored).add(rule_);
-    return *whole_version_;
-  }
+  RecodedVolume(std::unique_ptr<Volume> volume, ArrayInfo info, std::string rule, Recode recode)
+      : DerivedVolume(std::move(volume), std::move(info), std::move(rule)), recode_(std::move(recode)) {}
 
   void read(const Box& box, Reader& reader, PieceSink sink) const override {
     constexpr int64_t kBlock = 2048;
@@ -37,7 +27,7 @@ class RecodedVolume final : public Volume {
     const auto recode = kBySize.at(std::countr_zero(static_cast<uint64_t>(size)));
     const int last = box.rank() - 1;
     alignas(8) std::array<std::byte, kBlock * 8> buffer;
-    stored_->read(box, reader, [&](const View& piece) {
+    stored().read(box, reader, [&](const View& piece) {
       for_each_tile(piece.box, slab_shape(piece.box.size, kBlock), [&](const Box& block) {
         const MutableView recoded{buffer.data(), block, c_strides(block.size, size)};
         const int64_t length = last < 0 ? 1 : block.size[last];
@@ -48,15 +38,6 @@ class RecodedVolume final : public Volume {
       });
     });
   }
-
-  bool prepare(Heartbeat heartbeat) override { return stored_->prepare(heartbeat); }
-  void plan(const Box& box, ReadPlan& plan) const override { stored_->plan(box, plan); }
-  [[nodiscard]] bool warm(int threads, Heartbeat heartbeat) const override { return stored_->warm(threads, heartbeat); }
-  [[nodiscard]] std::optional<ChunkCount> count_chunks(const Box& box, Heartbeat heartbeat) const override {
-    return stored_->count_chunks(box, heartbeat);
-  }
-  [[nodiscard]] int64_t mappable_bytes() const override { return stored_->mappable_bytes(); }
-  [[nodiscard]] int64_t working_bytes() const override { return stored_->working_bytes(); }
 
  private:
   template <typename Bits>
@@ -69,11 +50,7 @@ class RecodedVolume final : public Volume {
     }
   }
 
-  std::unique_ptr<Volume> stored_;
-  std::string rule_;
   Recode recode_;
-  mutable std::mutex mutex_;
-  mutable std::optional<Digest> whole_version_;  // made on demand, since the stored one may be costly
 };
 
 template <typename Recode>

@@ -132,3 +132,12 @@ def test_a_label_has_the_levels_that_its_image_names_by_numbers(tmp_path):
     (image / ".zattrs").write_text(json.dumps(attributes))
     stitch(grid_spec(image, [32, 24], [0, 0]), image / "labels" / "cells", reduce="argmax")
     assert [level.shape[-2:] for level in patchfeed.open(image / "labels" / "cells").levels] == [(32, 24), (16, 12)]
+
+
+def test_a_level_whose_path_has_a_nul_is_no_level_of_the_label(tmp_path):
+    image = write_ome(tmp_path / "a.zarr", values_of("f4", (1, 2, 1, 64, 48)), "tczyx", "0.4", levels=3)
+    attributes = json.loads((image / ".zattrs").read_text())
+    attributes["multiscales"][0]["datasets"][2]["path"] += "/.zarray\0"
+    (image / ".zattrs").write_text(json.dumps(attributes))
+    stitch(grid_spec(image, [32, 24], [0, 0]), image / "labels" / "cells", reduce="argmax")
+    assert [level.shape[-2:] for level in patchfeed.open(image / "labels" / "cells").levels] == [(32, 24)]

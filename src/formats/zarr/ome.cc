@@ -31,13 +31,6 @@ std::string parent_of(const std::string& folder) {
   return parent == folder ? "" : parent;
 }
 
-// Some writers give a number.
-std::string path_of(const Json& level) {
-  const Json& path = member(level, "path");
-  const std::string text = path.is_number_unsigned() ? path.dump() : std::string(text_of(path));
-  return text.find('\0') == std::string::npos ? text : "";
-}
-
 struct Dataset {
   std::string path;
   std::vector<AxisPlace> places;  // empty if it has no scale
@@ -233,6 +226,13 @@ void read_classes(const Json& label, ArrayInfo& info) {
 }
 
 }  // namespace
+
+// Some writers give a number.
+std::string path_of(const Json& level) {
+  const Json& path = member(level, "path");
+  const std::string text = path.is_number_unsigned() ? path.dump() : std::string(text_of(path));
+  return text.find('\0') == std::string::npos ? text : "";
+}
 
 bool read_ome(const Tree& tree, const ArrayName& name, Version version, ArrayInfo& info) {
   const std::string folder = normal_path(name.file + name.inner);

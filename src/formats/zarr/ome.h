@@ -8,6 +8,9 @@
 // OME-Zarr, versions 0.1 to 0.5. Everything here throws kData.
 namespace patchfeed::zarr {
 
+// Of an entry of a multiscale image's `datasets`, below that image. Empty if it has none that a file could have.
+std::string path_of(const Json& level);
+
 // Sets the axes, place, levels and classes from the multiscale image that lists the array. False if none does.
 bool read_ome(const Tree& tree, const ArrayName& name, Version version, ArrayInfo& info);
 

@@ -13,6 +13,7 @@
 #include "formats/text_fields.h"
 #include "formats/writing/dense_writer.h"
 #include "formats/zarr/complete.h"
+#include "formats/zarr/ome.h"
 #include "formats/zarr/writer/zarr_codec.h"
 #include "formats/zarr/writer/zarr_folder.h"
 #include "store/remote/signing.h"
@@ -51,10 +52,8 @@ struct LevelAxis {
 
 // The axes of space are an image's last, so these come last axis first. Empty if the level cannot be read.
 std::vector<LevelAxis> axes_of_level(const ZarrFolder& image, bool is_v2, const Json& dataset) {
-  const Json path = at(dataset, "/path");
-  // Some writers give a number.
-  if (!path.is_string() && !path.is_number_unsigned()) return {};
-  const std::string name = path.is_string() ? path.get<std::string>() : path.dump();
+  const std::string name = zarr::path_of(dataset);
+  if (name.empty()) return {};
   const Json shape = at(image.document(name + (is_v2 ? "/.zarray" : "/zarr.json")), "/shape");
   std::vector<LevelAxis> axes;
   for (size_t axis = shape.is_array() ? shape.size() : 0; axis-- > 0;) {
