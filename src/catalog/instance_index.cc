@@ -58,10 +58,10 @@ class Census {
         budget_(budget),
         sign_(targets.is_signed(subject) ? uint64_t{1} << 63U : 0) {}
 
-  void take(Heartbeat heartbeat) {
+  void take(Advance advance) {
     const SourceArray& array = targets_.array(subject_);
     // A read would unpack it too, but with no heartbeat.
-    if (array.volume().info().access == Access::kUnpacked) (void)array.volume().warm(1, heartbeat);
+    if (array.volume().info().access == Access::kUnpacked) (void)array.volume().warm(1, [&] { advance(0); });
     const Tiling tiling(subject_.sampled);
     const Lattice all = Lattice::over(Box::whole(tiling.grid()));
     constexpr int64_t kMostVoxels = kTilesInARead * kTileVoxels;
@@ -69,11 +69,11 @@ class Census {
     for_each_tile(Box::whole(tiling.grid()), slab_shape(tiling.grid(), kTilesInARead), [&](const Box& tiles) {
       const Box voxels = tiling.voxels_of(tiles);
       Reader reader(IoMode::kPread);
-      targets_.read(subject_, voxels, buffer.data(), buffer.data() + 8 * kMostVoxels, reader);
+      targets_.read(subject_, voxels, Voxels::kStream, buffer.data(), buffer.data() + 8 * kMostVoxels, reader);
       const View labels{buffer.data(), voxels, c_strides(voxels.size, 8)};
       for_each_tile(tiles, Coords::filled(tiles.rank(), 1),
                     [&](const Box& tile) { count(labels.slice(tiling.voxels_of(tile)), all.rank_of(tile.start)); });
-      heartbeat();
+      advance(static_cast<double>(tiles.size.product()) / static_cast<double>(all.size()));
     });
     std::sort(counts_.begin(), counts_.end());
   }
@@ -145,9 +145,9 @@ class Census {
 SubjectTable::Recipe recipe_of(const TargetReader& targets, Budget& budget) {
   SubjectTable::Recipe recipe = targets.recipe("instances", "indexing instances", kFormatVersion);
   recipe.tail_bytes = sizeof(int64_t) + sizeof(Digest);
-  recipe.build = [&](const Subject& subject, Append append, Heartbeat heartbeat) {
+  recipe.build = [&](const Subject& subject, Append append, Advance advance) {
     Census census(targets, subject, budget);
-    census.take(heartbeat);
+    census.take(advance);
     census.write(append);
   };
   return recipe;
@@ -184,7 +184,7 @@ Coords InstanceIndex::find(int64_t number, const Subject& subject, int64_t insta
   const Box box = tiling.voxels_of({unravel(tile, tiling.grid()), Coords::filled(subject.sampled.rank(), 1)});
   std::array<uint64_t, kTileVoxels> labels;
   std::array<std::byte, kTileVoxels * TargetReader::kScratchForAVoxel> scratch;
-  targets_.read(subject, box, reinterpret_cast<std::byte*>(labels.data()), scratch.data(), reader);
+  targets_.read(subject, box, Voxels::kStream, reinterpret_cast<std::byte*>(labels.data()), scratch.data(), reader);
   int64_t skip = voxel - (place == 0 ? 0 : piece(place - 1).voxels_so_far);
   for (int64_t i = 0, voxels = box.size.product(); i < voxels; ++i) {
     if (labels[i] == bounds[0].label && skip-- == 0) return Lattice::over(box).at(i);

@@ -38,12 +38,12 @@ View points_in(const Lattice& lattice, const View& piece) {
 
 }  // namespace
 
-void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Heartbeat heartbeat, RunSink visit,
+void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, Advance advance, RunSink visit,
                const Box& hole) {
   const ValueMap to_bool(mask.volume().info().encoding, DType::kBool, false, mask.rules());
   int64_t scanned = 0;
   int64_t run_start = -1;
-  for_each_slab(mask, Box::whole(lattice.count), 1, budget, heartbeat, [&](const Box& points, std::byte* buffer) {
+  scan_slabs(mask, Box::whole(lattice.count), 1, budget, advance, [&](const Box& points, std::byte* buffer) {
     const MutableView flags{buffer, points, c_strides(points.size, 1)};
     const int64_t count = points.size.product();
     std::memset(flags.data, 0, count);  // a point may lie outside the volume
@@ -74,12 +74,12 @@ bool is_coarse(const SourceArray& mask) {
   return density <= kMostDensity && mask.stored_shape()[mask.stored_shape().rank() - 1] <= Volume::kPrepareBytes / 2;
 }
 
-void scan_coarse_mask(const SourceArray& mask, const Box& voxels, Budget& budget, Heartbeat heartbeat,
+void scan_coarse_mask(const SourceArray& mask, const Box& voxels, Budget& budget, Advance advance,
                       FunctionRef<void(const Box&)> visit) {
   const VoxelMap map = mask.to_stored();
   const int last = voxels.rank() - 1;
   const Box stored = spatial_part(mask.stored_box(in_channel(0, voxels)));
-  for_each_slab(mask, stored, 1, budget, heartbeat, [&](const Box& slab, std::byte* flags) {
+  scan_slabs(mask, stored, 1, budget, advance, [&](const Box& slab, std::byte* flags) {
     Reader reader(IoMode::kPread);
     mask.read_ahead(in_channel(0, slab));
     read_flags(mask, slab, Voxels::kStored, flags, reader);

@@ -24,11 +24,11 @@ void read_flags(const SourceArray& mask, const Box& box, Voxels voxels, std::byt
   read_values(mask, 0, box, voxels, {mask.volume().info().encoding, DType::kBool, false, mask.rules()}, 1, out, reader);
 }
 
-void for_each_slab(const SourceArray& array, const Box& box, int64_t bytes_per_voxel, Budget& budget,
-                   Heartbeat heartbeat, FunctionRef<void(const Box&, std::byte*)> visit) {
+void scan_slabs(const SourceArray& array, const Box& box, int64_t bytes_per_voxel, Budget& budget, Advance advance,
+                FunctionRef<void(const Box&, std::byte*)> visit) {
   if (box.empty()) return;
   // A read would unpack it too, but with no heartbeat.
-  if (array.volume().info().access == Access::kUnpacked) (void)array.volume().warm(1, heartbeat);
+  if (array.volume().info().access == Access::kUnpacked) (void)array.volume().warm(1, [&] { advance(0); });
   int64_t slab_bytes = Volume::kPrepareBytes / 2;
   std::optional<Budget::Share> extra;
   if (array.volume().info().chunk.rank() > 0) {
@@ -40,7 +40,7 @@ void for_each_slab(const SourceArray& array, const Box& box, int64_t bytes_per_v
   const Mapping buffer = Mapping::anonymous(slab.product() * bytes_per_voxel);
   for_each_tile(box, slab, [&](const Box& part) {
     visit(part, buffer.data());
-    heartbeat();
+    advance(static_cast<double>(part.size.product()) / static_cast<double>(box.size.product()));
   });
 }
 

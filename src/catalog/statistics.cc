@@ -1,7 +1,6 @@
 #include "catalog/statistics.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "base/error.h"
@@ -38,17 +37,18 @@ class Measurement {
       : catalog_(catalog), count_(count), open_(open), query_(query), budget_(budget), threads_(threads) {}
 
   [[nodiscard]] int64_t channels() const { return catalog_.first().sources[query_.source].channels(); }
-  [[nodiscard]] int64_t scans_done() const { return scans_done_; }
-  [[nodiscard]] int64_t scans() const { return count_ * channels() * (query_.percentiles ? 2 : 1); }
 
-  std::vector<ChannelStatistics> of_channels(Heartbeat heartbeat) {
+  // `advance` gets shares of one subject.
+  std::vector<ChannelStatistics> of_channels(Advance advance) {
+    const auto scans = static_cast<double>(channels() * (query_.percentiles ? 2 : 1));
+    const auto advance_scan = [&](double share) { advance(share / scans); };
     std::vector<ChannelStatistics> all(channels());
-    for (int64_t channel = 0; channel < channels(); ++channel) all[channel] = of_channel(channel, heartbeat);
+    for (int64_t channel = 0; channel < channels(); ++channel) all[channel] = of_channel(channel, advance_scan);
     return all;
   }
 
  private:
-  ChannelStatistics of_channel(int64_t channel, Heartbeat heartbeat) {
+  ChannelStatistics of_channel(int64_t channel, Advance advance) {
     constexpr int64_t kSubjectsAtOnce = 4096;
     std::optional<RankFinder> finder;
     if (query_.percentiles) finder.emplace();
@@ -57,7 +57,7 @@ class Measurement {
       std::vector<Summary> summaries(std::min(kSubjectsAtOnce, count_ - first));
       run_in_parallel(std::ssize(summaries), threads_, [&](int64_t i) {
         Summarizer summarizer;
-        scan(*open_(first + i), channel, heartbeat, [&](std::span<const float> values) {
+        scan(*open_(first + i), channel, advance, [&](std::span<const float> values) {
           summarizer.add(values);
           if (finder) finder->add(values);
         });
@@ -71,15 +71,14 @@ class Measurement {
     const PercentilePlace high((*query_.percentiles)[1], all.count);
     finder->narrow({low.rank, low.next, high.rank, high.next});
     run_in_parallel(count_, threads_, [&](int64_t subject) {
-      scan(*open_(subject), channel, heartbeat, [&](std::span<const float> values) { finder->add(values); });
+      scan(*open_(subject), channel, advance, [&](std::span<const float> values) { finder->add(values); });
     });
     return {all.count, all.mean, all.deviation(), low.between(finder->value(0), finder->value(1)),
             high.between(finder->value(2), finder->value(3))};
   }
 
   // Gives `visit` the values under the mask, in C order, with NaN for nodata.
-  void scan(const Subject& subject, int64_t channel, Heartbeat heartbeat,
-            FunctionRef<void(std::span<const float>)> visit) {
+  void scan(const Subject& subject, int64_t channel, Advance advance, FunctionRef<void(std::span<const float>)> visit) {
     const SourceArray& array = subject.sources[query_.source].holding(channel);
     const Box region = catalog_.region(subject, query_.source);
     const Box box = spatial_part(array.stored_box(in_channel(channel, region)));
@@ -91,7 +90,7 @@ class Measurement {
     ValueRules rules = array.rules();
     rules.missing = kOutside;
     const ValueMap map(array.volume().info().encoding, DType::kFloat32, false, rules);
-    for_each_slab(array, box, sizeof(float) + 1, budget_, heartbeat, [&](const Box& slab, std::byte* buffer) {
+    scan_slabs(array, box, sizeof(float) + 1, budget_, advance, [&](const Box& slab, std::byte* buffer) {
       Reader reader(IoMode::kPread);
       const std::span values(reinterpret_cast<float*>(buffer), slab.size.product());
       std::byte* flags = buffer + values.size_bytes();
@@ -111,7 +110,6 @@ class Measurement {
       }
       visit(values.first(kept));
     });
-    ++scans_done_;
   }
 
   const Catalog& catalog_;
@@ -120,7 +118,6 @@ class Measurement {
   StatisticsQuery query_;
   Budget& budget_;
   int threads_;
-  std::atomic<int64_t> scans_done_ = 0;
 };
 
 Digest settings_of(const StatisticsQuery& query) {
@@ -137,13 +134,13 @@ std::vector<size_t> sources_of(const StatisticsQuery& query) {
 SubjectTable::Recipe recipe_of(const Catalog& catalog, const StatisticsQuery& query, const std::string& task,
                                Budget& budget) {
   const int64_t channels = catalog.first().sources[query.source].channels();
-  const auto build = [&catalog, query, &budget](const Subject& subject, Append append, Heartbeat heartbeat) {
+  const auto build = [&catalog, query, &budget](const Subject& subject, Append append, Advance advance) {
     const auto open = [&](int64_t) { return std::shared_ptr<const Subject>(std::shared_ptr<void>(), &subject); };
-    std::vector<ChannelStatistics> own = Measurement(catalog, 1, open, query, budget, 1).of_channels(heartbeat);
+    std::vector<ChannelStatistics> own = Measurement(catalog, 1, open, query, budget, 1).of_channels(advance);
     const bool ignores_mask = query.mask && std::ranges::count(own, 0, &ChannelStatistics::count) > 0;
     if (ignores_mask) {
       own = Measurement(catalog, 1, open, {query.source, {}, query.percentiles, query.skips_zeros}, budget, 1)
-                .of_channels(heartbeat);
+                .of_channels(advance);
     }
     append(bytes_of_value(int64_t{ignores_mask ? 1 : 0}));
     append(std::as_bytes(std::span(own)));
@@ -158,11 +155,12 @@ std::vector<ChannelStatistics> measure(Storage& storage, const Catalog& catalog,
                                        const std::string& task, int threads, Reporter& reporter) {
   const auto open = [&](int64_t subject) { return catalog.open(subject); };
   Measurement measurement(catalog, catalog.size(), open, query, storage.budget, threads);
-  const auto heartbeat = [&] { reporter.progress(task, measurement.scans_done(), measurement.scans()); };
+  PassProgress progress(task, catalog.size(), reporter);
+  const auto heartbeat = [&] { progress.advance(0); };
   const Digest key = settings_of(query).add("dataset").add(catalog.version(sources_of(query), threads, heartbeat));
   const auto build = [&](TableWriter& writer) {
     catalog.announce_pass(task, sources_of(query), reporter);
-    const std::vector<ChannelStatistics> all = measurement.of_channels(heartbeat);
+    const std::vector<ChannelStatistics> all = measurement.of_channels([&](double share) { progress.advance(share); });
     writer.append(std::as_bytes(std::span(all)));
   };
   std::vector<ChannelStatistics> result(measurement.channels());

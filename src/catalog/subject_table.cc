@@ -86,9 +86,18 @@ class SubjectTableWriter {
 
   void write(int threads, Reporter& reporter) {
     writer_.set_hot(writer_.allocate(catalog_.size() * record_bytes_));
+    PassProgress progress(recipe_.task, catalog_.size(), reporter);
     try {
-      run_reported(recipe_.task, catalog_.size(), threads, reporter,
-                   [&](int64_t number, Heartbeat heartbeat) { write_entry(number, heartbeat); });
+      run_in_parallel(catalog_.size(), threads, [&](int64_t number) {
+        double left = 1;
+        const auto advance = [&](double share) {
+          const double step = std::min(share, left);
+          left -= step;
+          progress.advance(step);
+        };
+        write_entry(number, advance);
+        advance(left);
+      });
     } catch (...) {
       // Hours of indexing are not lost to one bad file, or to an interruption.
       write_words();
@@ -101,14 +110,14 @@ class SubjectTableWriter {
  private:
   [[nodiscard]] uint64_t* words() const { return reinterpret_cast<uint64_t*>(words_.data()); }
 
-  void write_entry(int64_t number, Heartbeat heartbeat) {
+  void write_entry(int64_t number, Advance advance) {
     const std::shared_ptr<const Subject> subject = catalog_.open(number);
     Record record{recipe_.settings};
     for (const size_t source : recipe_.sources) record.key.add(version_of(catalog_.spec(), *subject, source));
     EntryBuffer entry;
     if (!copy_related(record.key, entry)) {
       recipe_.build(
-          *subject, [&](std::span<const std::byte> bytes) { entry.append(bytes); }, heartbeat);
+          *subject, [&](std::span<const std::byte> bytes) { entry.append(bytes); }, advance);
     }
     std::vector<std::byte> bytes(record_bytes_);
     record.entry = entry.move_to(writer_, std::span(bytes).subspan(kRecordBytes));
@@ -152,7 +161,7 @@ class SubjectTableWriter {
 SubjectTable::SubjectTable(Storage& storage, const Catalog& catalog, const Recipe& recipe, int threads,
                            Reporter& reporter)
     : record_bytes_(kRecordBytes + recipe.tail_bytes) {
-  const auto heartbeat = [&] { reporter.progress(recipe.task, 0, catalog.size()); };
+  const auto heartbeat = [&] { PassProgress(recipe.task, catalog.size(), reporter).advance(0); };
   const Digest settings = Digest(recipe.settings).add("subject table 1").add(recipe.tail_bytes);
   const std::string& path = catalog.spec().sources[recipe.sources.front()].paths.front();
   TableRecipe whole{recipe.kind, path, Digest(settings).add(path),

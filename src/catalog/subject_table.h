@@ -1,6 +1,7 @@
 #pragma once
 
 #include "catalog/catalog.h"
+#include "catalog/pass_progress.h"
 #include "catalog/table.h"
 
 namespace patchfeed {
@@ -18,7 +19,7 @@ class SubjectTable {
     Digest settings;              // all that an entry depends on, its format included, but for the sources
     std::vector<size_t> sources;  // those that it reads
     int64_t tail_bytes = 0;       // each entry ends in so many bytes that every sample may need
-    std::function<void(const Subject&, Append, Heartbeat)> build;  // is called from several threads
+    std::function<void(const Subject&, Append, Advance)> build;  // is called from several threads
   };
 
   SubjectTable(Storage& storage, const Catalog& catalog, const Recipe& recipe, int threads, Reporter& reporter);

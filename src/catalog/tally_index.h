@@ -8,7 +8,8 @@ namespace patchfeed {
 
 // Finds the voxel at which a subject's running total passes a given value, so that a draw is exact over all voxels and
 // needs no retry. A table holds the totals after every block of voxels; a search of it and a read of one block give
-// the voxel. It has a column for each of the spec's classes, or else one. Thread-safe.
+// the voxel. It has a column for each of the spec's classes, or else one. Voxels rank in C order, or for a coarse
+// source as CoarseCells has them. Thread-safe.
 class TallyIndex {
  public:
   // Builds what is not cached, in one pass. Throws kData for a negative or infinite weight.

@@ -1,10 +1,11 @@
 #include "catalog/target_reader.h"
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 
 #include "base/error.h"
-#include "catalog/scan.h"
+#include "catalog/mask_scan.h"
 #include "kernels/converter.h"
 
 namespace patchfeed {
@@ -27,12 +28,12 @@ std::vector<Relabel> columns_by_label(std::span<const Relabel> remap, const std:
 }
 
 // `flags` gets 1 where any channel is not zero. It has room for twice the voxels.
-void read_any_channel(const Source& mask, const Box& box, std::byte* flags, Reader& reader) {
+void read_any_channel(const Source& mask, const Box& box, Voxels voxels, std::byte* flags, Reader& reader) {
   const int64_t count = box.size.product();
   for (int64_t channel = 0; channel < mask.channels(); ++channel) {
     const SourceArray& array = mask.holding(channel);
     const ValueMap to_bool(array.volume().info().encoding, DType::kBool, false, array.rules());
-    read_values(array, channel, box, Voxels::kStream, to_bool, 1, channel == 0 ? flags : flags + count, reader);
+    read_values(array, channel, box, voxels, to_bool, 1, channel == 0 ? flags : flags + count, reader);
     for (int64_t i = 0; channel > 0 && i < count; ++i) flags[i] |= flags[count + i];
   }
 }
@@ -51,7 +52,24 @@ bool TargetReader::is_signed(const Subject& subject) const {
   return array(subject).volume().info().encoding.value_dtype() != DType::kUInt64;
 }
 
-void TargetReader::read(const Subject& subject, const Box& box, std::byte* out, std::byte* scratch,
+bool TargetReader::is_coarse(const Subject& subject) const {
+  const SourceArray& labels = array(subject);
+  // Under a Cut, a stream's voxel is not always the nearest stored one.
+  if (!patchfeed::is_coarse(labels) || labels.covered()) return false;
+  const VoxelMap map = labels.to_stored();
+  const auto shares_grid = [&](const SourceArray& mask) {
+    return mask.to_stored().matrix == map.matrix && mask.to_stored().offset == map.offset;
+  };
+  return std::ranges::all_of(
+      spec_.masks, [&](size_t mask) { return std::ranges::all_of(subject.sources[mask].arrays, shares_grid); });
+}
+
+Box TargetReader::extent(const Subject& subject, Voxels voxels) const {
+  if (voxels == Voxels::kStream) return subject.sampled;
+  return spatial_part(array(subject).stored_box(in_channel(0, subject.sampled)));
+}
+
+void TargetReader::read(const Subject& subject, const Box& box, Voxels voxels, std::byte* out, std::byte* scratch,
                         Reader& reader) const {
   const SourceArray& labels = array(subject);
   const int64_t size = element_size();
@@ -64,16 +82,16 @@ void TargetReader::read(const Subject& subject, const Box& box, std::byte* out, 
     dtype = DType::kUInt8;
   }
   const ValueMap map(labels.volume().info().encoding, dtype, has_instances, rules);
-  if (!read_values(labels, 0, box, Voxels::kStream, map, size, out, reader) && has_instances) {
+  if (!read_values(labels, 0, box, voxels, map, size, out, reader) && has_instances) {
     fail(ErrorCode::kData, "{}: holds a label that is no {}; number its instances with whole numbers",
          labels.volume().name(), name_of(dtype));
   }
-  if (spec_.hole) {
+  if (spec_.hole && voxels == Voxels::kStream) {
     const Box hole = intersect(box, spec_.hole(subject.sampled));
     if (!hole.empty()) fill(MutableView{out, box, c_strides(box.size, size)}.slice(hole), dtype, 0);
   }
   for (const size_t mask : spec_.masks) {
-    read_any_channel(subject.sources[mask], box, scratch, reader);
+    read_any_channel(subject.sources[mask], box, voxels, scratch, reader);
     for (int64_t i = 0, count = box.size.product(); i < count; ++i) {
       if (scratch[i] != std::byte{0}) continue;
       if (size == 1) out[i] = std::byte{0};
@@ -82,14 +100,14 @@ void TargetReader::read(const Subject& subject, const Box& box, std::byte* out, 
   }
 }
 
-void TargetReader::scan(const Subject& subject, Budget& budget, Heartbeat heartbeat,
+void TargetReader::scan(const Subject& subject, Voxels voxels, Budget& budget, Advance advance,
                         FunctionRef<void(const std::byte*, int64_t)> visit) const {
   const SourceArray& labels = array(subject);
   const int64_t bytes = element_size() + (spec_.masks.empty() ? 0 : kScratchForAVoxel);
-  for_each_slab(labels, subject.sampled, bytes, budget, heartbeat, [&](const Box& slab, std::byte* buffer) {
+  scan_slabs(labels, extent(subject, voxels), bytes, budget, advance, [&](const Box& slab, std::byte* buffer) {
     Reader reader(IoMode::kPread);
-    labels.read_ahead(labels.stored_box(in_channel(0, slab)));
-    read(subject, slab, buffer, buffer + slab.size.product() * element_size(), reader);
+    labels.read_ahead(voxels == Voxels::kStored ? in_channel(0, slab) : labels.stored_box(in_channel(0, slab)));
+    read(subject, slab, voxels, buffer, buffer + slab.size.product() * element_size(), reader);
     visit(buffer, slab.size.product());
   });
 }

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "catalog/scan.h"
 #include "catalog/subject_table.h"
 
 namespace patchfeed {
@@ -43,10 +44,16 @@ class TargetReader {
   // Under kInstances, whether the 64 bits are an int64.
   [[nodiscard]] bool is_signed(const Subject& subject) const;
 
-  // Fills the dense `out`. Throws kData for an instance that is no whole number.
-  void read(const Subject& subject, const Box& box, std::byte* out, std::byte* scratch, Reader& reader) const;
-  // Visits all of the sampled box in C order, in bounded memory.
-  void scan(const Subject& subject, Budget& budget, Heartbeat heartbeat,
+  // Whether the source is_coarse(), and its masks lie on its grid, so that their stored voxels can be read together.
+  [[nodiscard]] bool is_coarse(const Subject& subject) const;
+  // The voxels under the sampled box.
+  [[nodiscard]] Box extent(const Subject& subject, Voxels voxels) const;
+
+  // Fills the dense `out`. Stored voxels ignore the hole. Throws kData for an instance that is no whole number.
+  void read(const Subject& subject, const Box& box, Voxels voxels, std::byte* out, std::byte* scratch,
+            Reader& reader) const;
+  // Visits all of the extent in C order, in bounded memory.
+  void scan(const Subject& subject, Voxels voxels, Budget& budget, Advance advance,
             FunctionRef<void(const std::byte* elements, int64_t count)> visit) const;
 
   // With the sources, and the settings that decide what is read.

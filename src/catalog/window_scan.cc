@@ -148,9 +148,10 @@ int64_t window_scan_bytes(const Box& sampled, const Windows& windows) {
 }
 
 void scan_windows(const TargetReader& targets, const Subject& subject, const Windows& windows, int64_t least,
-                  Budget& budget, Heartbeat heartbeat, RunSink visit) {
+                  Budget& budget, Advance advance, RunSink visit) {
   WindowScan scan(subject.sampled, windows, least, visit);
-  targets.scan(subject, budget, heartbeat, [&](const std::byte* flags, int64_t count) { scan.add(flags, count); });
+  targets.scan(subject, Voxels::kStream, budget, advance,
+               [&](const std::byte* flags, int64_t count) { scan.add(flags, count); });
   scan.finish();
 }
 

@@ -9,8 +9,8 @@ namespace {
 SubjectTable index_masks(const SamplerContext& context, Digest settings, const MaskIndexes::Write& write) {
   const size_t mask = *context.spec.mask;
   context.catalog.require_one_channel(mask, "sampler.mask");
-  const auto build = [&](const Subject& subject, Append append, Heartbeat heartbeat) {
-    const bool has_boxes = write(subject.sources[mask].arrays[0], subject.sampled, heartbeat, append);
+  const auto build = [&](const Subject& subject, Append append, Advance advance) {
+    const bool has_boxes = write(subject.sources[mask].arrays[0], subject.sampled, advance, append);
     append(bytes_of_value(int64_t{has_boxes ? 1 : 0}));
   };
   settings.add(MaskIndex::kFormatVersion).add("box index 1");
@@ -117,8 +117,8 @@ Centers::Centers(const SamplerContext& context, const Digest& settings, std::fun
                  std::function<Box(const Box&)> hole_for)
     : catalog_(context.catalog), lattice_for_(std::move(lattice_for)), hole_for_(std::move(hole_for)) {
   if (context.spec.mask) {
-    const auto write = [&](const SourceArray& mask, const Box& sampled, Heartbeat heartbeat, Append append) {
-      return write_index(mask, sampled, context.storage.budget, heartbeat, append);
+    const auto write = [&](const SourceArray& mask, const Box& sampled, Advance advance, Append append) {
+      return write_index(mask, sampled, context.storage.budget, advance, append);
     };
     indexes_.emplace(context, "at every possible centre", with_outside(settings, context.spec), write);
     return;
@@ -132,7 +132,7 @@ Centers::Centers(const SamplerContext& context, const Digest& settings, std::fun
   }
 }
 
-bool Centers::write_index(const SourceArray& mask, const Box& sampled, Budget& budget, Heartbeat heartbeat,
+bool Centers::write_index(const SourceArray& mask, const Box& sampled, Budget& budget, Advance advance,
                           Append append) const {
   Lattice lattice = lattice_for_(sampled);
   const Box hole = hole_for_(sampled).rank() == 0 ? Box() : lattice.points_in(hole_for_(sampled));
@@ -140,7 +140,7 @@ bool Centers::write_index(const SourceArray& mask, const Box& sampled, Budget& b
     BoxIndex::write(
         lattice,
         [&](BoxIndex::BoxSink visit) {
-          scan_coarse_mask(mask, sampled, budget, heartbeat, [&](const Box& voxels) {
+          scan_coarse_mask(mask, sampled, budget, advance, [&](const Box& voxels) {
             if (const Box points = lattice.points_in(voxels); !points.empty()) for_each_box_around(points, hole, visit);
           });
         },
@@ -152,7 +152,7 @@ bool Centers::write_index(const SourceArray& mask, const Box& sampled, Budget& b
     if (lattice.first[axis] >= sampled.end(axis))
       lattice.first[axis] = std::max(mask.spatial_shape()[axis], mask.extent().end(axis + 1));
   }
-  MaskIndex::write([&](RunSink visit) { scan_mask(mask, lattice, budget, heartbeat, visit, hole); }, append);
+  MaskIndex::write([&](RunSink visit) { scan_mask(mask, lattice, budget, advance, visit, hole); }, append);
   return false;
 }
 

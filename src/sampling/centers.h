@@ -13,7 +13,7 @@ namespace patchfeed {
 class MaskIndexes {
  public:
   // Writes a MaskIndex and returns false, or a BoxIndex and returns true.
-  using Write = std::function<bool(const SourceArray& mask, const Box& sampled, Heartbeat, Append)>;
+  using Write = std::function<bool(const SourceArray& mask, const Box& sampled, Advance, Append)>;
 
   // `settings` covers all that decides the entry but the mask and the box. Warns of subjects whose mask is zero
   // `where`, and throws kData if all are.
@@ -81,8 +81,7 @@ class Centers {
   [[nodiscard]] int64_t index_bytes() const { return masked() ? indexes_->file_bytes() : 0; }
 
  private:
-  bool write_index(const SourceArray& mask, const Box& sampled, Budget& budget, Heartbeat heartbeat,
-                   Append append) const;
+  bool write_index(const SourceArray& mask, const Box& sampled, Budget& budget, Advance advance, Append append) const;
 
   const Catalog& catalog_;
   std::function<Lattice(const Box&)> lattice_for_;

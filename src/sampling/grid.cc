@@ -31,8 +31,8 @@ struct Windows {
 };
 
 // Gives `visit` the runs of windows that touch a non-zero voxel.
-void scan_windows(const SourceArray& mask, const Box& region, const Windows& windows, Budget& budget,
-                  Heartbeat heartbeat, RunSink visit) {
+void scan_windows(const SourceArray& mask, const Box& region, const Windows& windows, Budget& budget, Advance advance,
+                  RunSink visit) {
   const int64_t count = windows.counts.product();
   const Budget::Share share = budget.reserve(count / 8 + kKiB, "a bit for each window of " + mask.volume().name(),
                                              "raise --memory, or lower sampler.overlap");
@@ -45,9 +45,9 @@ void scan_windows(const SourceArray& mask, const Box& region, const Windows& win
                   [&](const Box& window) { touched[ranked.rank_of(window.start)] = true; });
   };
   if (is_coarse(mask)) {
-    scan_coarse_mask(mask, region, budget, heartbeat, touch);
+    scan_coarse_mask(mask, region, budget, advance, touch);
   } else {
-    scan_mask(mask, voxels, budget, heartbeat, [&](int64_t start, int64_t length) {
+    scan_mask(mask, voxels, budget, advance, [&](int64_t start, int64_t length) {
       for (const int64_t end = start + length; start < end;) {
         Box row{voxels.at(start), voxels.stride};
         row.size[last] = std::min(end - start, region.end(last) - row.start[last]);
@@ -69,10 +69,10 @@ class GridSampler final : public Sampler {
         catalog_(context.catalog),
         share_(context.storage.budget.reserve(8 * catalog_.size(), "the order of the subjects")) {
     if (spec_.mask) {
-      const auto write = [&](const SourceArray& mask, const Box& region, Heartbeat heartbeat, Append append) {
+      const auto write = [&](const SourceArray& mask, const Box& region, Advance advance, Append append) {
         const Windows windows(region, spec_);
         MaskIndex::write(
-            [&](RunSink visit) { scan_windows(mask, region, windows, context.storage.budget, heartbeat, visit); },
+            [&](RunSink visit) { scan_windows(mask, region, windows, context.storage.budget, advance, visit); },
             append);
         return false;
       };

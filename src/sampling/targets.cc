@@ -176,7 +176,7 @@ class FullWindows final : public Targets {
     recipe.settings = with_overhang(with_outside(recipe.settings.add(shape_text(spec.window)).add(least), spec), spec);
     recipe.tail_bytes = sizeof(MaskIndex::Tail);
     std::shared_mutex turns;
-    recipe.build = [&](const Subject& subject, Append append, Heartbeat heartbeat) {
+    recipe.build = [&](const Subject& subject, Append append, Advance advance) {
       const Windows windows = windows_in(subject.sampled, spec);
       const int64_t bytes = window_scan_bytes(subject.sampled, windows);
       // A subject that does not fit beside those of other threads waits until it is alone.
@@ -189,7 +189,7 @@ class FullWindows final : public Targets {
         share = budget.reserve(bytes, "sampler.min_share in subject " + subject.id,
                                "raise --memory, or narrow sampler.region");
       }
-      MaskIndex::write([&](RunSink visit) { scan_windows(targets, subject, windows, least, budget, heartbeat, visit); },
+      MaskIndex::write([&](RunSink visit) { scan_windows(targets, subject, windows, least, budget, advance, visit); },
                        append);
     };
     return {context.storage, context.catalog, recipe, context.threads, context.reporter};

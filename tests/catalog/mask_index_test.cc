@@ -20,7 +20,7 @@ class Mask : public testing::Test {
                             {.spatial_rank = 3}, 0);
     const auto scan = [&](RunSink visit) {
       scan_mask(
-          array, Lattice::over(Box::whole(shape)), storage.budget, [] {}, visit);
+          array, Lattice::over(Box::whole(shape)), storage.budget, [](double) {}, visit);
     };
     const auto build = [&](TableWriter& writer) {
       writer.allocate(kStart);

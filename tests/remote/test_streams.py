@@ -303,11 +303,20 @@ def test_a_statistic_is_announced_and_may_come_from_a_coarse_level(tmp_path, web
     np.testing.assert_allclose(found, (stored - coarse.mean()) / coarse.std(), rtol=1e-5)
 
 
-def test_a_coarse_mask_guides_a_sampler_over_100_tb(tmp_path, web):
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"kind": "uniform", "mask": "where"},
+        {"kind": "label", "source": "where", "foreground": 1},
+        {"kind": "weighted", "source": "where"},
+    ],
+    ids=lambda keys: keys["kind"],
+)
+def test_a_coarse_level_guides_a_sampler_over_100_tb(tmp_path, web, keys):
     url = write_pyramid(web, side=48 * 1024, step=1024)
     zarr.open_array(web.folder / "a.zarr/1")[20, 30, 40] = 1
     sources = {"x": {"path": url}, "where": {"path": f"{url}:/1"}}
-    sampler = {"kind": "uniform", "mask": "where", "samples": 4}
+    sampler = keys | {"samples": 4}
     centers = dump(spec_for(tmp_path, "", sources=sources, sampler=sampler), *NO_CACHE)["center"]
     assert (centers // 1024 == [20, 30, 40]).all()
     assert len(web.log) < 100
