@@ -67,7 +67,8 @@ void scan_mask(const SourceArray& mask, const Lattice& lattice, Budget& budget, 
 
 bool is_coarse(const SourceArray& mask) {
   constexpr double kMostDensity = 1.0 / 16;
-  if (!mask.map() || !mask.map()->is_diagonal()) return false;
+  // A Cut may end within a stored voxel.
+  if (!mask.map() || !mask.map()->is_diagonal() || mask.covered()) return false;
   double density = 1;
   for (int axis = 0; axis < mask.spatial_shape().rank(); ++axis) density *= mask.map()->matrix[axis][axis];
   // A slab must hold whole rows, or the runs would depend on the memory at hand.

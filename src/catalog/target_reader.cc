@@ -54,8 +54,7 @@ bool TargetReader::is_signed(const Subject& subject) const {
 
 bool TargetReader::is_coarse(const Subject& subject) const {
   const SourceArray& labels = array(subject);
-  // Under a Cut, a stream's voxel is not always the nearest stored one.
-  if (!patchfeed::is_coarse(labels) || labels.covered()) return false;
+  if (!patchfeed::is_coarse(labels)) return false;
   const VoxelMap map = labels.to_stored();
   const auto shares_grid = [&](const SourceArray& mask) {
     return mask.to_stored().matrix == map.matrix && mask.to_stored().offset == map.offset;

@@ -13,7 +13,7 @@ SubjectTable index_masks(const SamplerContext& context, Digest settings, const M
     const bool has_boxes = write(subject.sources[mask].arrays[0], subject.sampled, advance, append);
     append(bytes_of_value(int64_t{has_boxes ? 1 : 0}));
   };
-  settings.add(MaskIndex::kFormatVersion).add("box index 1");
+  settings.add(MaskIndex::kFormatVersion).add("box index 2");
   const SubjectTable::Recipe recipe{"mask", "indexing masks", settings, {mask}, sizeof(MaskIndex::Tail) + 8, build};
   return {context.storage, context.catalog, recipe, context.threads, context.reporter};
 }

@@ -103,3 +103,16 @@ def test_state_tells_the_keys_apart(job):
 def test_faults_are_named(job, keys, message):
     with pytest.raises(patchfeed.Error, match=message):
         served(job[0] | keys)
+
+
+def test_a_mask_on_a_much_finer_grid_ends_where_its_crop_does(job, tmp_path):
+    spec, _ = job
+    padded = [f"p{name}" for name in STORED]
+    (tmp_path / "cases.csv").write_text(f"id,{','.join(STORED + padded)}\na,1,4,4,7,11,13,0,0,0,9,14,16\n")
+    spec["sources"]["x"]["above"] = 0
+    spec |= {"spacing": (VOXEL / 3).tolist(), "anchor": "first", "crop": {"resampled": STORED, "padded": padded}}
+    spec["fields"]["x"] = {"source": "x", "interpolation": "nearest"}
+    expected = np.argwhere(served(spec))
+    spec["fields"]["x"]["size"] = [1, 1, 1]
+    with patchfeed.Loader(spec | {"sampler": {"kind": "dense", "mask": "x"}, "batch": 2000}) as loader:
+        assert sorted(row for batch in loader for row in batch["center"].tolist()) == expected.tolist()
