@@ -130,7 +130,7 @@ def segmentation(sources, masks, names, kind="BINARY", **options):
     )
 
 
-def structure_set(regions, matrix, images=0):
+def structure_set(regions, matrix, images=0, drawn_on="1.2.3.1"):
     """`regions` gives each name its contours: a slice's index, and points as (column, row) on the grid of `matrix`."""
 
     def contour(plane, points):
@@ -140,6 +140,7 @@ def structure_set(regions, matrix, images=0):
 
     numbers = range(20, 20 - len(regions), -1)
     series = item(ContourImageSequence=[item(ReferencedSOPInstanceUID=f"1.2.5.{n}") for n in range(images)])
+    series.SeriesInstanceUID = drawn_on
     return instance(
         uid.RTStructureSetStorage,
         "RTSTRUCT",

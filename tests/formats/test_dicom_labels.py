@@ -170,23 +170,26 @@ def test_a_structure_set_that_is_cut_off_is_refused(tmp_path, syntax, has_length
 
 @pytest.mark.parametrize("kind", ["SEG", "RTSTRUCT"])
 def test_another_patients_label_is_refused(tmp_path, kind):
-    def label_in(frame):
+    def label_in(frame, series):
         if kind == "SEG":
-            return segmentation(slices(VOLUME, FrameOfReferenceUID=frame), LABEL, NAMES)
+            return segmentation(slices(VOLUME, FrameOfReferenceUID=frame, series=series), LABEL, NAMES)
         square = np.array([[1.5, 1.5], [9.5, 1.5], [9.5, 9.5], [1.5, 9.5]])
-        dataset = structure_set({"a": [(1, square)], "b": [(2, square)]}, affine(AXIAL))
+        dataset = structure_set({"a": [(1, square)], "b": [(2, square)]}, affine(AXIAL), drawn_on=f"1.2.3.{series}")
         for roi in dataset.StructureSetROISequence:
             roi.ReferencedFrameOfReferenceUID = frame
         return dataset
 
     save_series(tmp_path / "ct", slices(VOLUME))
-    save(tmp_path / "own.dcm", label_in("1.2.4"))
-    save(tmp_path / "other.dcm", label_in("1.2.777"))
+    save(tmp_path / "own.dcm", label_in("1.2.4", series=2))
+    save(tmp_path / "other.dcm", label_in("1.2.777", series=2))
+    save(tmp_path / "made_up.dcm", label_in("1.2.777", series=1))
     expected = served(tmp_path, "own.dcm")
     assert expected.any()
     message = refusal(tmp_path, "other.dcm")
     assert "other.dcm: its DICOM frame of reference differs" in message and "1.2.777" not in message
     np.testing.assert_array_equal(served(tmp_path, "other.dcm", aligned=False), expected)
+    # Early rt-utils names the right series in a frame of reference of its own making.
+    np.testing.assert_array_equal(served(tmp_path, "made_up.dcm"), expected)
 
 
 def test_an_image_from_another_session_is_warned_of(tmp_path):

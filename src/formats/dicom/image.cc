@@ -7,6 +7,7 @@
 #include "formats/dicom/frames.h"
 #include "formats/dicom/image_volume.h"
 #include "formats/dicom/place.h"
+#include "formats/dicom/referenced_series.h"
 #include "formats/dicom/volumes.h"
 
 namespace patchfeed::dicom {
@@ -217,7 +218,7 @@ std::unique_ptr<Volume> open_image(const Probe& probe, std::span<const Header> h
     }
   }
   return make_image_volume(std::move(info), make_frame_volume(probe.storage, name, std::move(frames), std::move(table)),
-                           std::move(rules));
+                           std::move(rules), series_hash(headers[0].data));
 }
 
 }  // namespace patchfeed::dicom

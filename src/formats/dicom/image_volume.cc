@@ -62,11 +62,14 @@ ConvertRow converter_for(DType stored, bool is_signed, bool rescales) {
 class ImageVolume final : public Volume {
  public:
   // With one rule for all frames, the encoding's scale does the rescaling.
-  ImageVolume(const ArrayInfo& info, std::unique_ptr<Volume> frames, std::vector<ValueRule> rules)
+  ImageVolume(const ArrayInfo& info, std::unique_ptr<Volume> frames, std::vector<ValueRule> rules, uint64_t series)
       : Volume(frames->name(), info, frames->version()),
         frames_(std::move(frames)),
         rules_(std::move(rules)),
-        outer_rank_(info.shape.rank() - frames_->info().shape.rank() + 1) {}
+        outer_rank_(info.shape.rank() - frames_->info().shape.rank() + 1),
+        series_(series) {}
+
+  [[nodiscard]] uint64_t series() const { return series_; }
 
   bool prepare(Heartbeat heartbeat) override { return frames_->prepare(heartbeat); }
 
@@ -140,12 +143,13 @@ class ImageVolume final : public Volume {
   std::unique_ptr<Volume> frames_;
   std::vector<ValueRule> rules_;
   int outer_rank_;
+  uint64_t series_;
 };
 
 }  // namespace
 
-std::unique_ptr<Volume> make_image_volume(ArrayInfo info, std::unique_ptr<Volume> frames,
-                                          std::vector<ValueRule> rules) {
+std::unique_ptr<Volume> make_image_volume(ArrayInfo info, std::unique_ptr<Volume> frames, std::vector<ValueRule> rules,
+                                          uint64_t series) {
   const ArrayInfo& stored = frames->info();
   const ValueRule first = rules.front();
   info.encoding = {DType::kFloat32};
@@ -159,7 +163,12 @@ std::unique_ptr<Volume> make_image_volume(ArrayInfo info, std::unique_ptr<Volume
   info.chunk = info.shape;
   for (int axis = 0; axis <= info.shape.rank() - stored.shape.rank(); ++axis) info.chunk[axis] = 1;
   info.held_bytes = stored.held_bytes + std::ssize(rules) * static_cast<int64_t>(sizeof(ValueRule));
-  return std::make_unique<ImageVolume>(info, std::move(frames), std::move(rules));
+  return std::make_unique<ImageVolume>(info, std::move(frames), std::move(rules), series);
+}
+
+uint64_t series_of(const Volume& volume) {
+  const auto* image = dynamic_cast<const ImageVolume*>(&volume);
+  return image == nullptr ? 0 : image->series();
 }
 
 }  // namespace patchfeed::dicom

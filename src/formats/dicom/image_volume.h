@@ -20,7 +20,11 @@ struct ValueRule {
 };
 
 // `frames` as an array of info.shape, whose leading axes count the frames in C order. There is a rule for each frame.
-// It sets the encoding, and what depends on the storage.
-std::unique_ptr<Volume> make_image_volume(ArrayInfo info, std::unique_ptr<Volume> frames, std::vector<ValueRule> rules);
+// It sets the encoding, and what depends on the storage. `series` is for series_of().
+std::unique_ptr<Volume> make_image_volume(ArrayInfo info, std::unique_ptr<Volume> frames, std::vector<ValueRule> rules,
+                                          uint64_t series);
+
+// The series_hash() of a volume that make_image_volume() gave, and 0 for any other.
+uint64_t series_of(const Volume& volume);
 
 }  // namespace patchfeed::dicom

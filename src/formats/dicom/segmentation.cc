@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "formats/dicom/frames.h"
 #include "formats/dicom/place.h"
+#include "formats/dicom/referenced_series.h"
 #include "formats/dicom/volumes.h"
 #include "formats/drawing.h"
 
@@ -30,6 +31,7 @@ struct Segmentation {
   FramePlace place;             // of the first frame
   std::vector<double> heights;  // of its slices
   int threshold = 1;            // the least stored value that is inside a segment
+  ReferencedSeries series;
 };
 
 struct Slices {
@@ -100,8 +102,10 @@ std::optional<Slices> slices_of(const Segmentation& file, const Grid& reference)
 class SegmentationVolume final : public Volume, public Drawing {
  public:
   // With no `slices` it is flat if the frames have no positions, and else has yet to be drawn.
-  static std::unique_ptr<Volume> make(std::shared_ptr<const Segmentation> file, const std::optional<Slices>& slices) {
+  static std::unique_ptr<Volume> make(std::shared_ptr<const Segmentation> file, const std::optional<Slices>& slices,
+                                      const Volume* reference = nullptr) {
     ArrayInfo info = file->info;
+    if (reference != nullptr) info.frame_of_reference = file->series.frame_on(*reference, info.frame_of_reference);
     const Coords& stored = file->stored->info().shape;
     const bool is_placed = file->place.position.has_value();
     if (info.channel_axis) info.shape.push_back(std::ssize(info.segments));
@@ -137,7 +141,7 @@ class SegmentationVolume final : public Volume, public Drawing {
 
   [[nodiscard]] std::unique_ptr<Volume> draw_on(const Volume& reference, const Coords& spatial_axes) const override {
     const Segmentation& file = *file_;
-    if (!file.place.position) return make(file_, std::nullopt);
+    if (!file.place.position) return make(file_, std::nullopt, &reference);
     const std::optional<Grid> grid = grid_across(file.place.normal(), reference, spatial_axes);
     std::optional<Slices> slices = stated_slices(file);
     // A finer reference may have a slice at each of ours, and others between them that ours cover.
@@ -152,7 +156,7 @@ class SegmentationVolume final : public Volume, public Drawing {
            "reference",
            name(), reference.name());
     }
-    return make(file_, slices);
+    return make(file_, slices, &reference);
   }
 
   bool prepare(Heartbeat heartbeat) override { return file_->stored->prepare(heartbeat); }
@@ -304,6 +308,7 @@ std::unique_ptr<Volume> open_segmentation(const Probe& probe, const Header& head
           .class_names = segments_of(header, probe.memory),
           .is_label = true,
           .modality = "SEG"};
+  file->series = ReferencedSeries(header.data);
   add_frames(header, std::ssize(frames), is_label_map, *file);
   if (type == "FRACTIONAL") {
     file->threshold = std::max(1, (header.data.binary<uint16_t>(Tag::kMaximumFraction).value_or(255) + 1) / 2);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/dicom/frames.h"
 #include "formats/dicom/place.h"
+#include "formats/dicom/referenced_series.h"
 #include "formats/dicom/volumes.h"
 #include "formats/polygons/outline_volume.h"
 
@@ -252,11 +253,12 @@ std::unique_ptr<Volume> open_structure_set(const Probe& probe, const Header& hea
                  .modality = "RTSTRUCT",
                  .held_bytes = 64 * std::ssize(planes.heights)};
   name_layers(info, parsed.names());
-  return make_outline_volume(
-      name, std::move(info), 3, outlines,
-      [name, planes = std::move(planes)](const Volume& reference, const Coords& axes, ArrayInfo& drawn) {
-        return draw(name, planes, reference, axes, drawn);
-      });
+  return make_outline_volume(name, std::move(info), 3, outlines,
+                             [name, planes = std::move(planes), series = ReferencedSeries(header.data)](
+                                 const Volume& reference, const Coords& axes, ArrayInfo& drawn) {
+                               drawn.frame_of_reference = series.frame_on(reference, drawn.frame_of_reference);
+                               return draw(name, planes, reference, axes, drawn);
+                             });
 }
 
 }  // namespace patchfeed::dicom

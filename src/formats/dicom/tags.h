@@ -20,6 +20,7 @@ enum class Tag : uint32_t {
   kSopClass = 0x0008'0016,
   kModality = 0x0008'0060,
   kSeriesDescription = 0x0008'103e,
+  kSourceSeries = 0x0008'1115,  // ReferencedSeriesSequence, which is a SEG's
   kSliceThickness = 0x0018'0050,
   kEchoTime = 0x0018'0081,
   kSpacingBetweenSlices = 0x0018'0088,
@@ -93,23 +94,12 @@ enum class Tag : uint32_t {
   kPerFrameGroups = 0x5200'9230,
 };
 
-inline constexpr std::array kSequenceTags{Tag::kFrameContent,
-                                          Tag::kPlanePosition,
-                                          Tag::kPlaneOrientation,
-                                          Tag::kModalityLut,
-                                          Tag::kPixelMeasures,
-                                          Tag::kValueTransformation,
-                                          Tag::kDetectors,
-                                          Tag::kSegments,
-                                          Tag::kSegmentIdentification,
-                                          Tag::kReferencedFrames,
-                                          Tag::kReferencedStudies,
-                                          Tag::kReferencedSeries,
-                                          Tag::kContourImages,
-                                          Tag::kRois,
-                                          Tag::kRoiContours,
-                                          Tag::kContours,
-                                          Tag::kSharedGroups,
+inline constexpr std::array kSequenceTags{Tag::kSourceSeries,          Tag::kFrameContent,     Tag::kPlanePosition,
+                                          Tag::kPlaneOrientation,      Tag::kModalityLut,      Tag::kPixelMeasures,
+                                          Tag::kValueTransformation,   Tag::kDetectors,        Tag::kSegments,
+                                          Tag::kSegmentIdentification, Tag::kReferencedFrames, Tag::kReferencedStudies,
+                                          Tag::kReferencedSeries,      Tag::kContourImages,    Tag::kRois,
+                                          Tag::kRoiContours,           Tag::kContours,         Tag::kSharedGroups,
                                           Tag::kPerFrameGroups};
 
 inline constexpr std::array kValueTags{Tag::kStoredClass,
