@@ -30,6 +30,7 @@ struct CaseLevel {
   std::string pattern;
   std::vector<Case> cases;
   std::string other_key = "{session}";
+  Names unlisted;  // the ids whose sessions are not among the cases
 };
 
 void put_key(std::string& path, const std::string& value, const std::string& key) {
@@ -62,13 +63,18 @@ CaseArrays arrays_of(Folders& folders, const std::string& root, const std::strin
   return arrays;
 }
 
-// Visits evenly spaced cases, and fewer once `visit` says that it has met DICOM.
-void for_some_cases(const CaseLevel& level, FunctionRef<bool(const Case&)> visit) {
+// Visits evenly spaced cases, and fewer once `visit` says that it has met DICOM. Returns the ids that it passed over.
+Names for_some_cases(const CaseLevel& level, FunctionRef<bool(const Case&)> visit) {
+  std::set<std::string> unseen(level.unlisted.begin(), level.unlisted.end());
+  for (const Case& one : level.cases) unseen.insert(one.id);
   const size_t count = std::min(level.cases.size(), kMostCases);
   size_t step = 1;
   for (size_t nth = 0; nth < count; nth += step) {
-    if (visit(level.cases[nth * level.cases.size() / count])) step = std::max<size_t>(1, count / kMostDicomCases);
+    const Case& one = level.cases[nth * level.cases.size() / count];
+    unseen.erase(one.id);
+    if (visit(one)) step = std::max<size_t>(1, count / kMostDicomCases);
   }
+  return {unseen.begin(), unseen.end()};
 }
 
 Layout layout_of(std::string name, const std::string& root, std::vector<PathCandidate> candidates, Names seen) {
@@ -81,7 +87,7 @@ bool has_label(const Layout& layout) { return std::ranges::any_of(layout.candida
 std::optional<Layout> at_level(Folders& folders, const std::string& root, const CaseLevel& level, std::string name) {
   std::vector<CaseArrays> cases;
   Names seen;
-  for_some_cases(level, [&](const Case& one) {
+  Names unseen = for_some_cases(level, [&](const Case& one) {
     CaseArrays arrays = arrays_of(folders, root, "", level, one, seen);
     const bool is_dicom = std::ranges::any_of(arrays, [](const FoundArray& array) { return !array.modality.empty(); });
     if (!arrays.empty()) cases.push_back(std::move(arrays));
@@ -89,6 +95,7 @@ std::optional<Layout> at_level(Folders& folders, const std::string& root, const 
   });
   Layout layout = layout_of(std::move(name), root, usual_candidates(std::move(cases)), std::move(seen));
   if (layout.candidates.empty()) return std::nullopt;
+  layout.unseen_cases = std::move(unseen);
   if (layout.candidates.size() > 1) return layout;
   return as_containers(folders.storage(), layout, layout.candidates.front().path).value_or(layout);
 }
@@ -102,7 +109,7 @@ CaseLevel top_level(const Names& names) {
 // The folders within the top ones, as sessions.
 CaseLevel second_level(Folders& folders, const std::string& root, const Names& tops, std::string_view start = "") {
   CaseLevel level{"{id}/{session}"};
-  for_some_cases(top_level(tops), [&](const Case& top) {
+  level.unlisted = for_some_cases(top_level(tops), [&](const Case& top) {
     for (const std::string& name : folders.list(joined(root, top.folder)).folders) {
       if (name.starts_with(start)) level.cases.push_back({joined(top.folder, name), top.id, name});
     }
@@ -146,10 +153,41 @@ Names with_prefix(Names names, std::string_view start) {
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
-// The anatomy is what labels are drawn on, and a repeated run is no further channel.
-void keep_anatomy(std::vector<PathCandidate>& candidates) {
-  const auto merit = [](const PathCandidate& one) {
-    return std::pair(!one.is_named_label, one.path.find("/anat/") != std::string::npos);
+// BIDS's word for the folder of a file, such as anat, dwi or func.
+std::string datatype_of(const std::string& path) {
+  const std::string folder = folder_of(path);
+  return folder.substr(folder.rfind('/') + 1);
+}
+
+// Returns anat, unless labels are filed only with scans of another datatype, as with dwi. Drops the cases that
+// have no such scan, since a study may take its anatomy in one session of several.
+std::string keep_cases_of_datatype(std::vector<CaseArrays>& cases) {
+  const auto is_scan = [](const FoundArray& array) {
+    return !array.path.starts_with("derivatives/") && !names_a_label(stem_of(array.path));
+  };
+  const auto has_scan = [&](const CaseArrays& arrays, const std::string& datatype) {
+    return std::ranges::any_of(
+        arrays, [&](const FoundArray& array) { return is_scan(array) && datatype_of(array.path) == datatype; });
+  };
+  PatternCounts labels;
+  for (const CaseArrays& arrays : cases) {
+    for (const FoundArray& array : arrays) {
+      const std::string datatype = datatype_of(array.path);
+      // Pipelines put a brain mask beside every run.
+      const bool is_outline = has_word(stem_of(array.path), {"brain", "brainmask"});
+      if (!is_scan(array) && !is_outline && has_scan(arrays, datatype)) ++labels[datatype];
+    }
+  }
+  std::string datatype = labels.empty() || labels.contains("anat") ? "anat" : usual_patterns(labels, 0).front();
+  const auto lacks_it = [&](const CaseArrays& arrays) { return !has_scan(arrays, datatype); };
+  if (!std::ranges::all_of(cases, lacks_it)) std::erase_if(cases, lacks_it);
+  return datatype;
+}
+
+// Only scans of one folder are on one grid, and a repeated run is no further channel.
+void keep_datatype(std::vector<PathCandidate>& candidates, const std::string& datatype) {
+  const auto merit = [&](const PathCandidate& one) {
+    return std::pair(!one.is_named_label, datatype_of(one.path) == datatype);
   };
   const std::string best = folder_of(std::ranges::max_element(candidates, {}, merit)->path);
   std::set<std::string> kinds;
@@ -177,7 +215,7 @@ std::optional<Layout> as_bids(Folders& folders, const std::string& root) {
   if (!with_prefix(pipelines, "sub-").empty()) pipelines = {""};
   std::vector<CaseArrays> cases;
   Names seen;
-  for_some_cases(level, [&](const Case& one) {
+  Names unseen = for_some_cases(level, [&](const Case& one) {
     CaseArrays& arrays = cases.emplace_back(arrays_of(folders, root, "", level, one, seen));
     for (const std::string& pipeline : pipelines) {
       const std::string below = joined("derivatives", pipeline);
@@ -190,11 +228,14 @@ std::optional<Layout> as_bids(Folders& folders, const std::string& root) {
     }
     return false;
   });
+  const std::string datatype = keep_cases_of_datatype(cases);
   std::vector<PathCandidate> candidates = usual_candidates(std::move(cases));
   if (candidates.empty()) return std::nullopt;
   for (PathCandidate& one : candidates) one.is_named_label |= one.path.starts_with("derivatives/");
-  keep_anatomy(candidates);
-  return layout_of("a BIDS dataset", root, std::move(candidates), std::move(seen));
+  keep_datatype(candidates, datatype);
+  Layout layout = layout_of("a BIDS dataset", root, std::move(candidates), std::move(seen));
+  layout.unseen_cases = std::move(unseen);
+  return layout;
 }
 
 std::optional<Layout> as_case_folders(Folders& folders, const std::string& root) {

@@ -167,6 +167,15 @@ std::array<std::string, 3> patterns_for(const FoundArray& array) {
   return {ArrayName{array.path, array.inner}.text(), named(without_numbers(array.path)), named(without_folders(array))};
 }
 
+// Of an array's patterns, the strictest of those that the most cases have. But the words around the dates and numbers
+// in a DICOM series' folders are typed for each study, and differ in patients that were not looked at.
+const std::string& widest_of(const std::array<std::string, 3>& patterns, const PatternCounts& counts) {
+  const auto count_of = [&](const std::string& pattern) { return counts.at(pattern); };
+  const std::string& widest = *std::ranges::max_element(patterns, {}, count_of);
+  const bool is_series = !ArrayName::parse(widest).inner.empty();
+  return is_series && has_star(widest) && count_of(patterns.back()) == count_of(widest) ? patterns.back() : widest;
+}
+
 // How many cases have exactly one array for each pattern.
 PatternCounts count_patterns(const std::vector<CaseArrays>& cases) {
   PatternCounts counts;
@@ -219,7 +228,7 @@ struct Survey {
       for (const FoundArray& array : arrays) {
         const std::array<std::string, 3>& patterns = *all.insert(patterns_for(array)).first;
         if (array.is_label) said_labels.insert(patterns.begin(), patterns.end());
-        const std::string& widest = *std::ranges::max_element(patterns, {}, count_of);
+        const std::string& widest = widest_of(patterns, counts);
         if (2 * count_of(widest) > std::ssize(cases)) {
           usual.insert(widest);
         } else if (array.is_label || names_a_label(array.path)) {
@@ -229,7 +238,7 @@ struct Survey {
     }
     // Two patterns that match one array must not make two channels of it.
     for (const std::array<std::string, 3>& patterns : all) {
-      const std::string& widest = *std::ranges::max_element(patterns, {}, count_of);
+      const std::string& widest = widest_of(patterns, counts);
       std::erase_if(usual, [&](const std::string& one) {
         return one != widest && std::ranges::count(patterns, one) > 0 && usual.contains(widest);
       });

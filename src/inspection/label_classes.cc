@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kMostClasses = 1024;
 constexpr size_t kMostColors = 256;
+// QuPath's class for the outline of the part that is worked on.
+constexpr const char* kQuPathRegion = "Region*";
 
 bool succeeds(FunctionRef<void()> step) {
   return attempt(
@@ -63,14 +65,15 @@ class Nesting {
   [[nodiscard]] std::map<std::string, int64_t> number(std::vector<std::string> names) const {
     std::map<std::string, size_t> depths;
     for (const std::string& name : names)
-      depths[name] = has_word(name, {"body", "external", "skin", "outline"}) ? 0 : 1;
+      depths[name] = has_word(name, {"body", "external", "skin", "outline", "unclassified"}) ? 0 : 1;
     // Subjects may contradict each other, so this is bounded.
     for (int round = 0; round < 8; ++round) {
       for (const auto& [name, holders] : holders_) {
         for (const std::string& holder : holders) depths[name] = std::max(depths[name], depths[holder] + 1);
       }
     }
-    std::ranges::stable_sort(names, {}, [&](const std::string& name) { return depths[name]; });
+    std::ranges::stable_sort(names, {},
+                             [&](const std::string& name) { return std::pair(name == kQuPathIgnore, depths[name]); });
     std::map<std::string, int64_t> labels;
     for (const std::string& name : names) labels.emplace(name, labels.size() + 1);
     return labels;
@@ -187,7 +190,11 @@ class ClassChooser {
     std::set<int64_t> values;
     for (const auto& [name, value] : own) values.insert(value);
     const bool keeps_own = numbers_agree && values.size() == own.size() && nesting.allows(own);
-    take(keeps_own ? own : nesting.number(names), nesting);
+    // A file numbers its polygons' classes by their names alone, whatever they mean.
+    const bool has_roles = own.contains(kQuPathIgnore) || own.contains(kQuPathRegion) || own.contains("unclassified");
+    const bool has_region = names.size() > 1 && std::erase(names, kQuPathRegion) > 0;
+    take(keeps_own && !has_roles ? own : nesting.number(names), nesting);
+    if (has_region) source_.classes.emplace(kQuPathRegion, 0);
   }
 
   std::map<std::string, Runs> masks_of(const Selected& subject, const std::map<std::string, std::string>& spellings) {

@@ -4,6 +4,9 @@
 
 namespace patchfeed {
 
+// QuPath's class for what is to be passed over, such as a fold or a pen mark. It gets the highest label.
+inline constexpr const char* kQuPathIgnore = "Ignore*";
+
 // Gives the label's source the `classes`, `colors` or `remap` that make one array of plain labels of its files,
 // numbered alike in all subjects. `image` is the path of what it is drawn on, or empty. Throws kData if no colours
 // stand out.

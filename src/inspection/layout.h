@@ -24,7 +24,8 @@ struct Layout {
   bool wants_all_labels = false;  // the files say that each is a label of the image
   SelectionSpec selection;
   DatasetJson described;
-  std::vector<std::string> seen;  // arrays that were found, to tell which of them a spec leaves out
+  std::vector<std::string> seen;          // arrays that were found, to tell which of them a spec leaves out
+  std::vector<std::string> unseen_cases;  // the {id} of each case's folder that was not looked into
   std::vector<std::string> notes;
 
   void add_candidates(const std::string& folder, const std::vector<std::string>& patterns, bool are_labels);

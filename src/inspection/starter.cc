@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/url.h"
 #include "catalog/composed_label.h"
 #include "catalog/csv.h"
 #include "catalog/path_search.h"
@@ -13,6 +14,7 @@
 #include "formats/text_fields.h"
 #include "inspection/array_files.h"
 #include "inspection/axes_choice.h"
+#include "inspection/channel_counts.h"
 #include "inspection/label_classes.h"
 #include "inspection/name_patterns.h"
 
@@ -20,6 +22,8 @@ namespace patchfeed {
 namespace {
 
 constexpr size_t kMostSubjectsRead = 500;
+// A picture's header is cheap to read, and one odd picture in thousands stops a stream.
+constexpr size_t kMostPicturesRead = 50'000;
 // For each choice that is tried out.
 constexpr size_t kFewSubjects = 5;
 
@@ -79,6 +83,8 @@ class StarterChooser {
     make_labels();
     if (!layout_.is_certain && roles_.images.size() > 1) drop_misfits();
     make_images();
+    note_unmatched_cases();
+    leave_out_odd_pictures();
     leave_out_incomplete();
     choose_grid();
     note_left_out();
@@ -125,6 +131,12 @@ class StarterChooser {
     if (starter_.classes.empty() && roles_.labels.front().info().class_names.size() <= UINT8_MAX)
       starter_.classes = roles_.labels.front().info().class_names;
     starter_.classes.erase(0);
+    starter_.ignore = layout_.described.ignore;
+    const std::map<std::string, int64_t>& named = starter_.labels.front().classes;
+    if (const auto ignored = named.find(kQuPathIgnore); ignored != named.end() && starter_.classes.size() > 1) {
+      starter_.ignore = ignored->second;
+      starter_.classes.erase(ignored->second);
+    }
   }
 
   // Keeps the images that can be placed on the label's image, or else on the first, and cover most of it.
@@ -158,11 +170,11 @@ class StarterChooser {
 
   [[nodiscard]] Scheme scheme_of(const Examined& image) const {
     const std::string own = image.name.substr(image.name.find('/') + 1);
-    if (image.info().modality == "CT" ||
-        (image.info().modality.empty() && has_word(stem_of(own), {"ct", "ctres"}) &&
-         !has_word(stem_of(own), {"pet", "suv"}) && size_of(image.info().encoding.value_dtype()) > 1)) {
+    const bool is_named_ct = has_word(stem_of(own), {"ct", "ctres"}) && !has_word(stem_of(own), {"pet", "suv"}) &&
+                             size_of(image.info().encoding.value_dtype()) > 1;
+    const bool has_ct_values = std::ranges::all_of(image.samples, &ValueSample::is_hounsfield);
+    if (image.info().modality.empty() ? is_named_ct || has_ct_values : image.info().modality == "CT")
       return Scheme::kCt;
-    }
     return is_rgb(image.info()) ? Scheme::kBytes : Scheme::kZscore;
   }
 
@@ -220,6 +232,46 @@ class StarterChooser {
       image.source.has_spacing_file =
           lowercase(array_extension(file)).starts_with(".tif") && has_spacing_file(storage_, file);
     }
+  }
+
+  // The paths come from a sample of the cases, so another case may have nothing that they match.
+  void note_unmatched_cases() {
+    std::set<std::string> unmatched(layout_.unseen_cases.begin(), layout_.unseen_cases.end());
+    for (const Selected& one : roster_.subjects) unmatched.erase(std::string(id_value(one.id, one.keys)));
+    for (const std::string& id : roster_.ambiguous) unmatched.erase(id);
+    if (unmatched.empty()) return;
+    layout_.notes.push_back("left out these folders, in which the paths find no scan: " +
+                            list_text({unmatched.begin(), unmatched.end()}, 8));
+  }
+
+  void leave_out_odd_pictures() {
+    if (layout_.is_certain || roles_.images.size() != 1 || !is_picture(main_path_)) return;
+    StarterImage& image = starter_.images.front();
+    std::vector<SourceSpec> sources{image.source};
+    // Colours and masks become one channel whatever their files have.
+    for (const SourceSpec& label : starter_.labels) {
+      if (label.colors.empty() && label.classes.empty()) sources.push_back(label);
+    }
+    const Trial trial = try_sources(sources, is_url(layout_.root) ? kMostSubjectsRead : kMostPicturesRead);
+    if (trial.opened.empty()) return;
+    const EvenChannels even = even_out_channels(trial.opened);
+    if (even.drops_alpha) {
+      image.source.channels = {0, 1, 2};
+      layout_.notes.push_back(roles_.images.front().name + ": only some have alpha, so it is left out");
+    }
+    const std::set<std::string> odd(even.odd.begin(), even.odd.end());
+    // The first picture, which chose the scheme, may be an odd one.
+    const auto usual =
+        std::ranges::find_if(trial.opened, [&](const TriedSubject& one) { return !odd.contains(one.id); });
+    if (usual == trial.opened.end()) return;
+    const bool has_colours = usual->channels[0] == 3 || even.drops_alpha;
+    image.schemes = {has_colours && usual->dtypes[0] == DType::kUInt8 ? Scheme::kBytes : Scheme::kZscore};
+    if (odd.empty()) return;
+    layout_.notes.push_back(
+        "left out these subjects, whose pictures have other channels than most, as grey among colour: " +
+        list_text(even.odd, 8));
+    layout_.selection.exclude.insert(layout_.selection.exclude.end(), odd.begin(), odd.end());
+    std::erase_if(roster_.subjects, [&](const Selected& one) { return odd.contains(one.id); });
   }
 
   // Discovery is content with any one of a subject's masks.

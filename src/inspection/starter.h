@@ -30,6 +30,7 @@ struct Starter {
   bool aims_at_label = false;              // it has one channel
   bool keeps_within_label = false;         // which covers a part of the image
   bool is_label_cropped = false;           // to what it marks, so that the rest is background
+  std::optional<int64_t> ignore;           // the first label's value for what is to stay out of the loss
   bool is_slide = false;
   std::string tissue;  // the path of a slide's mask, or empty
 

@@ -37,6 +37,7 @@ TriedSubject summary_of(const CatalogSpec& spec, const Subject& subject) {
                      subject.unit,
                      subject.time_axes};
   if (info.affine && info.frame == Frame::kPatient) tried.orientation = orientation_of(*info.affine);
+  tried.id = subject.id;
   tried.is_in_degrees = info.frame == Frame::kMap && subject.unit == 0;
   for (const Source& source : subject.sources) {
     double least = 1;

@@ -19,6 +19,7 @@ struct TriedSubject {
   std::vector<double> coverage;  // for each source, the least share of the subject that one of its arrays covers
   std::vector<DType> dtypes;
   std::vector<int64_t> channels;
+  std::string id;
 };
 
 // What opening some subjects under a draft of a spec shows.

@@ -44,17 +44,40 @@ std::vector<T> read_as(const Volume& volume, const Box& box, DType dtype, std::o
   return values;
 }
 
+// A CT has much air at -1000 and much soft tissue about 0. Signed values of other kinds, such as an MRI's phase, are as
+// often at +1000, where a CT has only its hardest bone.
+class HounsfieldTally {
+ public:
+  void add(double value) {
+    air_ += std::abs(value + 1000) <= 100 ? 1 : 0;
+    tissue_ += std::abs(value) <= 200 ? 1 : 0;
+    bone_ += std::abs(value - 1000) <= 100 ? 1 : 0;
+    below_air_ += std::abs(value + 1200) < 100 ? 1 : 0;
+  }
+  [[nodiscard]] bool is_ct(int64_t voxels) const {
+    return 50 * std::min(air_, tissue_) > voxels && air_ > 4 * std::max(bone_, below_air_);
+  }
+
+ private:
+  int64_t air_ = 0;
+  int64_t tissue_ = 0;
+  int64_t bone_ = 0;
+  int64_t below_air_ = 0;
+};
+
 void judge(Volume& volume, ValueSample& sample) {
   int64_t voxels = 0;
   int64_t marked = 0;  // not 0
   int64_t changes = 0;
   bool are_whole = true;
+  HounsfieldTally tally;
   volume.prepare([] {});
   for_each_sample(volume.info().shape, 32 * kTileVoxels, [&](const Box& box) {
     double last = NAN;
     for (const double value : read_as<double>(volume, box, DType::kFloat64, NAN)) {
       if (std::isnan(value)) continue;
       ++voxels;
+      tally.add(value);
       marked += value != 0 ? 1 : 0;
       if (std::exchange(last, value) == value) continue;
       changes += value != 0 ? 1 : 0;
@@ -62,6 +85,7 @@ void judge(Volume& volume, ValueSample& sample) {
       if (sample.values.size() <= kFewValues) sample.values.insert(value);
     }
   });
+  sample.is_hounsfield = volume.info().frame == Frame::kPatient && tally.is_ct(voxels);
   const int64_t count = std::ssize(sample.values);
   const bool are_few = sample.values.size() <= kFewValues;
   if (!are_few) sample.values.clear();

@@ -24,6 +24,7 @@ struct ValueSample {
   std::set<double> values;  // empty unless they are few
   bool lacks_grid = false;  // see Drawing
   bool is_drawing = false;
+  bool is_hounsfield = false;  // a patient's scan, whose values are a CT's
   std::string fault;
 };
 ValueSample sample_values(Storage& storage, const ArrayName& name);

@@ -65,6 +65,12 @@ void check_part(const v1::StreamSpec& whole, const v1::SubjectChoice& choice, co
            fmt::format("the split has no part '{}'; name it one of {}, or give it subjects of its own", name, names));
   }
   if (splits(choice) || name.empty() || name == "train" || whole.parts().contains(name)) return;
+  if (!whole.parts().empty()) {
+    refuse("parts",
+           fmt::format(
+               "has no part '{}', since it does not split; give one of {}, or add that part with subjects of its own",
+               name, list_text(part_names(whole))));
+  }
   refuse("subjects", fmt::format("has no part '{}', since it does not split; add folds or split, as in "
                                  "subjects: {{folds: 5, fold: 0}}",
                                  name));

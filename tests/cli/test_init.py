@@ -169,7 +169,8 @@ def test_only_usable_subjects_count_for_a_split(tmp_path):
         ("007", "unpaired")
     ]
     (tmp_path / "imagesTr/b_0000.nii.gz").write_text("")
-    assert not {"subjects", "parts"} & set(run_json("init", tmp_path))
+    unsplit = run_json("init", tmp_path)
+    assert "subjects" not in unsplit and list(unsplit["parts"]) == ["predict"]
 
 
 def test_faults_are_left_for_check(tmp_path):

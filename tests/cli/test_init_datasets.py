@@ -3,6 +3,7 @@
 import json
 
 import dicoms
+import nibabel
 import numpy as np
 import patchfeed
 import pytest
@@ -47,6 +48,16 @@ def assert_labelled(spec, ids, label=LABEL, channels=1):
     for one in subjects.values():
         assert one["image"].shape == (channels, *label.shape)
         np.testing.assert_array_equal(one["label"][0], label)
+
+
+def stitched(spec, path):
+    """Writes the one subject's image, as it is stored, through the part predict."""
+    for fields in spec["fields"], spec["parts"]["predict"].get("fields", spec["fields"]):
+        fields["image"].pop("normalize", None)
+    with patchfeed.Loader(spec, part="predict") as loader, patchfeed.Stitcher(loader, path) as stitcher:
+        for batch in loader:
+            stitcher.add(batch, batch["image"])
+    return path
 
 
 @pytest.fixture
@@ -244,6 +255,7 @@ def test_a_labelled_crop_of_a_large_volume_confines_the_windows(data):
     spec, said = init(data)
     assert (spec["sampler"]["within"], spec["fields"]["label"]["size"]) == ("label", [16, 16, 24])
     assert "windows keep to it" in said
+    np.testing.assert_array_equal(np.load(stitched(spec, data.parent / "a.npy")).squeeze(), IMAGE)
 
 
 def ome(path, array, names, scale, unit="micrometer"):
@@ -334,3 +346,111 @@ def test_slides_with_polygons(data, polygons):
     assert [name for step in spec["augment"] for name in step] == ["flip", "rot90", "stain"]
     tumor = spec["sources"]["label"]["classes"]["Tumor"]
     assert [one["label"][0, 150, 150] for one in whole(spec, (512, 640)).values()] == [tumor, tumor]
+
+
+def test_qupaths_region_is_no_class_and_its_ignore_hides_the_others(data):
+    def square(name, low, high):
+        geometry = {
+            "type": "Polygon",
+            "coordinates": [[[low, low], [high, low], [high, high], [low, high], [low, low]]],
+        }
+        return {"type": "Feature", "geometry": geometry, "properties": {"classification": {"name": name}}}
+
+    shapes = [square("Region*", 0, 44), square("Tumor", 4, 20), square("Ignore*", 16, 40)]
+    Image.fromarray(RGB).save(at(data / "images/a.png"))
+    at(data / "annotations/a.geojson").write_text(json.dumps(shapes))
+    spec, _ = init(data)
+    assert spec["sources"]["label"]["classes"] == {"Region*": 0, "Tumor": 1, "Ignore*": 2}
+    assert spec["sampler"]["classes"] == {1: 1} and spec["fields"]["label"]["fill"] == 2
+    assert whole(spec, (48, 64))["a"]["label"][0].diagonal()[[2, 10, 18, 30, 42]].tolist() == [0, 1, 2, 2, 0]
+
+
+def test_one_subject_is_stitched_and_its_spec_grows_into_folds(data):
+    save(data / "images/0.nii", IMAGE), save(data / "labels/0.nii", LABEL)
+    spec, _ = init(data)
+    assert "give one of train, predict" in run("bench", data.parent / "job.yaml", "--part", "val", status=1).stderr
+    written = nibabel.load(stitched(spec, data.parent / "out.nii"))
+    np.testing.assert_allclose(written.get_fdata().T, IMAGE, atol=1e-3)
+    np.testing.assert_allclose(written.affine, nibabel.load(data / "images/0.nii").affine)
+
+    for case in range(1, 20):
+        save(data / f"images/{case}.nii", IMAGE), save(data / f"labels/{case}.nii", LABEL)
+    spec |= {"subjects": {"folds": 5, "fold": 0}, "parts": {"val": spec["parts"]["predict"]}}
+    with patchfeed.Loader(spec, part="val") as val, patchfeed.Loader(spec, part="train") as train:
+        assert sorted([*val.subjects, *train.subjects], key=int) == [str(case) for case in range(20)]
+
+
+def test_one_ct_is_predicted_with_its_own_statistics(data):
+    save(data / "a/ct.nii", IMAGE), save(data / "a/seg.nii", LABEL)
+    spec, _ = init(data)
+    assert spec["fields"]["image"]["normalize"]["kind"] == "ct"
+    with patchfeed.Loader(spec, part="predict") as loader:
+        assert np.isfinite(next(iter(loader))["image"]).all()
+
+
+@pytest.mark.parametrize(("values", "is_ct"), [("hounsfield", True), ("phase", False), ("magnitude", False)])
+def test_a_ct_is_known_by_its_values(data, values, is_ct):
+    random = np.random.default_rng(0)
+    image = {
+        "hounsfield": random.normal(np.where(np.arange(SHAPE[2]) < 10, -1000, 40), 20, SHAPE),
+        "phase": random.uniform(-3142, 3142, SHAPE),
+        "magnitude": random.uniform(0, 1500, SHAPE),
+    }[values]
+    for case in "ab":
+        save(data / case / "imaging.nii.gz", image.astype("f4")), save(data / case / "segmentation.nii.gz", LABEL)
+    assert init(data)[0]["fields"]["image"]["normalize"] == ({"kind": "ct", "mask": "label"} if is_ct else "zscore")
+
+
+def test_sided_classes_turn_in_plane_where_the_slices_are_the_last_axis(data):
+    image, label = pair(shape=(48, 48, 8))
+    for name, array in ("ct", image), ("labels/hip_left", label == 1), ("labels/hip_right", label == 2):
+        save(data / f"a/{name}.nii", array.astype("i2"), affine((5, 1, 1)))
+    assert init(data)[0]["augment"][0]["rotate"]["axes"] == [0, 1]
+
+
+def test_bids_takes_the_anatomy_though_only_one_session_has_it(data):
+    for subject in "sub-01", "sub-02":
+        save(data / subject / f"ses-1/anat/{subject}_ses-1_T1w.nii.gz", IMAGE)
+        for session in "ses-1", "ses-2":
+            save(data / subject / session / f"fmap/{subject}_{session}_magnitude1.nii.gz", IMAGE[:, ::2].copy())
+    spec, said = init(data)
+    assert spec["sources"]["image"]["path"].endswith("T1w.nii.gz") and "sub-01_ses-2_magnitude1" in said
+    assert list(whole(spec)) == ["sub-01_ses-1", "sub-02_ses-1"]
+
+
+def test_bids_takes_the_scans_that_the_labels_are_filed_with(data):
+    for subject in "sub-01", "sub-02":
+        save(data / subject / f"anat/{subject}_T1w.nii.gz", IMAGE)
+        save(data / subject / f"dwi/{subject}_adc.nii.gz", IMAGE)
+        save(data / "derivatives/manual" / subject / f"dwi/{subject}_label-lesion_mask.nii.gz", LABEL)
+    assert init(data)[0]["sources"]["image"]["path"].endswith("_adc.nii.gz")
+
+
+@pytest.mark.parametrize("modes", ["L RGB RGBA RGB", "RGBA RGB RGB L"])
+def test_photographs_in_grey_or_with_alpha(data, modes):
+    for case, mode in enumerate(modes.split()):
+        Image.fromarray(RGB).convert(mode).save(at(data / f"images/{case}.png"))
+        Image.fromarray(FLAT_LABEL).save(at(data / f"masks/{case}.png"))
+    spec, said = init(data)
+    grey = str(modes.split().index("L"))
+    assert spec["subjects"]["exclude"] == [grey] and f"grey among colour: {grey}" in said
+    assert spec["fields"]["image"]["normalize"]["kind"] == "window"
+    subjects = whole(spec, RGB.shape[:2])
+    assert len(subjects) == 3
+    for one in subjects.values():
+        np.testing.assert_array_equal(one["image"], RGB.transpose(2, 0, 1))
+
+
+def test_a_patient_who_was_not_looked_at_may_name_a_study_otherwise(data):
+    # Of 48 patients, init looks at every second.
+    for number in range(48):
+        study = f"01-{number:02}-2008-{'Thorax' if number == 1 else 'StudyID'}"
+        dicoms.save_series(data / f"p{number:02}/{study}/{number:02}.000-NA", dicoms.slices(IMAGE[:2]))
+    assert len(whole(init(data)[0], (2, *SHAPE[1:]))) == 48
+
+
+def test_a_case_that_was_not_looked_at_and_matches_no_path_is_named(data):
+    # Of 201 cases, init passes over the last.
+    for number in range(201):
+        np.save(at(data / f"case{number:03}/{'scan' if number == 200 else 'image'}.npy"), IMAGE[0])
+    assert "the paths find no scan: case200\n" in init(data)[1]

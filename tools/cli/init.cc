@@ -63,7 +63,8 @@ std::string comment_text(const std::string& comment) {
 std::string yaml_of(const Starter& starter, const std::vector<Entry>& entries) {
   std::string text = comment_text(fmt::format("Written by patchfeed init for {}, with {}.", starter.layout.name,
                                               counted(starter.subjects, "subject")));
-  if (!is_split(starter)) text += comment_text("Under five are usable, so none is held out for validation.");
+  if (!is_split(starter))
+    text += comment_text("Under five values of {id} are usable, so none is held out for validation.");
   text += comment_text("Try it with patchfeed check, preview, plan and bench.");
   for (const std::string& note : starter.layout.notes) text += comment_text(note);
   for (const Entry& entry : entries) {

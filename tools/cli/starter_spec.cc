@@ -75,7 +75,6 @@ Json confined(Json sampler, const Starter& starter) {
 Entry sampler_of(const Starter& starter) {
   const std::string limits = std::string(starter.tissue.empty() ? "" : " Bare glass is left out.") +
                              (starter.keeps_within_label ? " They keep to the part that the label covers." : "");
-  const DatasetJson& described = starter.layout.described;
   if (!starter.aims_at_label) {
     return {"sampler", confined({{"kind", "uniform"}, {"samples", kSamples}}, starter),
             (starter.labels.empty() ? "There is no label, so windows lie anywhere."
@@ -87,7 +86,7 @@ Entry sampler_of(const Starter& starter) {
               "An epoch has this many windows; a third lie on a labelled voxel, and the rest anywhere." + limits};
   // Without a list, the ignored label would count as foreground.
   const size_t count = starter.classes.size();
-  if (count == 0 || count > UINT8_MAX || (!described.ignore && (count < 2 || count > kMostClassesListed))) return entry;
+  if (count == 0 || count > UINT8_MAX || (!starter.ignore && (count < 2 || count > kMostClassesListed))) return entry;
   std::vector<std::string> names;
   for (const auto& [label, name] : starter.classes) {
     entry.value["classes"][std::to_string(label)] = 1;
@@ -142,14 +141,14 @@ Entry fields_of(const Starter& starter) {
   }
   const DatasetJson& described = starter.layout.described;
   if (starter.labels.empty()) return entry;
-  if (starter.is_label_cropped && !described.ignore) {
+  if (starter.is_label_cropped && !starter.ignore) {
     entry.value["label"]["fill"] = 0;
     entry.comment += " The labels are cropped, and what lies beyond them counts as background.";
   }
-  if (described.ignore) {
-    entry.value["label"]["fill"] = *described.ignore;
+  if (starter.ignore) {
+    entry.value["label"]["fill"] = *starter.ignore;
     entry.comment += fmt::format(" The label {} marks padding and what is not annotated, so leave it out of the loss.",
-                                 *described.ignore);
+                                 *starter.ignore);
   }
   for (const auto& [name, labels] : described.regions) {
     entry.comment += fmt::format(" The region {} is the labels {}.", name, Json(labels).dump());
@@ -163,7 +162,13 @@ Json step(const char* key, Json settings) { return Json::object({{key, std::move
 Json steps_that_keep_sides(const PatchChoice& grid) {
   Json rotate{{"p", 0.2}, {"degrees", 30}};
   const Coords& patch = grid.patch;
-  if (patch.rank() == 3 && grid.time_axes == 0 && std::ranges::max(patch) > 3 * patch[0]) rotate["axes"] = {1, 2};
+  if (patch.rank() == 3 && grid.time_axes == 0) {
+    // As in the preset, the slices lie across the first axis unless another's voxels are over a tenth longer.
+    const auto longest = std::ranges::max_element(grid.spacing);
+    const bool is_other = longest != grid.spacing.end() && *longest > 1.1 * grid.spacing.front();
+    const int across = is_other ? static_cast<int>(longest - grid.spacing.begin()) : 0;
+    if (std::ranges::max(patch) > 3 * patch[across]) rotate["axes"] = {across == 0 ? 1 : 0, across == 2 ? 1 : 2};
+  }
   return Json::array({step("rotate", rotate), step("scale", {{"p", 0.2}}), step("noise", {{"p", 0.1}}),
                       step("blur", {{"p", 0.2}, {"channel_p", 0.5}}), step("brightness", {{"p", 0.15}}),
                       step("contrast", {{"p", 0.15}}), step("low_resolution", {{"p", 0.25}, {"channel_p", 0.5}}),
@@ -176,18 +181,15 @@ Entry augment_of_slides(const Coords& patch) {
   const bool is_square = patch[0] == patch[1];
   if (is_square) steps.push_back(step("rot90", Json::object()));
   steps.push_back(step("stain", {{"jitter", 0.05}}));
-  return {
-      "augment", steps,
-      fmt::format("Flips, {}and the strength of each stain. A part val has none.", is_square ? "quarter turns, " : "")};
+  return {"augment", steps,
+          fmt::format("Flips, {}and the strength of each stain.", is_square ? "quarter turns, " : "")};
 }
 
 Entry augment_of(const Starter& starter) {
   if (starter.is_slide) return augment_of_slides(starter.grid.patch);
-  if (!has_sides(starter.classes))
-    return {"augment", "nnunet", "Rotation, scaling, noise, blur, contrast and flips. A part val has none."};
+  if (!has_sides(starter.classes)) return {"augment", "nnunet", "Rotation, scaling, noise, blur, contrast and flips."};
   return {"augment", steps_that_keep_sides(starter.grid),
-          "The steps of the preset nnunet without its flips, since some classes are named left or right. A part val "
-          "has none."};
+          "The steps of the preset nnunet without its flips, since some classes are named left or right."};
 }
 
 // Dealing by id can leave a fold of a small set empty, so the seed is the first that gives each most of its share.
@@ -224,13 +226,37 @@ Entry subjects_of(const Starter& starter, const std::string& manifest) {
   return entry;
 }
 
-Entry parts_of(const Starter& starter) {
+Json grid_of(const Starter& starter) {
   Coords overlap = starter.grid.patch;
   for (int axis = 0; axis < overlap.rank(); ++axis) overlap[axis] /= 4;
+  return confined({{"kind", "grid"}, {"overlap", json_of(overlap)}, {"shard", "subject"}}, starter);
+}
+
+// It has the training subjects, and a part that is named val must not.
+Entry part_to_predict(const Starter& starter) {
+  Entry entry{
+      "parts",
+      {{"predict", {{"sampler", grid_of(starter)}, {"augment", Json::array()}}}},
+      "The keys that a part replaces. A loader with part=\"predict\" covers each subject with windows, for a Stitcher. "
+      "Those are the training subjects, so scores on them flatter a model. With five or more, rename it val, and add "
+      "folds: 5 and fold: 0 under subjects."};
+  if (!starter.keeps_within_label) return entry;
+  // A volume is labelled in part so that a model does the rest, where there is no label to serve.
+  Json& part = entry.value["predict"];
+  part["sampler"].erase("within");
+  part["sources"] = sources_of(starter).value;
+  part["fields"] = fields_of(starter).value;
+  for (const SourceSpec& label : starter.labels) {
+    part["sources"].erase(label.name);
+    part["fields"].erase(label.name);
+  }
+  return entry;
+}
+
+Entry part_to_validate(const Starter& starter) {
   return {
       "parts",
-      {{"val",
-        {{"sampler", confined({{"kind", "grid"}, {"overlap", json_of(overlap)}, {"shard", "subject"}}, starter)}}}},
+      {{"val", {{"sampler", grid_of(starter)}}}},
       fmt::format("The keys that a part replaces. val covers {}each of its subjects with windows, for a Stitcher, and "
                   "each rank gets whole subjects.",
                   starter.keeps_within_label ? "the labelled part of " : "")};
@@ -269,9 +295,10 @@ std::vector<Entry> entries_of(const Starter& starter, const std::string& manifes
   entries.push_back(sampler_of(starter));
   entries.push_back(fields_of(starter));
   entries.push_back(augment_of(starter));
+  entries.back().comment += fmt::format(" The part {} has none.", is_split(starter) ? "val" : "predict");
   entries.push_back({"batch", 2, "Rows in a batch of one rank."});
   entries.push_back({"seed", 0});
-  if (is_split(starter)) entries.push_back(parts_of(starter));
+  entries.push_back(is_split(starter) ? part_to_validate(starter) : part_to_predict(starter));
   return entries;
 }
 
