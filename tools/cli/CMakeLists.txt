@@ -20,4 +20,6 @@ target_link_libraries(patchfeed_cli PRIVATE
 # Parsing flags and printing are slow to optimise, and quick to run.
 set_source_files_properties(array_report.cc check.cc doctor.cc init.cc main.cc plan.cc preview.cc schema.cc split.cc top.cc
   PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(doctor.cc PROPERTIES COMPILE_DEFINITIONS
+  "HAS_DICOM=$<BOOL:${PATCHFEED_DICOM}>;HAS_OPENSLIDE=$<BOOL:${PATCHFEED_OPENSLIDE}>;HAS_BLOSC2=$<BOOL:${PATCHFEED_BLOSC2}>")
 install(TARGETS patchfeed_cli)

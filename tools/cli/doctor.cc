@@ -45,6 +45,18 @@ Finding program(const char* name, const char* file, const char* needed_for) {
   return {name, "absent", fmt::format("{} needs {}; install patchfeed again, whole", needed_for, path.native())};
 }
 
+Finding optional_program(bool is_built, const char* name, const char* file, const char* needed_for) {
+  return is_built ? program(name, file, needed_for) : Finding{name, "left out of this build"};
+}
+
+// One that is left out is still recognised, so that it is refused by name.
+Finding formats() {
+  std::vector<std::string> names = format_names();
+  if (HAS_DICOM == 0) std::erase(names, "DICOM");
+  if (HAS_BLOSC2 == 0) std::erase(names, "Blosc2");
+  return {"formats", joined(names)};
+}
+
 Finding daemon_program() {
   Finding found = program("daemon", "patchfeedd", "a loader with no address");
   found.is_fault = !found.advice.empty();
@@ -146,10 +158,10 @@ Finding authorities() {
 std::vector<Finding> examine(const StorageOptions& options) {
   return {
       {"release", fmt::format("{}, on glibc {}", release_version(), gnu_get_libc_version())},
-      {"formats", joined(format_names())},
+      formats(),
       daemon_program(),
-      program("dicom", "patchfeed-dicom", "reading DICOM"),
-      program("slides", "patchfeed-slide", "reading slides through OpenSlide"),
+      optional_program(HAS_DICOM != 0, "dicom", "patchfeed-dicom", "reading DICOM"),
+      optional_program(HAS_OPENSLIDE != 0, "slides", "patchfeed-slide", "reading slides through OpenSlide"),
       gpus(),
       cpus(),
       memory(options.memory),
