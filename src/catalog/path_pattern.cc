@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/digest.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "base/url.h"
 
 namespace patchfeed {
@@ -89,8 +91,13 @@ std::string with_class(std::string_view pattern, std::string_view name) {
   return filled;
 }
 
-// Each entry is a key and a value, and both end in a zero byte, which no path has.
+// Each entry is a key and a value, and both end in a zero byte.
 void PathKeys::set(std::string_view key, std::string_view value) {
+  // A bucket's listing or a table may have one, though no path that can be opened does.
+  if (value.find('\0') != value.npos) {
+    fail(ErrorCode::kData, "{}: this part of a path has a NUL character; rename or remove what it names",
+         printable(value));
+  }
   packed_.append(key).append(1, '\0').append(value).append(1, '\0');
 }
 
@@ -112,6 +119,7 @@ std::optional<std::string_view> value_of_key(std::string_view packed, std::strin
   while (!packed.empty()) {
     const size_t key_end = packed.find('\0');
     const size_t value_end = packed.find('\0', key_end + 1);
+    if (value_end == packed.npos) break;
     if (packed.substr(0, key_end) == key) return packed.substr(key_end + 1, value_end - key_end - 1);
     packed.remove_prefix(value_end + 1);
   }
