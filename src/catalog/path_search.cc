@@ -7,6 +7,7 @@
 #include "base/url.h"
 #include "catalog/name_list.h"
 #include "catalog/problem.h"
+#include "formats/dicom/dicom.h"
 #include "formats/formats.h"
 
 namespace patchfeed {
@@ -106,6 +107,9 @@ bool holds(Storage& storage, const ArrayName& name, bool unsure) {
         {}, [](const Problem&) {}, step);
   };
   if (succeeds([&] { open_volume(storage, name); })) return true;
+  bool is_dicom = false;
+  succeeds([&] { is_dicom = storage.files.look_at(name.file).is_folder() && holds_dicom(storage, name.file); });
+  if (is_dicom) return may_hold_series(storage, name);
   std::vector<std::string> inners;
   std::vector<std::string> broken_links;
   if (!succeeds([&] { inners = list_arrays(storage, name.file, &broken_links); })) return unsure;
@@ -192,7 +196,12 @@ struct PathSearch::Walk {
       if (folder && !folder->is_absent()) return;
     }
     if (!lists_arrays) {
-      if (!search.picks_by_inner_ || has_class(name.text()) || holds(search.storage_, name, false)) visit(match);
+      // Under "*.h5", a file that does not read is a damaged container. Under "*" it may be anything.
+      const auto is_container = [&] {
+        return search.file_.back().kind == Kind::kText && search.file_.back().text.find('.') != std::string::npos;
+      };
+      if (!search.picks_by_inner_ || has_class(name.text()) || holds(search.storage_, name, is_container()))
+        visit(match);
       return;
     }
     std::vector<std::string> broken_links;

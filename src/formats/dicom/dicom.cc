@@ -192,14 +192,17 @@ std::vector<Series> series_in(const std::vector<Header>& headers) {
   return all;
 }
 
-Contents read_contents(const Probe& probe) {
+void require_gdcm([[maybe_unused]] const std::string& name) {
 #ifndef PATCHFEED_DICOM
   fail(ErrorCode::kData,
        "{}: is DICOM, which this build of patchfeed leaves out; build it with -DPATCHFEED_DICOM=ON, or convert the "
-       "series "
-       "with dcm2niix",
-       probe.name.file);
+       "series with dcm2niix",
+       name);
 #endif
+}
+
+Contents read_contents(const Probe& probe) {
+  require_gdcm(probe.name.file);
   if (probe.file) probe.require_unpacked("DICOM");
   const std::vector<std::shared_ptr<const File>> files = files_in(probe);
   if (files.empty()) return {};
@@ -236,6 +239,43 @@ std::vector<std::string> names_of(const std::vector<const Series*>& all) {
   return names;
 }
 
+// `wanted` is in lower case.
+bool answers_to(const Series& series, const std::string& wanted) {
+  const DataSet& data = series.headers[0].data;
+  const std::array names{series.name,
+                         kind_name(series),
+                         number_of(series),
+                         kind_name(series) + "-" + number_of(series),
+                         data.name(Tag::kSeriesDescription),
+                         data.name(Tag::kSeriesUid)};
+  return std::ranges::any_of(names, [&](const std::string& name) { return lowercase(name) == wanted; });
+}
+
+// For a folder that does not read as a whole. A damaged file is of the series whose files are named like it, and if
+// there is none it may be of any.
+bool may_hold_though_damaged(const Probe& probe, const std::string& wanted) {
+  std::set<std::string> sound;
+  std::set<std::string> damaged;
+  const std::vector<std::shared_ptr<const File>> files = files_in(probe);
+  HeaderReader reader(probe.storage.budget, probe.name.file);
+  for (const auto& file : files) {
+    try {
+      const std::string_view attributes = reader.read(file, Question::kHeader);
+      if (attributes.empty()) {
+        if (is_named_as_dicom(file->name())) damaged.insert(pattern_of(*file));
+        continue;
+      }
+      for (const Series& series : series_in({{file, DataSet(attributes)}})) {
+        if (answers_to(series, wanted)) return true;
+        sound.insert(pattern_of(*file));
+      }
+    } catch (const Error&) {
+      damaged.insert(pattern_of(*file));
+    }
+  }
+  return !std::ranges::includes(sound, damaged);
+}
+
 const Series& choose(const Probe& probe, const std::vector<Series>& all) {
   const std::string& path = probe.name.file;
   if (all.empty())
@@ -255,15 +295,10 @@ const Series& choose(const Probe& probe, const std::vector<Series>& all) {
   } else {
     const std::string wanted = lowercase(probe.name.inner.substr(1));
     meant = those([&](const Series& series) { return lowercase(series.name) == wanted; });
-    const auto answers_to = [&](const Series& series) {
-      const DataSet& data = series.headers[0].data;
-      const std::array names{kind_name(series), number_of(series), kind_name(series) + "-" + number_of(series),
-                             data.name(Tag::kSeriesDescription), data.name(Tag::kSeriesUid)};
-      return std::ranges::any_of(names, [&](const std::string& name) { return lowercase(name) == wanted; });
-    };
-    if (meant.empty()) meant = those(answers_to);
+    if (meant.empty()) meant = those([&](const Series& series) { return answers_to(series, wanted); });
     if (meant.size() > 1)
-      meant = those([&](const Series& series) { return series.kind != Kind::kLocalizer && answers_to(series); });
+      meant =
+          those([&](const Series& series) { return series.kind != Kind::kLocalizer && answers_to(series, wanted); });
   }
   if (meant.empty()) {
     fail(ErrorCode::kData, "{}: has no series {}; name one of {}", path, probe.name.inner, list_text(names_of(every)));
@@ -300,5 +335,21 @@ const Format kDicomFolderFormat{"DICOM", dicom::folder_matches, dicom::open, dic
                                 [](const Probe&) { return std::optional<std::string>(""); }};
 
 bool holds_dicom(Storage& storage, const std::string& folder) { return dicom::folder_matches({storage, {folder, ""}}); }
+
+bool may_hold_series(Storage& storage, const ArrayName& name) {
+  dicom::require_gdcm(name.file);
+  const std::string wanted = lowercase(name.inner.substr(1));
+  try {
+    const Probe probe{storage, name};
+    const dicom::Contents contents = dicom::read_contents(probe);
+    return std::ranges::any_of(contents.series, [&](const auto& series) { return dicom::answers_to(series, wanted); });
+  } catch (const Error&) {
+    try {
+      return dicom::may_hold_though_damaged({storage, name}, wanted);
+    } catch (const Error&) {
+      return true;  // opening it will say what is wrong
+    }
+  }
+}
 
 }  // namespace patchfeed
