@@ -111,7 +111,8 @@ bool Converter::copy(const View& source, const MutableView& target) const {
   const CopyAxes axes(source, target, source_size_, target_size_);
   const auto copy_plane = [&](const std::byte* from, std::byte* to) {
     return copy_rows({from, axes[1].source_stride, to, axes[1].target_stride, axes[1].length, axes[0].length,
-                      axes[0].source_stride, axes[0].target_stride, scale_, axes[2].source_stride, bypass_cache_});
+                      axes[0].source_stride, axes[0].target_stride, scale_, axes[2].source_stride,
+                      axes[2].target_stride, bypass_cache_});
   };
   const bool exact = for_each_plane(axes, axes.count() - 1, source.data, target.data, copy_plane);
   // Such stores are not ordered before whatever tells another thread that they are done.
@@ -132,6 +133,7 @@ bool Converter::copy_rows(const Rows& rows) const {
       Rows block = rows;
       block.bypass_cache = false;
       block.next_source = rows.length == length ? count * rows.source_pitch : 0;
+      block.next_target = rows.length == length ? count * rows.target_pitch : 0;
       block.source += row * rows.source_pitch + i * rows.source_step;
       block.target += row * rows.target_pitch + i * rows.target_step;
       block.count = std::min(count, rows.count - row);
@@ -157,6 +159,7 @@ bool Converter::copy_through_buffers(const Rows& rows) const {
     hop.target = last ? rows.target : buffers[i % 2].data();
     hop.target_step = last ? rows.target_step : chain[i].output_size;
     hop.target_pitch = last ? rows.target_pitch : rows.length * chain[i].output_size;
+    hop.next_target = last ? rows.next_target : 0;
     exact &= chain[i].kernel(hop);
     hop.next_source = 0;
     hop.source = hop.target;

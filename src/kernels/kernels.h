@@ -21,6 +21,7 @@ struct Rows {
   Scale scale{};  // scaling kernels only
   // Hints, which a kernel may ignore.
   int64_t next_source = 0;    // from `source` to that of the call that follows, or 0
+  int64_t next_target = 0;    // the same for `target`
   bool bypass_cache = false;  // the target will have left the processor's cache before it is read
 };
 
@@ -36,6 +37,8 @@ Kernel scalar_scale_kernel(DType from);
 Kernel simd_copy_kernel(int64_t element_size);
 // For rows that run opposite ways on the two sides, as under a flip. It goes by the steps' signs.
 Kernel simd_reverse_kernel(int64_t element_size);
+// For one channel of a picture, whose bytes are 3 or 4 apart in the source and adjacent in the target.
+Kernel simd_channel_kernel(int64_t source_step);
 Kernel simd_swap_kernel(int64_t element_size);
 Kernel simd_convert_kernel(DType from, DType to);
 Kernel simd_scale_kernel(DType from);

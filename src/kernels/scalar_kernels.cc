@@ -31,6 +31,9 @@ bool strided_copy(const Rows& rows) {
   if (rows.source_step == -rows.target_step && std::abs(rows.source_step) == sizeof(T)) {
     return simd_reverse_kernel(sizeof(T))(rows);
   }
+  if (sizeof(T) == 1 && rows.target_step == 1 && (rows.source_step == 3 || rows.source_step == 4)) {
+    return simd_channel_kernel(rows.source_step)(rows);
+  }
   for_each_element<T, T>(rows, rows.source_step, rows.target_step, [](T value) { return value; });
   return true;
 }

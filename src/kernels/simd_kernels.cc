@@ -29,18 +29,28 @@ HWY_INLINE void store_vector(D /*d*/, V vector, std::byte* address) {
 
 // A patch's rows are short and far apart, which the hardware's prefetcher does not follow. Call it for each row.
 // It must be inlined: GCC drops calls to a function that only prefetches.
-HWY_INLINE void prefetch_ahead(const Rows& rows, int64_t row, int64_t element_size) {
+template <int kLocality>
+HWY_INLINE void prefetch_ahead(const std::byte* start, int64_t pitch, int64_t next, int64_t count, int64_t row,
+                               int64_t bytes) {
   constexpr int64_t kRowsAhead = 16;
   constexpr int64_t kLongRow = 2048;
-  const int64_t bytes = rows.length * element_size;
-  const int64_t ahead = row + std::min(kRowsAhead, rows.count);
-  if (bytes > kLongRow || (ahead >= rows.count && rows.next_source == 0)) return;
-  // As a number, since it may lie outside the source.
-  const uintptr_t first = reinterpret_cast<uintptr_t>(rows.source) + ahead * rows.source_pitch +
-                          (ahead < rows.count ? 0 : rows.next_source - rows.count * rows.source_pitch);
+  const int64_t ahead = row + std::min(kRowsAhead, count);
+  if (bytes > kLongRow || (ahead >= count && next == 0)) return;
+  // As a number, since it may lie outside the array.
+  const uintptr_t first =
+      reinterpret_cast<uintptr_t>(start) + ahead * pitch + (ahead < count ? 0 : next - count * pitch);
   for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, kLocality);  // NOLINT(performance-no-int-to-ptr)
   }
+}
+
+HWY_INLINE void prefetch_source(const Rows& rows, int64_t row, int64_t element_size) {
+  prefetch_ahead<2>(rows.source, rows.source_pitch, rows.next_source, rows.count, row, rows.length * element_size);
+}
+
+// A store to a line that is not cached waits for it as a load does.
+HWY_INLINE void prefetch_target(const Rows& rows, int64_t row, int64_t element_size) {
+  prefetch_ahead<3>(rows.target, rows.target_pitch, rows.next_target, rows.count, row, rows.length * element_size);
 }
 
 // An Op names its element types, the Lane type that sets its width, and how to do one vector and one element.
@@ -51,7 +61,8 @@ HWY_INLINE void run_vectors(D d, const Rows& original) {
   for (int64_t row = 0; row < rows.count; ++row) {
     const std::byte* source = rows.source + row * rows.source_pitch;
     std::byte* target = rows.target + row * rows.target_pitch;
-    prefetch_ahead(rows, row, sizeof(typename Op::From));
+    prefetch_source(rows, row, sizeof(typename Op::From));
+    prefetch_target(rows, row, sizeof(typename Op::To));
     // The last vector overlaps the one before, so no row has a tail.
     for (int64_t i = 0;; i += lanes) {
       const int64_t at = HWY_MIN(i, rows.length - lanes);
@@ -76,7 +87,7 @@ HWY_INLINE bool stream_vectors(D d, const Rows& original) {
   auto* target = reinterpret_cast<uint8_t*>(rows.target);
   for (int64_t row = 0; row < rows.count; ++row) {
     const std::byte* source = rows.source + row * rows.source_pitch;
-    prefetch_ahead(rows, row, sizeof(typename Op::From));
+    prefetch_source(rows, row, sizeof(typename Op::From));
     for (int64_t i = 0; i < rows.length; i += lanes, target += lanes * sizeof(To)) {
       HWY_ALIGN std::array<std::byte, HWY_MAX_BYTES> result;
       Op::vector(d, source + i * sizeof(typename Op::From), result.data(), rows.scale);
@@ -94,6 +105,10 @@ bool run(const Rows& rows) {
     const hn::CappedTag<Lane, 16 / sizeof(Lane)> narrow;
     if constexpr (sizeof(typename Op::To) == sizeof(Lane)) {
       if (rows.bypass_cache && stream_vectors<Op>(full, rows)) return true;
+      // Such as a label's rows of 96 bytes. The processor joins the halves of a line.
+      if constexpr (sizeof(Lane) == 1) {
+        if (rows.bypass_cache && stream_vectors<Op>(hn::CappedTag<Lane, 32>(), rows)) return true;
+      }
     }
     if (rows.length >= static_cast<int64_t>(hn::Lanes(full))) {
       run_vectors<Op>(full, rows);
@@ -125,6 +140,54 @@ struct Copy {
   static HWY_INLINE T element(T value, const Scale& /*scale*/) { return value; }
 };
 
+// The edges of chunks leave many rows that are shorter than a vector. AVX-512 moves each in one step.
+template <typename T>
+bool copy(const Rows& original) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Rows rows = original;
+  const hn::ScalableTag<uint8_t> d;
+  const size_t bytes = rows.length * sizeof(T);
+  if (bytes < hn::Lanes(d)) {
+    const auto used = hn::FirstN(d, bytes);
+    for (int64_t row = 0; row < rows.count; ++row) {
+      prefetch_source(rows, row, sizeof(T));
+      prefetch_target(rows, row, sizeof(T));
+      hn::BlendedStore(hn::MaskedLoad(used, d, reinterpret_cast<const uint8_t*>(rows.source + row * rows.source_pitch)),
+                       used, d, reinterpret_cast<uint8_t*>(rows.target + row * rows.target_pitch));
+    }
+    return true;
+  }
+#endif
+  return run<Copy<T>>(original);
+}
+
+template <int64_t kStep>
+bool copy_channel(const Rows& original) {
+  const Rows rows = original;
+  const hn::CappedTag<uint8_t, 32> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  // A vector takes in the other channels that follow, which the last pixel may lack.
+  const int64_t in_vectors = rows.length > lanes ? rows.length - 1 : 0;
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const auto* source = reinterpret_cast<const uint8_t*>(rows.source + row * rows.source_pitch);
+    auto* target = reinterpret_cast<uint8_t*>(rows.target + row * rows.target_pitch);
+    prefetch_target(rows, row, 1);
+    for (int64_t i = 0; i < in_vectors; i += lanes) {
+      const int64_t at = HWY_MIN(i, in_vectors - lanes);
+      hn::Vec<decltype(d)> own;
+      hn::Vec<decltype(d)> other;
+      if constexpr (kStep == 3) {
+        hn::LoadInterleaved3(d, source + at * kStep, own, other, other);
+      } else {
+        hn::LoadInterleaved4(d, source + at * kStep, own, other, other, other);
+      }
+      hn::StoreU(own, d, target + at);
+    }
+    for (int64_t i = in_vectors; i < rows.length; ++i) target[i] = source[i * kStep];
+  }
+  return true;
+}
+
 template <typename T, typename D>
 HWY_INLINE void reverse_vector(D d, const std::byte* source, std::byte* target) {
   const auto turned = hn::Reverse(d, load_vector(d, source));
@@ -149,7 +212,8 @@ bool reverse(const Rows& original) {
   for (int64_t row = 0; row < rows.count; ++row) {
     const std::byte* source = rows.source + row * rows.source_pitch;
     std::byte* target = rows.target + row * rows.target_pitch;
-    prefetch_ahead(rows, row, kSize);
+    prefetch_source(rows, row, kSize);
+    prefetch_target(rows, row, kSize);
     int64_t done = 0;
     if constexpr (HWY_TARGET != HWY_SCALAR) {
       for (; bytes >= step && done < bytes; done += step) {
@@ -248,6 +312,18 @@ struct Convert {
   static HWY_INLINE To element(From value, const Scale& /*scale*/) { return cast_value<To>(value); }
 };
 
+// As masks and indexes read labels.
+struct ByteToBool {
+  using From = uint8_t;
+  using To = uint8_t;
+  using Lane = uint8_t;
+  template <typename D>
+  static HWY_INLINE void vector(D d, const std::byte* source, std::byte* target, const Scale& /*scale*/) {
+    store_vector(d, hn::Min(load_vector(d, source), hn::Set(d, 1)), target);
+  }
+  static HWY_INLINE uint8_t element(uint8_t value, const Scale& /*scale*/) { return value == 0 ? 0 : 1; }
+};
+
 #if HWY_HAVE_FLOAT64
 template <typename FromType>
 struct ScaleToFloat {
@@ -270,20 +346,19 @@ struct ScaleToFloat {
 };
 #endif
 
-template <template <typename> typename Op>
-Kernel by_size(int64_t element_size) {
-  if (element_size == 2) return run<Op<uint16_t>>;
-  return element_size == 4 ? run<Op<uint32_t>> : run<Op<uint64_t>>;
-}
-
 Kernel copy_kernel(int64_t element_size) {
-  return element_size == 1 ? run<Copy<uint8_t>> : by_size<Copy>(element_size);
+  constexpr std::array kBySize{copy<uint8_t>, copy<uint16_t>, copy<uint32_t>, copy<uint64_t>};
+  return kBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
 }
+Kernel channel_kernel(int64_t source_step) { return source_step == 3 ? copy_channel<3> : copy_channel<4>; }
 Kernel reverse_kernel(int64_t element_size) {
   constexpr std::array kBySize{reverse<uint8_t>, reverse<uint16_t>, reverse<uint32_t>, reverse<uint64_t>};
   return kBySize.at(std::countr_zero(static_cast<uint64_t>(element_size)));
 }
-Kernel swap_kernel(int64_t element_size) { return by_size<Swap>(element_size); }
+Kernel swap_kernel(int64_t element_size) {
+  if (element_size == 2) return run<Swap<uint16_t>>;
+  return element_size == 4 ? run<Swap<uint32_t>> : run<Swap<uint64_t>>;
+}
 
 template <typename From>
 Kernel convert_from(DType to) {
@@ -304,6 +379,7 @@ Kernel convert_from(DType to) {
 }
 
 Kernel convert_kernel(DType from, DType to) {
+  if (to == DType::kBool && size_of(from) == 1) return run<ByteToBool>;
   if (from == DType::kInt8) return convert_from<int8_t>(to);
   if (from == DType::kUInt8) return convert_from<uint8_t>(to);
   if (from == DType::kInt16) return convert_from<int16_t>(to);
@@ -330,12 +406,14 @@ namespace patchfeed {
 
 HWY_EXPORT(copy_kernel);
 HWY_EXPORT(reverse_kernel);
+HWY_EXPORT(channel_kernel);
 HWY_EXPORT(swap_kernel);
 HWY_EXPORT(convert_kernel);
 HWY_EXPORT(scale_kernel);
 
 Kernel simd_copy_kernel(int64_t element_size) { return HWY_DYNAMIC_DISPATCH(copy_kernel)(element_size); }
 Kernel simd_reverse_kernel(int64_t element_size) { return HWY_DYNAMIC_DISPATCH(reverse_kernel)(element_size); }
+Kernel simd_channel_kernel(int64_t source_step) { return HWY_DYNAMIC_DISPATCH(channel_kernel)(source_step); }
 Kernel simd_swap_kernel(int64_t element_size) { return HWY_DYNAMIC_DISPATCH(swap_kernel)(element_size); }
 Kernel simd_convert_kernel(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(convert_kernel)(from, to); }
 Kernel simd_scale_kernel(DType from) { return HWY_DYNAMIC_DISPATCH(scale_kernel)(from); }

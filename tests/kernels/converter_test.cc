@@ -4,6 +4,7 @@
 #include <hwy/targets.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "support/arrays.h"
 
@@ -55,7 +56,7 @@ TEST_P(Conversion, BypassingTheCacheChangesNoByteAtAnyAlignment) {
   for (const DType from : {DType::kUInt8, DType::kInt16, DType::kFloat32, DType::kFloat64}) {
     for (const DType to : {from, DType::kFloat32, DType::kInt64}) {
       for (const auto [length, pitch, start] :
-           {std::array{64, 64, 0}, {64, 64, 8}, {64, 128, 0}, {67, 67, 0}, {128, 128, 64}}) {
+           {std::array{64, 64, 0}, {64, 64, 8}, {64, 128, 0}, {67, 67, 0}, {96, 96, 32}, {128, 128, 64}}) {
         const Array array = Array::random({kRows, 2 * length}, from, 4);
         const std::string source = array.raw();
         const std::string converted = Array{array.shape, to, array.values}.raw();
@@ -72,6 +73,27 @@ TEST_P(Conversion, BypassingTheCacheChangesNoByteAtAnyAlignment) {
                               {reinterpret_cast<std::byte*>(&result[start]), box, {pitch * size, size}}));
         EXPECT_TRUE(result == expected) << name_of(from) << " to " << name_of(to) << ", " << length << " at " << start;
       }
+    }
+  }
+}
+
+TEST_P(Conversion, RowsOfAnyLengthTouchOnlyTheirOwnBytes) {
+  constexpr int64_t kRows = 3;
+  for (const int64_t step : {1, 3, 4}) {
+    for (int64_t length = 1; length < 140; ++length) {
+      // It ends with the last element, for AddressSanitizer to judge.
+      std::vector<uint8_t> source((kRows * (length + 1) - 2) * step + 1);
+      std::iota(source.begin(), source.end(), uint8_t{1});
+      std::vector<uint8_t> expected(kRows * (length + 2));
+      std::vector<uint8_t> result = expected;
+      for (int64_t i = 0; i < kRows * length; ++i) {
+        expected[i / length * (length + 2) + i % length] = source[(i / length * (length + 1) + i % length) * step];
+      }
+      const Box box = Box::whole({kRows, length});
+      EXPECT_TRUE(Converter({DType::kUInt8}, DType::kUInt8, false)
+                      .copy({reinterpret_cast<const std::byte*>(source.data()), box, {(length + 1) * step, step}},
+                            {reinterpret_cast<std::byte*>(result.data()), box, {length + 2, 1}}));
+      EXPECT_EQ(result, expected) << length << " bytes, " << step << " apart";
     }
   }
 }
