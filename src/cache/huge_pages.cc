@@ -30,9 +30,8 @@ bool probe(const File& file, int64_t offset, const Block& mapping, int64_t start
 }  // namespace
 
 bool HugePages::are_worth_a_look() {
-  constexpr double kLeastShare = 0.25;
   constexpr unsigned kLookEvery = 32;
-  return share_ > kLeastShare || ++skipped_ % kLookEvery == 0;
+  return !are_rare() || ++skipped_ % kLookEvery == 0;
 }
 
 bool HugePages::holds(const File& file, int64_t offset, const Block& mapping, int64_t start) {

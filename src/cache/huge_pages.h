@@ -11,6 +11,7 @@ inline constexpr int64_t kHugePage = int64_t{2} << 20;
 // Finds out which parts of files the kernel's page cache holds in huge pages. One thread only.
 class HugePages {
  public:
+  [[nodiscard]] bool are_rare() const { return share_ <= 0.25; }
   // Looking costs a tenth of a read, so a thread that finds few looks only now and then.
   bool are_worth_a_look();
   // Whether the page at `offset` is one. `mapping` maps the file from `start`, that page included.

@@ -29,6 +29,12 @@ std::byte* thread_scratch() {
   return scratch.data();
 }
 
+HugePages& thread_huge_pages() {
+  // On the heap, since Python's module gets all its thread-local memory from the loader's reserve of about a kilobyte.
+  thread_local const auto own = std::make_unique<HugePages>();
+  return *own;
+}
+
 // The axes from the smallest stride to the largest.
 Coords storage_order(const Coords& strides) {
   Coords order = strides;
@@ -92,9 +98,7 @@ void use_mapped(const File& file, const Block& block, FunctionRef<void()> use) {
 // Mapping for one read pays only for those, which cost one page-table entry each.
 void read_in_passing(const File& file, const StridedLayout& layout, const Coords& order, const Box& box, PieceSink sink,
                      FunctionRef<void(const Box&)> otherwise) {
-  // On the heap, since Python's module gets all its thread-local memory from the loader's reserve of about a kilobyte.
-  thread_local const auto own = std::make_unique<HugePages>();
-  HugePages& huge_pages = *own;
+  HugePages& huge_pages = thread_huge_pages();
   const int64_t first = offset_of(layout, box.start);
   int64_t end = first + layout.element_size;
   int slowest = 0;
@@ -152,6 +156,10 @@ bool Reader::with_mapped(const File& file, int64_t offset, FunctionRef<void(cons
   if (!window->block) return false;
   use_mapped(file, *window->block, [&] { use(window->block->memory.data() + offset % File::kWindowStep); });
   return true;
+}
+
+bool Reader::copies() const {
+  return mode_ == IoMode::kPread || (mode_ == IoMode::kMapInPassing && thread_huge_pages().are_rare());
 }
 
 void Reader::read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink) {

@@ -39,6 +39,8 @@ class Reader {
 
   // Hands `box` to `sink` in disjoint pieces.
   void read(const File& file, const StridedLayout& layout, const Box& box, PieceSink sink);
+  // Whether reads are likely to go through pread, and so cost by the box and not by what is used of it.
+  [[nodiscard]] bool copies() const;
   // For small reads of an index.
   void copy(const File& file, int64_t offset, std::span<std::byte> out);
 

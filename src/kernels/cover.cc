@@ -8,6 +8,10 @@ namespace {
 
 using Triple = std::array<double, 3>;
 
+// Smaller parts fit more closely, but each takes about as long to begin as 30 rows do to copy.
+constexpr int64_t kPlanes = 8;
+constexpr int64_t kRows = 16;
+
 Triple last_three(const Point& point, int rank) {
   Triple last{};
   for (int i = std::max(0, 3 - rank); i < 3; ++i) last[i] = point[rank - 3 + i];
@@ -71,10 +75,20 @@ bool Cover::trim(Box& box, int axis) const {
   return true;
 }
 
+void Cover::for_each_slab(const Box& box, FunctionRef<bool(const Box&)> visit) const {
+  const int planes = box.rank() - 3;
+  Box rest = box;
+  for (bool goes_on = count_ > 0 && planes >= 0; goes_on && !rest.empty();) {
+    Box slab = rest;
+    slab.size[planes] = std::min(kPlanes, rest.size[planes]);
+    rest.start[planes] += slab.size[planes];
+    rest.size[planes] -= slab.size[planes];
+    if (trim(slab, planes + 1)) goes_on = visit(slab);
+  }
+  if (!rest.empty()) visit(rest);
+}
+
 void Cover::for_each_part(const Box& box, FunctionRef<void(const Box&)> visit) const {
-  // Smaller parts fit more closely, but each takes about as long to begin as 30 rows do to copy.
-  constexpr int64_t kPlanes = 8;
-  constexpr int64_t kRows = 16;
   if (count_ == 0) return visit(box);
   const int last = box.rank() - 1;
   Coords shape = box.size;

@@ -16,6 +16,9 @@ class Cover {
 
   // Visits disjoint parts of `box` that hold all its covered voxels. It may have further axes in front.
   void for_each_part(const Box& box, FunctionRef<void(const Box&)> visit) const;
+  // The same in runs of planes whose rows are whole, or in one run if it has no planes. `visit` returns false to have
+  // all the rest at once.
+  void for_each_slab(const Box& box, FunctionRef<bool(const Box&)> visit) const;
 
  private:
   using Triple = std::array<double, 3>;

@@ -144,7 +144,21 @@ void Resampling::place(const Input& input, const ValueMap& map, const Placement&
     });
     return true;
   };
-  level_->read(placement.needed(), reader, [&](const View& piece) { (void)placement.place_with(piece, copy); });
+  const auto read = [&](const Box& box) {
+    bool lies_in_planes = true;
+    level_->read(box, reader, [&](const View& piece) {
+      const int planes = std::max(0, piece.box.rank() - 3);
+      lies_in_planes = std::ranges::is_sorted(piece.strides.begin() + planes, piece.strides.end(), std::greater(),
+                                              [](int64_t stride) { return std::abs(stride); });
+      (void)placement.place_with(piece, copy);
+    });
+    return lies_in_planes;
+  };
+  // pread copies all that it is asked for, so it is asked only for the rows under the tile. That would read a
+  // transposed file many times over.
+  const ArrayInfo& info = level_->volume().info();
+  const bool trims = reader.copies() && info.access != Access::kDecoded && info.chunk.rank() == 0;
+  (trims ? cover : Cover()).for_each_slab(placement.needed(), read);
 }
 
 void Resampling::write(const Input& input, const MutableView& out, const Workspace& workspace, Reader& reader) const {

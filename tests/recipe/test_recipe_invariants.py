@@ -1,5 +1,7 @@
 """With every transform on, a sample still depends on nothing but its index, and memory stays in its budget."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import patchfeed
@@ -119,3 +121,23 @@ def test_indexing_measuring_and_augmenting_stay_in_the_budget(recipe):
         with Daemon(recipe.folder, "--memory", "80MiB", "--threads", threads) as daemon:
             assert dump(spec, "--address", daemon.address)["y"].any()
             assert daemon.peak_rss() <= 80 * MIB
+
+
+def test_a_slanted_window_is_the_same_through_pread_and_a_transposed_file_is_not_read_again_and_again(recipe, rng):
+    volume = rng.random((150, 150, 150), "f4")
+    sampler = {"kind": "uniform", "samples": 6, "size": [40, 40, 40]}
+    fields = {"x": {"source": "x", "size": [64, 64, 64]}}
+    augment = [{"rotate": {"p": 1, "degrees": 45}}]
+
+    def through(io, array):
+        recipe.source("x", [array])
+        with Daemon(recipe.folder, "--io", io) as daemon:
+            tensors = dump(recipe.spec(sampler, fields, augment=augment), "--address", daemon.address)
+            return tensors, int(Path(f"/proc/{daemon.process.pid}/io").read_text().split()[1])
+
+    mapped, _ = through("mmap", volume)
+    plain, plain_bytes = through("pread", volume)
+    transposed, transposed_bytes = through("pread", np.asfortranarray(volume))
+    assert_same(plain, mapped)
+    assert_same(transposed, mapped)
+    assert plain_bytes < transposed_bytes < 3 * plain_bytes
