@@ -29,8 +29,11 @@ void Lookahead::requested(bool as_predicted, int64_t now) {
 }
 
 void Lookahead::note_cold(int64_t now) {
+  // Planning slows a stream of small patches by a quarter, so a stray page must not turn it on for long.
+  constexpr int64_t kMillisecondsForEach = 20;
+  if (batches_ > fetch_until_batch_ && now >= fetch_until_time_) cold_reads_ = 0;
   fetch_until_batch_ = batches_ + kQuietBatches;
-  fetch_until_time_ = now + kHorizon;
+  fetch_until_time_ = now + std::min(kHorizon, ++cold_reads_ * kMillisecondsForEach);
 }
 
 void Lookahead::fetched(bool late, int64_t now) {

@@ -18,7 +18,9 @@ TEST(Lookahead, WarmDataIsReadDirectlyUntilAReadMisses) {
   Lookahead lookahead;
   EXPECT_EQ(fetching_batches(lookahead, 400, 0), 4 + 3) << "the first few, and the probes";
   lookahead.missed(false, 0);
-  EXPECT_EQ(fetching_batches(lookahead, 100, 100), 100);
+  EXPECT_EQ(fetching_batches(lookahead, 50, 100), 16) << "a stray miss";
+  for (int miss = 0; miss < 100; ++miss) lookahead.missed(false, 100);
+  EXPECT_EQ(fetching_batches(lookahead, 50, 2000), 50);
   EXPECT_EQ(fetching_batches(lookahead, 256, 10'000), 2);
 }
 
