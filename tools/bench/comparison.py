@@ -82,9 +82,7 @@ class Comparison(NamedTuple):
 
 
 def fill_disk_cache(side: Side) -> None:
-    """From empty."""
     request = side.request
-    shutil.rmtree(request.cache, ignore_errors=True)
     spec, dump = request.folder / "warm.json", request.folder / "dump"
     spec.write_text(json.dumps(WORKLOADS[request.workload].spec(request.folder, 0)))
     start = time.perf_counter()
@@ -132,8 +130,9 @@ def compare(request: Request, plan: Plan) -> Comparison:
     one_core = [Side(request._replace(one_core=True))] if request.workload in ON_ONE_CORE else []
     if not workload.cold:
         warm([request, *peers])
-    if workload.disk_cache and not workload.fresh:
-        for side in [ours, *before]:
+    for side in [ours, *before]:
+        shutil.rmtree(side.request.cache, ignore_errors=True)
+        if workload.disk_cache and not workload.fresh:
             fill_disk_cache(side)
 
     own = [ours, *before, *undelayed, *one_core]

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -82,6 +81,8 @@ def run(request: Request) -> Result:
         for pattern in workload.files:
             volumes.evict(request.folder, pattern)
     if workload.fresh and request.loader == OURS:
-        shutil.rmtree(request.cache, ignore_errors=True)
+        # Earlier runs' caches stay for now. On a virtual machine, memory that was just freed is several times as
+        # quick to fill as any other, and a user's first epoch has none.
+        request = request._replace(cache_part=str(request.seed))
     with served(request) as request:
         return run_apart(request)

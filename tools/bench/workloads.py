@@ -48,10 +48,11 @@ class Request(NamedTuple):
     one_core: bool = False
     delay_ms: int = DELAY_MS  # of the server, for a remote workload
     url: str = ""  # of the folder on that server
+    cache_part: str = ""  # a folder within the cache's
 
     @property
     def cache(self) -> Path:
-        return self.folder / ("cache-before" if self.before else "cache-ours")
+        return self.folder / ("cache-before" if self.before else "cache-ours") / self.cache_part
 
 
 @dataclass(frozen=True)
