@@ -76,7 +76,7 @@ PEERS = {
     "dali": Peer("DALI's NumPy reader on the CPU, {} threads", "peers.dali", "nvidia.dali", (CPUS, 2 * CPUS)),
     "h5py": Peer("DataLoader over h5py, {} workers", "peers.h5py", "h5py", (CPUS, 2 * CPUS)),
     "tensorstore": Peer(
-        "TensorStore, 128 MiB cache, {} batches ahead", "peers.tensorstore", "tensorstore", (2 * CPUS, CPUS)
+        "TensorStore, 128 MiB cache, {} batches ahead", "peers.tensorstore", "tensorstore", (8 * CPUS, CPUS)
     ),
     "monai": Peer(
         "MONAI RandAffined, {} workers", "resampling_peers.monai", "monai", (2 * CPUS, CPUS), "resident/plain"
