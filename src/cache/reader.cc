@@ -166,7 +166,13 @@ void Reader::read(const File& file, const StridedLayout& layout, const Box& box,
   if (box.empty()) return;
   if (file.is_object()) prefetch([&](ReadPlan& plan) { plan_ranges(file.shared_from_this(), layout, box, plan); });
   const Coords order = storage_order(layout.strides);
-  if (mode_ == IoMode::kMapInPassing) {
+  // A small patch is one range, which is never worth a mapping of its own.
+  const Range range = keeps_mappings(mode_) ? Range() : range_of(layout, order, box);
+  if (range.length > 0 && range.length <= File::kMaxSpan && range.shape == box.size) {
+    std::byte* const scratch = thread_scratch();
+    file.read_planned(offset_of(layout, box.start), {scratch, static_cast<size_t>(range.length)});
+    sink({scratch, box, layout.strides});
+  } else if (mode_ == IoMode::kMapInPassing) {
     for_each_tile(box, span_tile(layout, order, box.size, kMaxPassingSpan), [&](const Box& tile) {
       read_in_passing(file, layout, order, tile, sink,
                       [&](const Box& rest) { read_by_spans(file, layout, order, rest, sink); });

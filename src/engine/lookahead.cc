@@ -14,14 +14,20 @@ constexpr int64_t kMaxDepth = 1024;
 constexpr int64_t kMaxForecast = 2048;
 // So many tasks lie ready in any case, to ride out jitter.
 constexpr int64_t kUsualSlack = 2;
-// A mapped read does not tell when it waits for the disk, so one batch in this many is fetched to find out.
+// A mapped read does not tell when it waits for the disk, so one batch in this many is fetched to find out. A
+// stream that is too fast to be waiting is spared some of those.
 constexpr int64_t kProbeEvery = 128;
+constexpr int64_t kLeastProbeMilliseconds = 1000;
 
 }  // namespace
 
 void Lookahead::requested(bool as_predicted, int64_t now) {
   ++batches_;
   ++batches_since_decoding_;
+  if (batches_ >= probe_ + kProbeEvery && now >= probed_at_ + kLeastProbeMilliseconds) {
+    probe_ = batches_;
+    probed_at_ = now;
+  }
   recent_.push_back(now);
   while (recent_.front() < now - kHorizon || std::ssize(recent_) > kMaxForecast) recent_.pop_front();
   // The steps between went to other replicas, or the client sought elsewhere.
@@ -60,7 +66,7 @@ void Lookahead::missed(bool evicted, int64_t now) {
 }
 
 bool Lookahead::fetches() const {
-  return batches_ <= fetch_until_batch_ || recent_.back() < fetch_until_time_ || batches_ % kProbeEvery == 0;
+  return batches_ <= fetch_until_batch_ || recent_.back() < fetch_until_time_ || batches_ == probe_;
 }
 
 int64_t Lookahead::window(int64_t allowance) const {

@@ -44,6 +44,8 @@ class Lookahead {
   int64_t fetch_until_batch_ = 4;  // so the first few find out how the data lies
   int64_t fetch_until_time_ = 0;
   int64_t cold_reads_ = 0;  // since fetching was last turned on
+  int64_t probe_ = 0;       // the last batch that was fetched only to find out
+  int64_t probed_at_ = 0;
   int64_t depth_ = 0;
   int64_t tasks_ = 0;        // that were used
   int64_t may_grow_at_ = 0;  // these count tasks, since a change shows only in later ones

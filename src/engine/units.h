@@ -16,7 +16,8 @@ struct Units {
   static constexpr int64_t kMaxRows = 256;
 
   Units(int64_t rows, int64_t bytes, int threads)
-      : rows_in_each(std::clamp<int64_t>(kUnitBytes / (bytes / rows), 1, std::min(kMaxRows, ceil_div(rows, threads)))),
+      : rows_in_each(
+            std::clamp<int64_t>(2 * kUnitBytes / (bytes / rows), 1, std::min(kMaxRows, ceil_div(rows, threads)))),
         parts(std::max<int64_t>(1, std::min(ceil_div(threads, rows), bytes / rows / kUnitBytes))) {}
 
   int64_t rows_in_each;

@@ -32,18 +32,20 @@ Gather::Gather(const std::vector<Field>& fields) : fields_(fields) {
 
 void Gather::plan(const Sample& sample, std::span<std::byte* const> rows, RowPart part) {
   const Subject& subject = *sample.opened;
+  const Coords center = prepend(0, sample.center);
+  Box volume{prepend(0, subject.region.start), prepend(1, subject.region.size)};
   outputs_.clear();
   for (const size_t number : largest_first_) {
     const Field& field = fields_[number];
-    MutableView row{rows.empty() ? nullptr : rows[number], {prepend(0, sample.center), field.shape}, field.strides};
+    MutableView row{rows.empty() ? nullptr : rows[number], {center, field.shape}, field.strides};
     for (int axis = 1; axis < field.shape.rank(); ++axis) row.box.start[axis] -= field.shape[axis] / 2;
     if (part.count > 1) {
       const Box box = part_of(row.box, part);
       if (box.empty()) continue;
       row = row.slice(box);
     }
-    const Placement placement(row, Box{prepend(0, subject.region.start), prepend(field.shape[0], subject.region.size)},
-                              field.spec.pad);
+    volume.size[0] = field.shape[0];
+    const Placement placement(row, volume, field.spec.pad);
     const auto includes = std::ranges::find_if(outputs_, [&](const Output& larger) {
       return larger.field->spec.source == field.spec.source && larger.placement.needed().contains(placement.needed());
     });

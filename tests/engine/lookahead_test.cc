@@ -16,12 +16,14 @@ int fetching_batches(Lookahead& lookahead, int batches, int64_t now) {
 
 TEST(Lookahead, WarmDataIsReadDirectlyUntilAReadMisses) {
   Lookahead lookahead;
-  EXPECT_EQ(fetching_batches(lookahead, 400, 0), 4 + 3) << "the first few, and the probes";
+  EXPECT_EQ(fetching_batches(lookahead, 400, 0), 4) << "the first few";
   lookahead.missed(false, 0);
   EXPECT_EQ(fetching_batches(lookahead, 50, 100), 16) << "a stray miss";
   for (int miss = 0; miss < 100; ++miss) lookahead.missed(false, 100);
   EXPECT_EQ(fetching_batches(lookahead, 50, 2000), 50);
-  EXPECT_EQ(fetching_batches(lookahead, 256, 10'000), 2);
+  EXPECT_EQ(fetching_batches(lookahead, 400, 10'000), 1) << "one probe a second at most";
+  EXPECT_EQ(fetching_batches(lookahead, 100, 20'000), 1);
+  EXPECT_EQ(fetching_batches(lookahead, 20, 30'000), 0) << "and one in 128 batches";
 }
 
 TEST(Lookahead, GoesFurtherWhileFetchesAreLateAndBacksOffWhenTheyAreEvicted) {
