@@ -70,6 +70,7 @@ nav:
       - monitoring.md
   - The project:
       - performance.md
+      - scale.md
       - architecture.md
       - changelog.md
       - contributing.md
