@@ -24,6 +24,7 @@ struct NormalizeSpec {
   bool skips_zeros = false;  // they stay 0, and are not measured
   // One for each channel, or empty. With them, `over` is kDataset if that of any is, and `mask` is the first of theirs.
   std::vector<NormalizeSpec> channels;
+  std::string measured;  // the source whose statistics stand in for those of the field's own; or empty
 };
 
 }  // namespace patchfeed

@@ -56,6 +56,7 @@ class Normalizer::Recipe {
 
  private:
   void follow_file(const FieldStatistics& saved);
+  [[nodiscard]] size_t find_measured(const Catalog& catalog) const;
   [[nodiscard]] bool by_patch() const { return spec_.over == Over::kPatch; }
   [[nodiscard]] StatisticsQuery query() const;
   [[nodiscard]] std::vector<ChannelStatistics> fixed_numbers() const;
@@ -63,7 +64,7 @@ class Normalizer::Recipe {
                                            std::span<float> spare) const;
 
   std::string name_;
-  size_t source_;
+  size_t source_;  // the one that is measured, as is the next
   std::string source_name_;
   NormalizeSpec spec_;
   std::optional<size_t> mask_;  // among the stream's own sources
@@ -90,6 +91,8 @@ Normalizer::Recipe::Recipe(const Catalog& catalog, const JobSpec& job, const Fie
   }
   if (numbers_.empty() && (spec_.over != Over::kDataset || !job.training))
     mask_ = find_mask(catalog, spec_.mask, name_);
+  if (!spec_.measured.empty()) source_name_ = spec_.measured;
+  if (!spec_.measured.empty() && spec_.over == Over::kSubject) source_ = find_measured(catalog);
 
   digest_.add(spec_.kind).add(static_cast<int64_t>(spec_.over));
   add_numbers(digest_);
@@ -97,6 +100,22 @@ Normalizer::Recipe::Recipe(const Catalog& catalog, const JobSpec& job, const Fie
   if (const auto percentiles = query().percentiles) digest_.add(std::as_bytes(std::span(*percentiles)));
   if (!spec_.mask.empty()) digest_.add(spec_.mask);
   if (spec_.skips_zeros) digest_.add("nonzero");
+  if (!spec_.measured.empty()) digest_.add("from").add(spec_.measured);
+}
+
+size_t Normalizer::Recipe::find_measured(const Catalog& catalog) const {
+  const std::vector<SourceSpec>& sources = catalog.spec().sources;
+  const size_t found = std::ranges::find(sources, spec_.measured, &SourceSpec::name) - sources.begin();
+  if (found == sources.size() || sources[found].is_optional || sources[found].is_companion) {
+    fail(ErrorCode::kData,
+         "fields.{}.normalize: measures '{}', which is no source that every subject has on its grid; add it as one",
+         name_, spec_.measured);
+  }
+  if (const int64_t channels = catalog.first().sources[found].channels(); channels != channels_) {
+    fail(ErrorCode::kData, "sources.{}: has {} channels, but fields.{} has {}; give both the same", spec_.measured,
+         channels, name_, channels_);
+  }
+  return found;
 }
 
 void Normalizer::Recipe::follow_file(const FieldStatistics& saved) {
@@ -149,8 +168,8 @@ void Normalizer::Recipe::measure_dataset(Storage& storage, const Catalog& datase
   numbers_ = patchfeed::measure_dataset(storage, dataset, {name_, source_name_, spec_.mask, query().percentiles},
                                         threads, reporter);
   if (std::ssize(numbers_) == channels_) return;
-  fail(ErrorCode::kData, "sources.{}: has {} channels, but {} in the part train; give both the same", source_name_,
-       channels_, numbers_.size());
+  fail(ErrorCode::kData, "sources.{}: has {} channels in the part train, but fields.{} has {}; give both the same",
+       source_name_, numbers_.size(), name_, channels_);
 }
 
 void Normalizer::Recipe::measure_subjects(Storage& storage, const Catalog& catalog, int threads, Reporter& reporter) {

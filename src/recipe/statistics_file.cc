@@ -14,7 +14,7 @@ using Over = NormalizeSpec::Over;
 // The second has entries that are not over the dataset, whose numbers a reader of the first would take all the same.
 constexpr int kDatasetVersion = 1;
 constexpr int kRecipeVersion = 2;
-// The third has entries with a recipe for each channel, or with `nonzero`.
+// The third has entries with a recipe for each channel, with `nonzero`, or with `from`.
 constexpr int kChannelsVersion = 3;
 constexpr int64_t kMaxBytes = kMiB;
 
@@ -35,6 +35,7 @@ FieldStatistics recipe_from(const json& entry, const std::string& path) {
   NormalizeSpec& recipe = field.recipe;
   for (const auto& [key, member] : kFixedKeys) recipe.*member = entry.value(key, std::vector<double>());
   recipe.skips_zeros = entry.value("nonzero", false);
+  recipe.measured = entry.value("from", "");
   const auto [lowest, highest] = *recipe.percentiles;
   const std::string& kind = recipe.kind;
   bool sound = over != kOverNames.end() && lowest >= 0 && lowest < highest && highest <= 100 &&
@@ -70,6 +71,7 @@ json json_of(const FieldStatistics& field) {
                 {"percentiles", *recipe.percentiles}});
   if (!recipe.mask.empty()) entry["mask"] = recipe.mask;
   if (recipe.skips_zeros) entry["nonzero"] = true;
+  if (!recipe.measured.empty()) entry["from"] = recipe.measured;
   for (const auto& [key, member] : kFixedKeys) {
     if (!(recipe.*member).empty()) entry[key] = recipe.*member;
   }
@@ -88,7 +90,8 @@ std::string statistics_text(const std::map<std::string, FieldStatistics>& by_fie
   for (const auto& [name, field] : by_field) {
     fields[name] = json_of(field);
     if (field.recipe.over != Over::kDataset) version = std::max(version, kRecipeVersion);
-    if (!field.by_channel.empty() || field.recipe.skips_zeros) version = kChannelsVersion;
+    if (!field.by_channel.empty() || field.recipe.skips_zeros || !field.recipe.measured.empty())
+      version = kChannelsVersion;
   }
   return json{{"patchfeed_statistics", version}, {"fields", fields}}.dump(2) + "\n";
 }

@@ -60,10 +60,10 @@ void check_normalize(const NormalizeSpec& spec, const JobSpec& job, const FieldS
   if (!spec.channels.empty()) return;
   const std::string key = "fields." + field.name;
   const SourceSpec& source = job.catalog.sources[field.source];
-  if (!spec.mask.empty() && spec.file.empty()) {
-    const bool of_training = spec.over == NormalizeSpec::Over::kDataset && job.training;
-    source_number((of_training ? *job.training : job.catalog).sources, spec.mask, key + ".normalize.mask");
-  }
+  const bool of_training = spec.over == NormalizeSpec::Over::kDataset && job.training;
+  const std::vector<SourceSpec>& sources = (of_training ? *job.training : job.catalog).sources;
+  if (!spec.mask.empty() && spec.file.empty()) source_number(sources, spec.mask, key + ".normalize.mask");
+  if (!spec.measured.empty()) source_number(sources, spec.measured, key + ".normalize.from");
   if (source.is_companion && !spec.mask.empty()) refuse(key + ".normalize.mask", "no mask fits a companion; remove it");
   if (field.dtype && kind_of(*field.dtype) != 'f' && spec.kind != "clip" && spec.kind != "none") {
     refuse(key + ".dtype", "would round normalised values away; use a float dtype");

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/url.h"
 #include "spec/keys.h"
 
 namespace patchfeed {
@@ -27,8 +28,14 @@ void check_fixed(const v1::Normalize& normalize, const std::string& key) {
   }
 }
 
+// `from` is otherwise the name of a source.
+bool is_from_file(const v1::Normalize& normalize) {
+  const std::string& from = normalize.from();
+  return from.starts_with('/') || from.starts_with("root://") || is_url(from);
+}
+
 void check_nonzero(const v1::Normalize& normalize, const std::string& key) {
-  if (normalize.kind() == "zscore" && normalize.over() != "dataset" && normalize.from().empty() &&
+  if (normalize.kind() == "zscore" && normalize.over() != "dataset" && !is_from_file(normalize) &&
       normalize.mean().empty())
     return;
   refuse(key, "is for zscore over the patch or the subject, with no fixed numbers or file; remove it, or use mask");
@@ -40,8 +47,8 @@ NormalizeSpec recipe_from(const v1::Normalize& normalize, const std::string& key
                      .low = fixed_from(normalize.low(), -1e38, key + ".low"),
                      .high = fixed_from(normalize.high(), -1e38, key + ".high"),
                      .mean = fixed_from(normalize.mean(), -1e38, key + ".mean"),
-                     .deviation = fixed_from(normalize.std(), 1e-37, key + ".std"),
-                     .file = normalize.from()};
+                     .deviation = fixed_from(normalize.std(), 1e-37, key + ".std")};
+  (is_from_file(normalize) ? spec.file : spec.measured) = normalize.from();
   spec.skips_zeros = normalize.nonzero();
   if (spec.skips_zeros) check_nonzero(normalize, key + ".nonzero");
   if (spec.kind.empty() && spec.file.empty())
@@ -71,6 +78,9 @@ NormalizeSpec recipe_from(const v1::Normalize& normalize, const std::string& key
   if (spec.kind == "clip" && !spec.percentiles) refuse(key, "clip needs low, high or percentiles; give one");
   if (spec.kind == "ct" && spec.mask.empty()) {
     refuse(key + ".mask", "missing; name the labels, whose foreground ct measures, or give from: a statistics file");
+  }
+  if (normalize.over() == "patch" && !spec.measured.empty()) {
+    refuse(key + ".from", "a patch is measured as it is served; remove from or over");
   }
   if (normalize.over() == "patch") spec.over = Over::kPatch;
   if (normalize.over() == "dataset" || (normalize.over().empty() && spec.kind == "ct")) spec.over = Over::kDataset;

@@ -262,7 +262,8 @@ std::string absolute_path(const std::string& path, const std::string& folder) {
   return folder + (folder.ends_with('/') ? "" : "/") + path.substr(path.starts_with("./") ? 2 : 0);
 }
 
-void make_paths_absolute(v1::StreamSpec& spec, const std::string& folder) {
+// `spec` is `whole`, or one of its parts.
+void make_paths_absolute(v1::StreamSpec& spec, const v1::StreamSpec& whole, const std::string& folder) {
   for (auto& [name, source] : *spec.mutable_sources()) {
     for (std::string& path : *source.mutable_path()) path = absolute_path(path, folder);
   }
@@ -273,10 +274,14 @@ void make_paths_absolute(v1::StreamSpec& spec, const std::string& folder) {
     if (field.has_boxes()) make_absolute(field.mutable_boxes()->mutable_path());
     if (field.has_landmarks()) make_absolute(field.mutable_landmarks()->mutable_path());
     if (!field.has_normalize()) continue;
-    make_absolute(field.mutable_normalize()->mutable_from());
-    for (v1::Normalize& own : *field.mutable_normalize()->mutable_channels()) make_absolute(own.mutable_from());
+    const auto settle_from = [&, &own_source = field.source()](v1::Normalize& normalize) {
+      const auto has_it = [&](const v1::StreamSpec& one) { return one.sources().contains(normalize.from()); };
+      if (normalize.from() == own_source || !(has_it(spec) || has_it(whole))) make_absolute(normalize.mutable_from());
+    };
+    settle_from(*field.mutable_normalize());
+    for (v1::Normalize& own : *field.mutable_normalize()->mutable_channels()) settle_from(own);
   }
-  for (auto& [name, part] : *spec.mutable_parts()) make_paths_absolute(part, folder);
+  for (auto& [name, part] : *spec.mutable_parts()) make_paths_absolute(part, whole, folder);
 }
 
 }  // namespace
@@ -303,7 +308,7 @@ v1::StreamSpec parse_spec(const std::string& bytes, const std::string& origin, c
     }
     fail(ErrorCode::kSpec, "{}:{}: not valid YAML: {}; {}", origin, error.mark.line + 1, error.msg, remedy_for(text));
   }
-  make_paths_absolute(spec, folder);
+  make_paths_absolute(spec, spec, folder);
   return spec;
 }
 

@@ -303,6 +303,16 @@ def test_a_statistic_is_announced_and_may_come_from_a_coarse_level(tmp_path, web
     np.testing.assert_allclose(found, (stored - coarse.mean()) / coarse.std(), rtol=1e-5)
 
 
+def test_a_subject_of_100_tb_is_normalised_by_its_coarse_level(tmp_path, web):
+    url = write_pyramid(web, side=48 * 1024, step=1024)
+    zarr.open_array(web.folder / "a.zarr/1")[:12] = 8
+    sources = {"x": {"path": url}, "overview": {"path": f"{url}:/1"}}
+    fields = {"x": {"source": "x", "size": [2, 2, 2], "normalize": {"kind": "zscore", "from": "overview"}}}
+    found = dump(spec_for(tmp_path, "", samples=2, sources=sources, fields=fields), *NO_CACHE)["x"]
+    np.testing.assert_allclose(found, -2 / np.sqrt(12), rtol=1e-5)
+    assert len(web.log) < 100
+
+
 @pytest.mark.parametrize(
     "keys",
     [

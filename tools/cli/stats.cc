@@ -45,7 +45,11 @@ NormalizeSpec recipe_for(NormalizeSpec recipe, const FieldSpec& field, const Sou
   const bool is_fixed = recipe.over == Over::kFixed;
   if ((!flags.kind.empty() && (flags.kind != recipe.kind || is_fixed)) || mask != recipe.mask) {
     const std::string own_kind = is_fixed ? "" : recipe.kind;
-    recipe = {flags.kind.empty() ? own_kind : flags.kind, Over::kDataset, mask, recipe.percentiles};
+    recipe = {.kind = flags.kind.empty() ? own_kind : flags.kind,
+              .over = Over::kDataset,
+              .mask = mask,
+              .percentiles = recipe.percentiles,
+              .measured = recipe.measured};
   }
   if (recipe.kind.empty()) recipe.kind = "zscore";
   if (!recipe.percentiles) recipe.percentiles = NormalizeSpec::kUsualPercentiles;
@@ -61,9 +65,10 @@ FieldStatistics measure_field(Storage& storage, const MeasuredSubjects& subjects
   const auto measure = [&](size_t channel) {
     const NormalizeSpec recipe =
         recipe_for(own_recipe(storage, field, source.name, channel, is_listed), field, source, flags);
+    const std::string& measured = recipe.measured.empty() ? source.name : recipe.measured;
     return FieldStatistics{
         source.name, recipe,
-        measure_dataset(storage, subjects.catalog(), {field.name, source.name, recipe.mask, recipe.percentiles},
+        measure_dataset(storage, subjects.catalog(), {field.name, measured, recipe.mask, recipe.percentiles},
                         subjects.threads(), reporter)};
   };
   FieldStatistics first = measure(0);
