@@ -23,13 +23,13 @@ dependencies:
   - dlpack
   - expat
   - fmt<12.2  # whose core.h no longer has format()
-  - gdcm
   - hdf5=*=nompi*
   - isa-l
   - libcurl
   - libdeflate
   - libgrpc<1.84  # server/main.cc needs a switch of its own, which a later one may drop
   - libhwy
+  - libitk-devel  # for its GDCM, since the package gdcm has no headers
   - libjpeg-turbo
   - liblzf
   - liblzma-devel

@@ -40,13 +40,13 @@ requirements:
     - dlpack
     - expat
     - fmt <12.2
-    - gdcm
     - hdf5 * nompi*
     - isa-l
     - libcurl
     - libdeflate
     - libgrpc <1.84
     - libhwy
+    - libitk-devel
     - libjpeg-turbo
     - liblzf
     - liblzma-devel

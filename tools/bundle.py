@@ -26,9 +26,14 @@ MOST_BYTES = 50_000_000
 LIBGCC = "libgcc_s.so.1"
 # They are compiled in, so no file of the wheel leads to them.
 HEADER_ONLY = ["cli11", "dlpack", "nlohmann_json"]
-# For packages that come without their licence's text: another package, and its file that has it.
-GPL_3_TEXT = ("binutils_impl_linux-64", "COPYING3")
-TEXT_ELSEWHERE = {"libfreetype6": ("freetype", "*"), "libgcc": GPL_3_TEXT, "libstdcxx": GPL_3_TEXT}
+# For packages that lack a licence's text, their own or that of code within them: other packages, and their files.
+GPL_3_TEXT = {"binutils_impl_linux-64": "COPYING3"}
+TEXT_ELSEWHERE = {
+    "libfreetype6": {"freetype": "*"},
+    "libgcc": GPL_3_TEXT,
+    "libitk": dict.fromkeys(["charls", "gdcm", "libjpeg-turbo", "libuuid", "openjpeg"], "*"),
+    "libstdcxx": GPL_3_TEXT,
+}
 PUBLIC_DOMAIN = {"blessing"}
 
 
@@ -190,8 +195,8 @@ def add_licences(folder: Path, libraries: dict[str, Path], environment: Path) ->
         texts |= {
             Path(file).name: environment / file for file in package["files"] if file.startswith("share/licenses/")
         }
-        if name in TEXT_ELSEWHERE:
-            texts |= licence_texts(packages[TEXT_ELSEWHERE[name][0]], TEXT_ELSEWHERE[name][1])
+        for other, pattern in TEXT_ELSEWHERE.get(name, {}).items():
+            texts |= {f"{other}/{file}": path for file, path in licence_texts(packages[other], pattern).items()}
         if not texts and licence not in PUBLIC_DOMAIN:
             sys.exit(f"{name} comes without the text of its licence; add it to TEXT_ELSEWHERE, or refill conda's cache")
         for relative, path in texts.items():

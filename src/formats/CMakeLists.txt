@@ -1,13 +1,19 @@
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET blosc libdeflate libisal liblz4 liblzf liblzma libzstd zlib)
-pkg_search_module(hdf5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
-pkg_check_modules(tiff REQUIRED IMPORTED_TARGET expat libjpeg libopenjp2>=2.5 libtiff-4>=4.5)
+pkg_check_modules(tiff REQUIRED IMPORTED_TARGET expat libjpeg libtiff-4>=4.5)
+# Not through pkg-config: conda-forge's HDF5 1.14 has no file for it, and its ITK overwrites OpenJPEG's.
+find_path(HDF5_INCLUDE_DIR hdf5.h PATH_SUFFIXES hdf5/serial REQUIRED)
+find_library(HDF5_LIBRARY NAMES hdf5_serial hdf5 NAMES_PER_DIR REQUIRED)
+find_path(OPENJPEG_INCLUDE_DIR openjpeg.h PATH_SUFFIXES openjpeg-2.6 openjpeg-2.5 REQUIRED)
+find_library(OPENJPEG_LIBRARY openjp2 REQUIRED)
 find_package(BZip2 REQUIRED)
 find_package(PNG REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 patchfeed_layer(formats
   USES cache
-  LINKS PkgConfig::codecs PkgConfig::hdf5 PkgConfig::tiff BZip2::BZip2 PNG::PNG nlohmann_json::nlohmann_json)
+  LINKS PkgConfig::codecs PkgConfig::tiff BZip2::BZip2 PNG::PNG nlohmann_json::nlohmann_json
+    ${HDF5_LIBRARY} ${OPENJPEG_LIBRARY})
+target_include_directories(patchfeed_formats SYSTEM PRIVATE ${HDF5_INCLUDE_DIR} ${OPENJPEG_INCLUDE_DIR})
 set_source_files_properties(codecs.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # OpenSlide and GDCM run in programs of their own; see tools/slide and tools/dicom.
