@@ -29,6 +29,7 @@ dependencies:
   - libdeflate
   - libgrpc<1.84  # server/main.cc needs a switch of its own, which a later one may drop
   - libhwy
+  - libiconv
   - libitk-devel  # for its GDCM, since the package gdcm has no headers
   - libjpeg-turbo
   - liblzf

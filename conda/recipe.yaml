@@ -46,6 +46,7 @@ requirements:
     - libdeflate
     - libgrpc <1.84
     - libhwy
+    - libiconv
     - libitk-devel
     - libjpeg-turbo
     - liblzf

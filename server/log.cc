@@ -1,12 +1,22 @@
 #include "server/log.h"
 
-#include <grpc/support/log.h>
+#include <grpcpp/version_info.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+
+// Later releases of gRPC log through Abseil.
+#if GRPC_CPP_VERSION_MINOR >= 65
+#include <absl/log/globals.h>
+#include <absl/log/initialize.h>
+#include <absl/log/log_sink.h>
+#include <absl/log/log_sink_registry.h>
+#else
+#include <grpc/support/log.h>
+#endif
 
 namespace patchfeed {
 namespace {
@@ -21,6 +31,30 @@ spdlog::logger& logger() {
 
 std::string json_string(std::string_view text) { return nlohmann::json(printable(text)).dump(); }
 
+// A client's failed handshake is an error to gRPC, but not to the daemon.
+void log_for_grpc(bool is_error, std::string_view message) {
+  log_event(is_error ? Severity::kWarning : Severity::kInfo, "grpc", message);
+}
+
+#if GRPC_CPP_VERSION_MINOR >= 65
+void take_over_grpc_log() {
+  struct Sink final : absl::LogSink {
+    void Send(const absl::LogEntry& entry) override {
+      log_for_grpc(entry.log_severity() >= absl::LogSeverity::kError, entry.text_message());
+    }
+  };
+  absl::InitializeLog();
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfinity);
+  absl::AddLogSink(new Sink);
+}
+#else
+void take_over_grpc_log() {
+  gpr_set_log_function(
+      [](gpr_log_func_args* entry) { log_for_grpc(entry->severity == GPR_LOG_SEVERITY_ERROR, entry->message); });
+}
+#endif
+
 }  // namespace
 
 void start_log(const std::string& format, const std::string& level) {
@@ -29,9 +63,7 @@ void start_log(const std::string& format, const std::string& level) {
     logger().set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})", spdlog::pattern_time_type::utc);
   }
   logger().set_level(spdlog::level::from_str(level));
-  gpr_set_log_function([](gpr_log_func_args* entry) {
-    log_event(entry->severity == GPR_LOG_SEVERITY_ERROR ? Severity::kWarning : Severity::kInfo, "grpc", entry->message);
-  });
+  take_over_grpc_log();
 }
 
 void log_event(Severity severity, std::string_view event, std::string_view message, LogFields fields) {

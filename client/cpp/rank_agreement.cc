@@ -97,7 +97,8 @@ detail::RankPost rank_post_of(const v1::StreamSpec& spec, const Options& options
     google::protobuf::io::StringOutputStream text(&bytes);
     google::protobuf::io::CodedOutputStream coded(&text);
     coded.SetSerializationDeterministic(true);
-    rest.SerializeToCodedStream(&coded);
+    // A string takes any size, and proto3 has no required fields.
+    (void)rest.SerializeToCodedStream(&coded);
   }
   const std::string topic = Digest().add(bytes).add(options.part).add(spec.subjects().part()).add(options.world).hex();
   std::map<std::string, std::string> digests = contents.digests;

@@ -22,7 +22,8 @@ namespace fs = std::filesystem;
 constexpr std::array kOutputFormats{&kNpyOutput,  &kHdf5Output, &kZarrOutput,      &kNiftiOutput, &kPackedNiftiOutput,
                                     &kTiffOutput, &kNrrdOutput, &kMetaImageOutput, &kMrcOutput};
 
-const OutputFormat& format_by_extension(const std::string& name, const std::string& file) {
+const OutputFormat& format_by_extension(const ArrayName& array) {
+  const std::string& file = array.file;
   std::vector<std::string> usual;
   for (const OutputFormat* format : kOutputFormats) {
     const std::vector<std::string_view> extensions = words(format->extensions);
@@ -31,7 +32,8 @@ const OutputFormat& format_by_extension(const std::string& name, const std::stri
     usual.emplace_back(extensions[0]);
   }
   if (image_of_label(file)) return kZarrOutput;
-  fail(ErrorCode::kUsage, "{}: end the name in one of {}, or name IMAGE.zarr/labels/NAME", name, list_text(usual));
+  fail(ErrorCode::kUsage, "{}: end the name in one of {}, or name IMAGE.zarr/labels/NAME", array.text(),
+       list_text(usual));
 }
 
 }  // namespace
@@ -40,7 +42,7 @@ std::string WriterSpec::file() const { return ArrayName::parse(name).file; }
 
 const OutputFormat& output_format(const std::string& name) {
   const ArrayName array = ArrayName::parse(name);
-  const OutputFormat& format = format_by_extension(array.text(), array.file);
+  const OutputFormat& format = format_by_extension(array);
   if (!array.inner.empty() && !format.has_inner_path) {
     fail(ErrorCode::kUsage, "{}: only HDF5 output has an inner path; leave out ':{}'", array.text(), array.inner);
   }
