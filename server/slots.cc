@@ -1,5 +1,7 @@
 #include "server/slots.h"
 
+#include <algorithm>
+
 #include <cstring>
 
 #include "base/error.h"
