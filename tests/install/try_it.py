@@ -99,6 +99,7 @@ def system_authorities():
         context.load_cert_chain(f"{name}.pem", f"{name}.key")
         with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Ranges) as server:
             server.socket = context.wrap_socket(server.socket, server_side=True)
+            server.handle_error = lambda *_: None  # the client hangs up without a word
             threading.Thread(target=server.serve_forever, daemon=True).start()
             result = cli("inspect", f"https://127.0.0.1:{server.server_port}/small.npy", status=status)
             assert "20x40x40" in result.stdout if status == 0 else "certificate" in result.stderr, result

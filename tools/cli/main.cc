@@ -330,5 +330,7 @@ int run(int argc, char** argv) {
 }  // namespace patchfeed::cli
 
 int main(int argc, char** argv) {
+  // Later releases of gRPC would print a notice whenever a daemon ends.
+  setenv("GRPC_VERBOSITY", "ERROR", 0);
   return patchfeed::run_program("patchfeed", [&] { return patchfeed::cli::run(argc, argv); });
 }

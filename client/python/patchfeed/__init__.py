@@ -3,6 +3,8 @@
 `Loader` gives NumPy arrays, and `patchfeed.torch.Loader` tensors.
 """
 
+import os as _os
+
 from patchfeed._array import LazyArray, open
 from patchfeed._client import version as _version
 from patchfeed._errors import (
@@ -23,6 +25,9 @@ from patchfeed._stitcher import Stitcher
 from patchfeed._tensor import Tensor
 
 __version__: str = _version
+
+# Later releases of gRPC would print a notice whenever a daemon ends.
+_os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
 
 __all__ = [
     "AccessError",
