@@ -105,7 +105,9 @@ struct Entrance {
     if (!connections.make_room()) return std::this_thread::sleep_for(std::chrono::milliseconds(2));
     Descriptor connection = accept_connection(listener);
     if (!connection) return;
-    if (!unix_listener || &listener != &unix_listener->socket()) return service.adopt_tcp(std::move(connection));
+    if (!unix_listener || &listener != &unix_listener->socket()) {
+      return service.adopt_tcp(listener, std::move(connection));
+    }
     if (unix_listener->admits(connection)) return service.adopt(std::move(connection));
     activity.count_error(ErrorCode::kAccess);
   }

@@ -233,13 +233,14 @@ void Service::adopt(Descriptor connection) {
   grpc::AddInsecureChannelFromFd(state_->server.get(), connection.release());
 }
 
-void Service::adopt_tcp(Descriptor connection) {
+void Service::adopt_tcp(const Descriptor& listener, Descriptor connection) {
   const std::string peer = tcp_peer_name(connection);
   if (peer.empty()) return;
   // A refused user may still ask for the daemon's health, and is told why the rest fails.
   state_->connections.add(connection, peer,
                           state_->admission.tcp_by_user ? refusal_of_user(state_->admission, connection) : "");
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters accepted;
+  accepted.listener_fd = listener.get();
   accepted.fd = connection.release();
   state_->tcp->HandleNewConnection(&accepted);
 }

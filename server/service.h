@@ -18,7 +18,7 @@ class Service {
   // Serves a Unix socket that is connected already, whose peer needs no token.
   void adopt(Descriptor connection);
   // Serves an accepted TCP connection, with the TLS and the checks that `admission` asks for.
-  void adopt_tcp(Descriptor connection);
+  void adopt_tcp(const Descriptor& listener, Descriptor connection);
   // Makes health checks fail.
   void withdraw();
 

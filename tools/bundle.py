@@ -31,9 +31,10 @@ GPL_3_TEXT = {"binutils_impl_linux-64": "COPYING3"}
 TEXT_ELSEWHERE = {
     "libfreetype6": {"freetype": "*"},
     "libgcc": GPL_3_TEXT,
-    "libitk": dict.fromkeys(["charls", "gdcm", "libjpeg-turbo", "libuuid", "openjpeg"], "*"),
+    "libitk": dict.fromkeys(["charls", "gdcm", "libjpeg-turbo", "openjpeg"], "*"),
     "libstdcxx": GPL_3_TEXT,
 }
+INSTALLED_TEXT = re.compile(r"share/(licenses/|doc/[^/]+/LICEN[CS]E)")
 PUBLIC_DOMAIN = {"blessing"}
 
 
@@ -192,9 +193,7 @@ def add_licences(folder: Path, libraries: dict[str, Path], environment: Path) ->
         if is_plain_gpl(licence):
             sys.exit(f"{name} is under {licence}, and may not be bundled; choose another build in environment.yml")
         texts = licence_texts(package)
-        texts |= {
-            Path(file).name: environment / file for file in package["files"] if file.startswith("share/licenses/")
-        }
+        texts |= {Path(file).name: environment / file for file in package["files"] if INSTALLED_TEXT.match(file)}
         for other, pattern in TEXT_ELSEWHERE.get(name, {}).items():
             texts |= {f"{other}/{file}": path for file, path in licence_texts(packages[other], pattern).items()}
         if not texts and licence not in PUBLIC_DOMAIN:
@@ -210,6 +209,7 @@ def add_licences(folder: Path, libraries: dict[str, Path], environment: Path) ->
     robin_map = Path(str(nanobind.locate_file("nanobind/ext/robin_map/include/tsl/robin_map.h"))).read_text()
     (folder / "nanobind" / "LICENSE.robin_map").write_text(robin_map[: robin_map.index("*/") + 2] + "\n")
     index += ["", "From PyPI:", "", "nanobind, with tsl::robin_map: BSD-3-Clause AND MIT"]
+    shutil.copyfile(Path(__file__).with_name("notices.txt"), folder / "NOTICES.txt")
     (folder / "INDEX.txt").write_text("\n".join(index) + "\n")
 
 

@@ -379,8 +379,11 @@ ManifestRows read_manifest(Storage& storage, const CatalogSpec& catalog, std::se
   pins.compare_with_spec(sink);
   filter.report(spec.manifest, sink);
   if (read.rows.empty() && !spec.where.empty()) {
-    fail(ErrorCode::kData, "{}: no row has the text of subjects.where, which leaves no subject; spell the two alike",
-         spec.manifest);
+    fail(
+        ErrorCode::kData,
+        "{}: no row has the text of subjects.where, which leaves no subject; spell the two alike, and save the file as "
+        "UTF-8",
+        spec.manifest);
   }
   read.only_pins = !spec.deal.column.empty() && table.header().size() == 2 && spec.where.empty();
   return read;

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+import socket
 import ssl
 import subprocess
 import sys
@@ -44,6 +45,18 @@ def reference_job():
     with patchfeed.Loader(job, memory="256MiB", transport="grpc") as loader:
         batch = next(iter(loader))
         assert np.array_equal(batch["patch75"][:, 0, 0, 37, 37], T1[tuple(batch["center"].T)])
+
+
+def tcp():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with subprocess.Popen(["patchfeedd", "--root", "mri", "--listen", address], stderr=subprocess.DEVNULL) as daemon:
+        try:
+            with patchfeed.Loader("job.yaml", address=address, transport="grpc") as loader:
+                batch = next(iter(loader))
+                assert np.array_equal(batch["patch75"][:, 0, 0, 37, 37], T1[tuple(batch["center"].T)])
+        finally:
+            daemon.terminate()
 
 
 def formats():
@@ -112,6 +125,6 @@ def tutorial():
 
 
 print(f"Python {platform.python_version()} on {os.confstr('CS_GNU_LIBC_VERSION')}, as user {os.getuid()}", flush=True)
-for check in [formats, programs, *([system_authorities] if BARE else []), tutorial, reference_job]:
+for check in [formats, programs, *([system_authorities] if BARE else []), tutorial, reference_job, tcp]:
     check()
     print(f"  ok: {check.__name__}", flush=True)

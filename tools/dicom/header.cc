@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 #include <istream>
+#include <limits>
 #include <optional>
 #include <set>
 #include <stdexcept>
@@ -53,7 +54,9 @@ class Start final : public std::streambuf {
     const int64_t size = egptr() - eback();
     const int64_t now = gptr() - eback() + beyond_;
     if (from == std::ios::cur) last_skip_ = now;
-    const int64_t target = offset + (from == std::ios::beg ? 0 : from == std::ios::cur ? now : size);
+    // GDCM 3.2 looks for the end before it reads a value, and must not take this part's end for the file's.
+    const int64_t end = is_whole_ ? size : size + std::numeric_limits<uint32_t>::max();
+    const int64_t target = offset + (from == std::ios::beg ? 0 : from == std::ios::cur ? now : end);
     if (target < 0) return {-1};
     beyond_ = std::max<int64_t>(0, target - size);
     setg(eback(), eback() + target - beyond_, egptr());
