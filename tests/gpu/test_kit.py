@@ -31,6 +31,9 @@ def test_the_kit_runs_from_wherever_it_is_copied(wheel, tmp_path):
     before = sorted(kit.rglob("*"))
     # The kit must not be led away from its own daemon.
     environment = os.environ | {"PATCHFEED_ADDRESS": f"unix:{tmp_path}/absent.sock", "OMP_NUM_THREADS": "1"}
+    # Unlike a real wheel, this one needs the C++ library of the compiler that built it.
+    if "CXX" in environment:
+        environment["NVCC_CCBIN"] = environment["CXX"]
     words = [sys.executable, kit / "run.py", "--no-gpu", "--quick"]
     result = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr

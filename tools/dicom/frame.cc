@@ -6,6 +6,7 @@
 #include <gdcmTransferSyntax.h>
 
 #include <array>
+#include <cstring>
 #include <memory>
 #include <sstream>
 #include <utility>
@@ -68,21 +69,30 @@ bool has_length(const gdcm::ByteValue& value, int64_t length) {
   return (int64_t{value.GetLength()} + 1) / 2 == (length + 1) / 2;
 }
 
-// RLE has a plane for each byte of each sample, the highest first. GDCM mixes up those of wide colours, so it is asked
-// for the planes alone.
-Outcome answer_rle(const Request& request, std::string& bytes, std::string& out) {
+// RLE has a plane for each byte of each sample, the highest first. GDCM mixes up those of wide colours, so it is given
+// each plane as a frame of its own.
+Outcome answer_rle(const Request& request, const std::string& bytes, std::string& out) {
+  // The number of planes, and where each starts.
+  std::array<uint32_t, 16> head{};
   const int64_t pixels = int64_t{request.rows} * request.columns;
   const int unit = request.bits_allocated / 8;
   const int planes = request.samples * unit;
-  if (!bytes.starts_with(bytes_of(planes))) return Outcome::kDamaged;
-  gdcm::RLECodec codec;
-  codec.SetBufferLength(pixels * planes);
-  const gdcm::DataElement decoded = decode(codec, request, gdcm::PixelFormat(1, 8, 8, 7, 0), bytes);
-  const gdcm::ByteValue* const value = decoded.GetByteValue();
-  if (value == nullptr || !has_length(*value, pixels * planes)) return Outcome::kDamaged;
+  if (bytes.size() < sizeof(head) || planes >= std::ssize(head)) return Outcome::kDamaged;
+  std::memcpy(head.data(), bytes.data(), sizeof(head));
+  if (std::cmp_not_equal(head[0], planes)) return Outcome::kDamaged;
   out.resize(pixels * planes);
   for (int plane = 0; plane < planes; ++plane) {
-    const char* const in = value->GetPointer() + plane * pixels;
+    const size_t start = head[plane + 1];
+    const size_t end = plane + 1 < planes ? head[plane + 2] : bytes.size();
+    if (start < sizeof(head) || start > end || end > bytes.size()) return Outcome::kDamaged;
+    std::string frame(bytes_of(decltype(head){1, sizeof(head)}));
+    frame.append(bytes, start, end - start);
+    gdcm::RLECodec codec;
+    codec.SetBufferLength(pixels);
+    const gdcm::DataElement decoded = decode(codec, request, gdcm::PixelFormat(1, 8, 8, 7, 0), frame);
+    const gdcm::ByteValue* const value = decoded.GetByteValue();
+    if (value == nullptr || !has_length(*value, pixels)) return Outcome::kDamaged;
+    const char* const in = value->GetPointer();
     char* const first = &out[plane / unit * unit + unit - 1 - plane % unit];
     for (int64_t i = 0; i < pixels; ++i) first[i * planes] = in[i];
   }

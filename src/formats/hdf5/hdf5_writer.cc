@@ -39,8 +39,11 @@ class Hdf5Writer final : public ArrayWriter {
       check(H5Pset_shuffle(layout.get()));
       check(H5Pset_deflate(layout.get(), spec.level));
     }
+    // On a full disk, a cached chunk would fail the dataset's close, after which HDF5 1.14 crashes.
+    const Id uncached = own(H5Pcreate(H5P_DATASET_ACCESS));
+    check(H5Pset_chunk_cache(uncached.get(), 0, 0, H5D_CHUNK_CACHE_W0_DEFAULT));
     Id dataset = own(H5Dcreate2(file.get(), inner_of(spec).c_str(), type.get(), space(spec.shape).get(), links.get(),
-                                layout.get(), H5P_DEFAULT));
+                                layout.get(), uncached.get()));
     describe_place(dataset);
     describe_axes(dataset);
     if (spec.nodata) describe(dataset, "_FillValue", type.get(), {1}, H5T_NATIVE_LDOUBLE, &*spec.nodata);
