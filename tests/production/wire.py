@@ -4,22 +4,22 @@ import contextlib
 import functools
 import queue
 import socket
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
-from grpc_tools import protoc
-from programs import REPO
+from programs import REPO, run
 
 
 @functools.cache
 def _pool():
     pool = descriptor_pool.DescriptorPool()
     with tempfile.NamedTemporaryFile() as out:
-        includes = [f"-I{REPO / 'proto'}", f"-I{Path(protoc.__file__).parent / '_proto'}"]
-        assert protoc.main(["", *includes, "--include_imports", f"-o{out.name}", "patchfeed/v1/feed.proto"]) == 0
+        # In a process of its own: its Protobuf would share static members with a conda environment's, and hang.
+        words = [f"-I{REPO / 'proto'}", "--include_imports", f"-o{out.name}", "patchfeed/v1/feed.proto"]
+        run("-m", "grpc_tools.protoc", *words, program=sys.executable)
         for file in descriptor_pb2.FileDescriptorSet.FromString(out.read()).file:
             pool.Add(file)
     return pool
