@@ -72,6 +72,9 @@ bool has_length(const gdcm::ByteValue& value, int64_t length) {
 // RLE has a plane for each byte of each sample, the highest first. GDCM mixes up those of wide colours, so it is given
 // each plane as a frame of its own.
 Outcome answer_rle(const Request& request, const std::string& bytes, std::string& out) {
+  // GDCM 3.2 refuses a frame that decodes to less than its header's size, so each starts with a run that is dropped.
+  constexpr std::string_view kLeadingRun = "\x81-";
+  constexpr int64_t kLead = 128;
   // The number of planes, and where each starts.
   std::array<uint32_t, 16> head{};
   const int64_t pixels = int64_t{request.rows} * request.columns;
@@ -86,13 +89,13 @@ Outcome answer_rle(const Request& request, const std::string& bytes, std::string
     const size_t end = plane + 1 < planes ? head[plane + 2] : bytes.size();
     if (start < sizeof(head) || start > end || end > bytes.size()) return Outcome::kDamaged;
     std::string frame(bytes_of(decltype(head){1, sizeof(head)}));
-    frame.append(bytes, start, end - start);
+    frame.append(kLeadingRun).append(bytes, start, end - start);
     gdcm::RLECodec codec;
-    codec.SetBufferLength(pixels);
+    codec.SetBufferLength(kLead + pixels);
     const gdcm::DataElement decoded = decode(codec, request, gdcm::PixelFormat(1, 8, 8, 7, 0), frame);
     const gdcm::ByteValue* const value = decoded.GetByteValue();
-    if (value == nullptr || !has_length(*value, pixels)) return Outcome::kDamaged;
-    const char* const in = value->GetPointer();
+    if (value == nullptr || !has_length(*value, kLead + pixels)) return Outcome::kDamaged;
+    const char* const in = value->GetPointer() + kLead;
     char* const first = &out[plane / unit * unit + unit - 1 - plane % unit];
     for (int64_t i = 0; i < pixels; ++i) first[i * planes] = in[i];
   }
