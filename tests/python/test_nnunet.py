@@ -55,6 +55,8 @@ def test_without_augmentation_a_window_has_nnunets_bytes(tmp_path, monkeypatch, 
     phantoms = PhantomSet(tmp_path, monkeypatch, kind, batch=6, dataset_class=dataset_class)
     ours = phantoms.trainer(Unaugmented, num_iterations_per_epoch=5, num_val_iterations_per_epoch=5, patchfeed_seed=1)
     loaders = ours.get_dataloaders()
+    # nnU-Net draws one training batch at once. It may augment a read-only mapping of a .npy in place, and crash.
+    monkeypatch.setattr(nnUNetTrainer, "get_training_transforms", lambda *_, **__: None)
     stock = phantoms.trainer(nnUNetTrainer).get_dataloaders()[1].data_loader
     for batches in loaders:
         with batches.loader:
