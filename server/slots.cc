@@ -1,7 +1,6 @@
 #include "server/slots.h"
 
 #include <algorithm>
-
 #include <cstring>
 
 #include "base/error.h"
