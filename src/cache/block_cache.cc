@@ -1,6 +1,9 @@
 #include "cache/block_cache.h"
 
+#include <sys/mman.h>
+
 #include <array>
+#include <bit>
 
 #include "base/box.h"
 #include "cache/file.h"
@@ -11,8 +14,8 @@ namespace {
 // Each block can be a mapping of its own, and Linux allows 65,530 by default.
 constexpr size_t kMaxBlocks = 40'000;
 // Reads further ahead than this many for each block change no choice of a victim.
-constexpr int64_t kUsefulReadsForABlock = 5;
-constexpr int64_t kMaxReadsForABlock = 6;
+constexpr int64_t kUsefulReadsForABlock = 9;
+constexpr int64_t kMaxReadsForABlock = 10;
 // For pages that are on their way, and so have no block yet.
 constexpr int64_t kSpareReads = 4096;
 constexpr int64_t kBookkeepingBytes = 512 + kMaxReadsForABlock * Forecast::kBytesForEach;
@@ -34,22 +37,23 @@ BlockCache::Turn::~Turn() {
   cache_.end_turn(turn_);
 }
 
-void BlockCache::Turn::add(std::span<const BlockKey> keys) const {
+void BlockCache::Turn::add(std::span<const BlockKey> keys, std::span<const CutoutRead> cutouts) const {
   const int64_t now = coarse_milliseconds();
   const std::lock_guard lock(cache_.mutex_);
   for (const BlockKey& key : keys) {
-    cache_.forecast_.add(turn_, key, now);
+    cache_.forecast_.add(turn_, {key}, now);
     const auto found = cache_.entries_.find(key);
     if (found == cache_.entries_.end()) continue;
-    found->second.spent = Spent::kNo;
+    found->second.spent_after.reset();
     cache_.enqueue(found->second);
   }
+  for (const CutoutRead& read : cutouts) cache_.expect(turn_, read, now);
   cache_.trim_forecast();
 }
 
 bool BlockCache::Turn::has_room(int64_t bytes) const {
   const std::lock_guard lock(cache_.mutex_);
-  int64_t room = cache_.budget_.unreserved() - cache_.budget_.borrowed() + cache_.others_.bytes + cache_.spent_.bytes;
+  int64_t room = cache_.unawaited_bytes();
   for (const auto& [rank, entry] : cache_.awaited_.order) {
     if (room >= bytes || -rank <= turn_) break;
     room += entry->block->share.bytes();
@@ -96,11 +100,19 @@ std::shared_ptr<Block> BlockCache::unlisted(int64_t size, Evict evict) {
   return make_room(size, evict, false);
 }
 
+int64_t BlockCache::usual_size(int64_t size) {
+  const auto step = std::max<int64_t>(page_size(), static_cast<int64_t>(std::bit_floor<uint64_t>(size) / 4));
+  return round_up(std::max<int64_t>(size, 1), step);
+}
+
 std::shared_ptr<Block> BlockCache::allocate(int64_t size) {
   Lock lock(mutex_);
   std::shared_ptr<Block> block = make_room(size, Evict::kAny, true);
   lock.unlock();
-  if (block && !block->memory) block->memory = Mapping::anonymous(size);
+  if (!block || block->memory) return block;
+  // All of it is about to be written, and one call is cheaper than a fault for each page.
+  block->memory = Mapping(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  if (!block->memory) return nullptr;
   return block;
 }
 
@@ -127,7 +139,7 @@ void BlockCache::spend(const Extent& decoded) {
     const auto found = entries_.find(decoded.file->page_key(at / File::kPageBytes));
     if (found == entries_.end()) continue;
     const bool is_inside = at >= decoded.offset && std::min(at + File::kPageBytes, decoded.file->size()) <= end;
-    found->second.spent = is_inside ? Spent::kWholly : Spent::kPartly;
+    found->second.spent_after = is_inside ? -1 : kEveryTurn;
     enqueue(found->second);
   }
 }
@@ -188,9 +200,13 @@ std::shared_ptr<const Block> BlockCache::find_or_load(Entry wanted, int64_t size
   return nullptr;
 }
 
+int64_t BlockCache::cost_of(int64_t size) { return round_up(size, page_size()) + kBookkeepingBytes; }
+
 std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool writable) {
-  const int64_t cost = round_up(size, page_size()) + kBookkeepingBytes;
+  const int64_t cost = cost_of(size);
   if (cost > budget_.unreserved()) return nullptr;
+  const bool is_full = budget_.borrowed() > budget_.unreserved() / kParts * (kParts - 1);
+  if (Entry* spent = writable && is_full ? find_spent(size) : nullptr) return take(*spent);
   while (true) {
     if (auto share = entries_.size() < kMaxBlocks ? budget_.try_borrow(cost) : std::nullopt) {
       auto block = std::make_shared<Block>();
@@ -200,24 +216,47 @@ std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool wri
     trim_forecast();
     Entry* victim = find_victim(evict, writable ? size : 0);
     if (victim == nullptr) return nullptr;
+    is_crowded_ = is_crowded_ || victim->queue == &awaited_;
     const bool reusable = writable && victim->writable && victim->block->memory.size() == size;
     if (std::shared_ptr<Block> block = take(*victim); reusable) return block;
   }
 }
 
-BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
-  // The latest is in the processor's cache, and taking it lets a surplus grow old.
-  if (reusable_size == File::kPageBytes && !spent_.order.empty()) {
-    Entry* latest = spent_.order.rbegin()->second;
-    if (is_free(*latest)) return latest;
+// The latest is in the processor's cache, and taking it lets a surplus grow old.
+BlockCache::Entry* BlockCache::find_spent(int64_t size) const {
+  constexpr int kFew = 256;
+  int seen = 0;
+  for (auto place = spent_.order.rbegin(); place != spent_.order.rend() && seen < kFew; ++place, ++seen) {
+    if (place->second->block->memory.size() == size && is_free(*place->second)) return place->second;
   }
+  return nullptr;
+}
+
+BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
   std::array queues{&spent_, &others_, &awaited_};
-  if (evict == Evict::kAny && awaited_.bytes > (kParts - 1) * others_.bytes) std::swap(queues[1], queues[2]);
-  // Spent pages are kept for the next reads, or memory would be mapped and unmapped all the time.
-  const bool keeps_spent = reusable_size > 0 && reusable_size != File::kPageBytes && !spent_.order.empty() &&
+  const bool has_few_others = evict == Evict::kAny && awaited_.bytes > (kParts - 1) * others_.bytes;
+  if (has_few_others) std::swap(queues[1], queues[2]);
+  // Spent blocks are kept for the next of their size, or memory would be mapped and unmapped all the time.
+  const bool keeps_spent = reusable_size > 0 && !has_few_others && !spent_.order.empty() &&
                            coarse_milliseconds() - spent_.order.begin()->second->last_used < kSpentMilliseconds;
-  if (keeps_spent) std::rotate(queues.begin(), queues.begin() + 1, queues.end());
+  if (keeps_spent) std::swap(queues[0], queues[1]);
+  // Whatever a turn names takes a decoding to get back, however small it is. So of those that are needed late, the one
+  // goes that would hold the most memory for the longest.
+  const auto dearest_awaited = [&] {
+    constexpr size_t kMost = 512;
+    Entry* dearest = nullptr;
+    int64_t most = 0;
+    size_t left = std::min(kMost, awaited_.order.size() / 2);
+    for (auto place = awaited_.order.begin(); left > 0; ++place, --left) {
+      const int64_t cost = place->second->block->share.bytes() * (awaited_.order.rbegin()->first - place->first);
+      if (cost <= most || place->second->favoured || !is_free(*place->second)) continue;
+      dearest = place->second;
+      most = cost;
+    }
+    return dearest;
+  };
   for (const Queue* queue : queues) {
+    if (Entry* victim = queue == &awaited_ && evict == Evict::kAny ? dearest_awaited() : nullptr) return victim;
     if (Entry* victim = first_free(*queue, evict, reusable_size)) return victim;
   }
   return nullptr;
@@ -256,8 +295,10 @@ std::shared_ptr<Block> BlockCache::take(Entry& entry) {
 
 // Counts as a use. Entries of one rank keep the order of their arrival.
 void BlockCache::enqueue(Entry& entry) {
-  const auto turn = entry.spent == Spent::kWholly ? std::nullopt : forecast_.next_read(entry.key);
-  Queue* const queue = turn ? &awaited_ : (entry.spent == Spent::kNo ? &others_ : &spent_);
+  const std::span<const Forecast::Read> reads = forecast_.reads_of(entry.key);
+  const bool is_awaited = !reads.empty() && reads.front().turn <= entry.spent_after.value_or(kEveryTurn);
+  const std::optional<Forecast::Turn> turn = is_awaited ? std::optional(reads.front().turn) : std::nullopt;
+  Queue* const queue = is_awaited ? &awaited_ : (entry.spent_after ? &spent_ : &others_);
   entry.last_used = coarse_milliseconds();
   if (turn && entry.queue == queue && entry.place->first == -*turn) return;
   if (entry.queue != nullptr) {
@@ -272,8 +313,12 @@ void BlockCache::enqueue(Entry& entry) {
 void BlockCache::end_turn(Forecast::Turn turn) {
   for (const BlockKey& key : forecast_.end(turn)) {
     const auto found = entries_.find(key);
-    if (found != entries_.end() && found->second.spent != Spent::kWholly) enqueue(found->second);
+    if (found != entries_.end() && found->second.queue != &spent_) enqueue(found->second);
   }
+}
+
+int64_t BlockCache::unawaited_bytes() const {
+  return budget_.unreserved() - budget_.borrowed() + others_.bytes + spent_.bytes;
 }
 
 // The forecast's memory is part of each block's cost.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -16,7 +17,7 @@ namespace patchfeed {
 
 struct Extent;
 
-// A mapped window or a fetched page of a file, a decoded chunk, or a worker's scratch.
+// A mapped window or a fetched page of a file, a decoded chunk or a cutout of one, or a worker's scratch.
 struct Block {
   Budget::Share share;  // declared first, so that it is returned after the memory
   Mapping memory;
@@ -44,7 +45,7 @@ class BlockCache {
     Turn& operator=(const Turn&) = delete;
     ~Turn();
 
-    void add(std::span<const BlockKey> keys) const;
+    void add(std::span<const BlockKey> keys, std::span<const CutoutRead> cutouts = {}) const;
     // Whether this many bytes can be had without evicting what this turn or an earlier one needs.
     [[nodiscard]] bool has_room(int64_t bytes) const;
     [[nodiscard]] int64_t number() const { return turn_; }
@@ -69,12 +70,29 @@ class BlockCache {
   // Room for `size` bytes that the caller maps and nobody else sees. Null if there is none.
   std::shared_ptr<Block> unlisted(int64_t size, Evict evict);
 
+  // Rounds up by at most a quarter, to few distinct sizes, so that blocks can take over each other's memory.
+  static int64_t usual_size(int64_t size);
   // For a caller that may block while it fills a block, so that nobody must wait for it. allocate() gives `size`
   // writable bytes, or null if there is no room. find() is null until insert().
   std::shared_ptr<Block> allocate(int64_t size);
   // While it is used every second, a `favoured` block yields only to a reservation.
   void insert(const BlockKey& key, std::shared_ptr<Block> block, bool favoured = false);
   std::shared_ptr<const Block> find(const BlockKey& key);
+
+  // Whether a cutout holds all that the caller wants of a chunk. It is called under the cache's lock.
+  using Suffices = FunctionRef<bool(const Cutout&)>;
+  struct KeptCutout {
+    Cutout cutout;
+    std::shared_ptr<const Block> block;  // null if there is none
+  };
+  KeptCutout find_cutout(const BlockKey& chunk, const Digest& edition, Suffices suffices);
+  // Whether the chunk or that very cutout is there. A turn that then names the read as firm keeps it so.
+  [[nodiscard]] bool keeps(const CutoutRead& read, const Digest& edition);
+  // For a reader that holds the chunk. If the cache is crowded, it may have `copy` cut out the cutouts that later turns
+  // read. It then drops the chunk when the reader's turn ends. A reader that decoded it says from how many bytes, else
+  // 0.
+  void cut(const BlockKey& chunk, const Digest& edition, int64_t stored_bytes, Suffices suffices,
+           FunctionRef<void(const Cutout&, std::byte*)> copy);
 
   // The bytes of a remote file have been decoded, so the memory of their pages is the first that new pages take. A
   // page that also holds other bytes stays while a turn names it.
@@ -91,7 +109,7 @@ class BlockCache {
     std::multimap<int64_t, Entry*> order;  // the next victim first
     int64_t bytes = 0;
   };
-  enum class Spent { kNo, kPartly, kWholly };
+  static constexpr Forecast::Turn kEveryTurn = std::numeric_limits<Forecast::Turn>::max();
   struct Entry {
     BlockKey key;
     Digest edition;
@@ -100,7 +118,9 @@ class BlockCache {
     bool loading = true;
     bool favoured = false;
     bool may_hang = false;  // whoever loads it may wait for a store
-    Spent spent = Spent::kNo;
+    // If set, it is spent once no turn up to this one names it: its memory is then the first to be used again.
+    std::optional<Forecast::Turn> spent_after;
+    int64_t stored_bytes = 0;  // of a decoded chunk, where known
     int64_t last_used = 0;
     Queue* queue = nullptr;
     std::multimap<int64_t, Entry*>::iterator place;
@@ -109,6 +129,9 @@ class BlockCache {
 
   std::shared_ptr<const Block> find_or_load(Entry wanted, int64_t size, Evict evict, FunctionRef<void(Block&)> load);
   std::shared_ptr<Block> make_room(int64_t size, Evict evict, bool writable);
+  // Of a block of that size, to the budget.
+  static int64_t cost_of(int64_t size);
+  [[nodiscard]] Entry* find_spent(int64_t size) const;
   Entry* find_victim(Evict evict, int64_t reusable_size);
   static bool is_free(const Entry& entry);
   static Entry* first_free(const Queue& queue, Evict evict, int64_t reusable_size);
@@ -116,6 +139,11 @@ class BlockCache {
   void enqueue(Entry& entry);
   void end_turn(Forecast::Turn turn);
   void trim_forecast();
+  [[nodiscard]] int64_t unawaited_bytes() const;
+  Entry* find_entry(const BlockKey& key, const Digest& edition);
+  void expect(Forecast::Turn turn, const CutoutRead& read, int64_t now);
+  // Nothing if the chunk is to stay whole.
+  std::optional<std::vector<Forecast::Read>> reads_to_cut(const Entry& chunk, Forecast::Turn now);
 
   Budget& budget_;
   mutable std::mutex mutex_;
@@ -125,6 +153,7 @@ class BlockCache {
   Queue awaited_;
   Queue others_;
   Queue spent_;
+  bool is_crowded_ = false;  // since it last had room, it has evicted a block that a turn named
 };
 
 }  // namespace patchfeed

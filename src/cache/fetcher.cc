@@ -64,6 +64,11 @@ struct Fetcher::Request {
     if (file) result.files.push_back(std::move(file));
   }
 
+  int64_t bytes() {
+    const std::lock_guard lock(mutex);
+    return result.bytes;
+  }
+
   std::function<void(Result)> done;
   std::mutex mutex;
   Result result;
@@ -107,7 +112,7 @@ void Fetcher::fetch(ReadPlan plan, const BlockCache::Turn& turn, std::function<v
       plan.blocks.push_back(range.file->page_key(at / File::kPageBytes));
     }
   }
-  turn.add(plan.blocks);
+  turn.add(plan.blocks, plan.cutouts);
   for (ReadPlan::Lookup& lookup : plan.lookups) {
     post(lookup.mount, turn.number(), [request, &turn, run = std::move(lookup.run)] {
       std::shared_ptr<const File> file;
@@ -116,9 +121,13 @@ void Fetcher::fetch(ReadPlan plan, const BlockCache::Turn& turn, std::function<v
       request->add(bytes, failure, std::move(file));
     });
   }
+  // The next plan names these pages again. If it waited for them first, its own would take a second round trip.
+  const bool waits_for_pages = plan.complete || plan.lookups.empty();
+  const auto pages = waits_for_pages ? request : std::make_shared<Request>([](const Result&) {});
   for (const Extent& range : ranges) {
-    if (!range.file->is_local()) fetch_remote(range, turn.number(), request);
+    if (!range.file->is_local()) fetch_remote(range, turn.number(), pages);
   }
+  if (!waits_for_pages) request->add(pages->bytes());
   std::erase_if(ranges, [](const Extent& range) { return !range.file->is_local(); });
   if (!ranges.empty()) fetch_local(std::move(ranges), turn.number(), request);
 }

@@ -9,32 +9,36 @@ Forecast::Turn Forecast::open(int64_t now) {
   return next_turn_++;
 }
 
-void Forecast::add(Turn turn, const BlockKey& key, int64_t now) {
+Forecast::Read& Forecast::add(Turn turn, const CutoutRead& read, int64_t now) {
   Open& open = turns_[turn];
   open.since = now;
-  std::vector<Turn>& turns = reads_[BlockKey::Hash()(key)];
-  const auto place = std::ranges::lower_bound(turns, turn);
-  if (place != turns.end() && *place == turn) return;
-  turns.insert(place, turn);
+  std::vector<Read>& reads = reads_[read.chunk];
+  const auto of_turn = std::ranges::equal_range(reads, turn, {}, &Read::turn);
+  if (const auto same = std::ranges::find(of_turn, read.cutout, &Read::cutout); same != of_turn.end()) {
+    same->is_firm = same->is_firm || read.is_firm;
+    return *same;
+  }
+  if (of_turn.empty()) open.keys.push_back(read.chunk);
   ++read_count_;
-  open.keys.push_back(key);
+  return *reads.insert(of_turn.end(), {turn, read.cutout, read.is_firm});
 }
 
 std::vector<BlockKey> Forecast::end(Turn turn) {
   const auto ended = turns_.extract(turn);
   if (!ended) return {};
   for (const BlockKey& key : ended.mapped().keys) {
-    const auto found = reads_.find(BlockKey::Hash()(key));
-    found->second.erase(std::ranges::lower_bound(found->second, turn));
+    const auto found = reads_.find(key);
+    const auto of_turn = std::ranges::equal_range(found->second, turn, {}, &Read::turn);
+    read_count_ -= std::ssize(of_turn);
+    found->second.erase(of_turn.begin(), of_turn.end());
     if (found->second.empty()) reads_.erase(found);
-    --read_count_;
   }
   return std::move(ended.mapped().keys);
 }
 
-std::optional<Forecast::Turn> Forecast::next_read(const BlockKey& key) const {
-  const auto found = reads_.find(BlockKey::Hash()(key));
-  return found == reads_.end() ? std::nullopt : std::optional(found->second.front());
+std::span<Forecast::Read> Forecast::reads_of(const BlockKey& key) {
+  const auto found = reads_.find(key);
+  return found == reads_.end() ? std::span<Read>() : found->second;
 }
 
 std::optional<Forecast::Turn> Forecast::opened_before(int64_t time) const {

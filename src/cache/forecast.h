@@ -2,10 +2,11 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
-#include "cache/block_key.h"
+#include "cache/cutout.h"
 
 namespace patchfeed {
 
@@ -13,22 +14,29 @@ namespace patchfeed {
 class Forecast {
  public:
   using Turn = int64_t;
+  struct Read {
+    Turn turn = 0;
+    Cutout cutout;
+    bool is_firm = false;
+    bool is_cut = false;  // its cutout was given a block, which may since have been evicted
+  };
 
   // Each comes after all that were opened before it.
   Turn open(int64_t now);
   // A turn that has ended is opened again, in its old place.
-  void add(Turn turn, const BlockKey& key, int64_t now);
+  Read& add(Turn turn, const CutoutRead& read, int64_t now);
   // Returns its keys; none if it had ended.
   std::vector<BlockKey> end(Turn turn);
 
-  [[nodiscard]] std::optional<Turn> next_read(const BlockKey& key) const;
+  // In order. They last until the next add() or end().
+  [[nodiscard]] std::span<Read> reads_of(const BlockKey& key);
   // The first turn, if it was last added to before `time`.
   [[nodiscard]] std::optional<Turn> opened_before(int64_t time) const;
   // It must not be empty.
   [[nodiscard]] Turn last() const { return turns_.rbegin()->first; }
   // Turns and reads, each of which takes at most kBytesForEach.
   [[nodiscard]] int64_t size() const { return std::ssize(turns_) + read_count_; }
-  static constexpr int64_t kBytesForEach = 128;
+  static constexpr int64_t kBytesForEach = 160;
 
  private:
   struct Open {
@@ -37,8 +45,7 @@ class Forecast {
   };
   Turn next_turn_ = 0;
   std::map<Turn, Open> turns_;
-  // In order, by the key's hash: a collision only makes a forecast wrong.
-  std::unordered_map<size_t, std::vector<Turn>> reads_;
+  std::unordered_map<BlockKey, std::vector<Read>, BlockKey::Hash> reads_;
   int64_t read_count_ = 0;
 };
 

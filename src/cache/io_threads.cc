@@ -20,7 +20,9 @@ IoThreads::IoThreads(Budget& budget, BlockCache& blocks)
 IoThreads::~IoThreads() {
   std::unique_lock lock(mutex_);
   stopping_ = true;
-  for (auto& [mount, lane] : lanes_) lane.posted.notify_all();
+  for (auto& [mount, lane] : lanes_) {
+    for (std::condition_variable* sleeper : lane.sleepers) sleeper->notify_one();
+  }
   ended_.wait(lock, [&] { return lanes_.empty(); });
 }
 
@@ -31,9 +33,17 @@ void IoThreads::post(uint64_t mount, int64_t order, std::function<void()> task) 
   wake_or_start(mount, lane);
 }
 
-// Each thread that takes a task calls this for the next, so a store that answers at once gets few threads.
+// Each thread that takes a task calls this for the next, so a store that answers at once gets few threads. Where many
+// are waiting for the store, a task does not wait for that chain, each link of which must first get a core.
 void IoThreads::wake_or_start(uint64_t mount, Lane& lane) {
-  if (lane.idle > 0) return lane.posted.notify_one();
+  constexpr int64_t kManyBusy = 8;
+  if (lane.is_waking && (lane.sleepers.empty() || lane.threads - std::ssize(lane.sleepers) < kManyBusy)) return;
+  if (!lane.sleepers.empty()) {
+    lane.sleepers.back()->notify_one();
+    lane.sleepers.pop_back();
+    lane.is_waking = true;
+    return;
+  }
   if (lane.threads == most_in_lane_) return;
   std::shared_ptr<Block> memory = blocks_.unlisted(kBytesForAThread, BlockCache::Evict::kAny);
   if (!memory && lane.threads > 0) return;
@@ -55,22 +65,25 @@ void IoThreads::wake_or_start(uint64_t mount, Lane& lane) {
     return;
   }
   ++lane.threads;
-  ++lane.idle;
+  lane.is_waking = true;
 }
 
 void IoThreads::run(uint64_t mount, Lane& lane) {
+  std::condition_variable woken;
+  const auto is_chosen = [&] { return std::ranges::find(lane.sleepers, &woken) == lane.sleepers.end(); };
   std::unique_lock lock(mutex_);
-  while (lane.posted.wait_for(lock, kIdleLife, [&] { return stopping_ || !lane.tasks.empty(); }) &&
-         !lane.tasks.empty()) {
-    std::function<void()> task = std::move(lane.tasks.extract(lane.tasks.begin()).mapped());
-    --lane.idle;
-    if (!lane.tasks.empty()) wake_or_start(mount, lane);
-    lock.unlock();
-    std::exchange(task, nullptr)();
-    lock.lock();
-    ++lane.idle;
-  }
-  --lane.idle;
+  do {
+    lane.is_waking = false;
+    while (!lane.tasks.empty()) {
+      std::function<void()> task = std::move(lane.tasks.extract(lane.tasks.begin()).mapped());
+      if (!lane.tasks.empty() && !lane.is_waking) wake_or_start(mount, lane);
+      lock.unlock();
+      std::exchange(task, nullptr)();
+      lock.lock();
+    }
+    lane.sleepers.push_back(&woken);
+    woken.wait_for(lock, kIdleLife, [&] { return stopping_ || is_chosen(); });
+  } while (std::erase(lane.sleepers, &woken) == 0);
 }
 
 }  // namespace patchfeed

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "cache/block_cache.h"
 
@@ -23,9 +24,10 @@ class IoThreads {
  private:
   struct Lane {
     std::multimap<int64_t, std::function<void()>> tasks;
-    std::condition_variable posted;
+    // Of the threads that sleep. The last is woken first, so that a surplus ends and gives its memory back.
+    std::vector<std::condition_variable*> sleepers;
     int64_t threads = 0;
-    int64_t idle = 0;  // or starting
+    bool is_waking = false;  // a thread is on its way to the tasks
   };
 
   void wake_or_start(uint64_t mount, Lane& lane);

@@ -94,15 +94,17 @@ void ObjectCache::note(const Object& object, const Sighting& sighting) {
   }
 }
 
-std::vector<bool> ObjectCache::read(const Object& object, int64_t first, Pages pages) const {
-  std::vector<bool> found(pages.size());
+std::vector<bool> ObjectCache::read(const Object& object, int64_t first, int64_t count,
+                                    FunctionRef<Pages()> room) const {
+  std::vector<bool> found(count);
   Descriptor file;
-  for (int64_t page = first; is_on() && page < first + std::ssize(pages); ++page) {
+  for (int64_t page = first; is_on() && page < first + count; ++page) {
     if (page == first || page % kPagesInFile == 0) file = open_to_read(path_of(object.place, page));
-    const std::span<std::byte> bytes = pages[page - first];
     uint64_t checksum = 0;
-    found[page - first] = file && read_value(file, checksum_offset(page), checksum) && checksum != 0 &&
-                          read_fully(file.get(), page_offset(object, page), bytes) == std::ssize(bytes) &&
+    if (!file || !read_value(file, checksum_offset(page), checksum) || checksum == 0) continue;
+    if (page - first >= std::ssize(room())) break;
+    const std::span<std::byte> bytes = room()[page - first];
+    found[page - first] = read_fully(file.get(), page_offset(object, page), bytes) == std::ssize(bytes) &&
                           checksum == checksum_of(object, page, bytes);
   }
   return found;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "cache/cache_folder.h"
 #include "store/object_store.h"
 
@@ -40,8 +41,9 @@ class ObjectCache {
   [[nodiscard]] std::optional<Sighting> sighting_of(const Digest& place) const;
   void note(const Object& object, const Sighting& sighting);
 
-  // Fills those of the pages that it has, and says which.
-  [[nodiscard]] std::vector<bool> read(const Object& object, int64_t first, Pages pages) const;
+  // Fills those of the pages that it has, and says which. `room` gives their memory, if it has any, and may give fewer.
+  [[nodiscard]] std::vector<bool> read(const Object& object, int64_t first, int64_t count,
+                                       FunctionRef<Pages()> room) const;
   void write(const Object& object, int64_t first, Pages pages);
 
   // While the result lives, other threads and daemons that would fetch any of these pages wait, and then find them

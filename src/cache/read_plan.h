@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "cache/block_key.h"
+#include "cache/cutout.h"
 
 namespace patchfeed {
 
@@ -30,6 +30,7 @@ struct ReadPlan {
   bool blocks_only = false;      // only eviction is to be served, so nothing need be located
   bool ahead = false;            // its batch has not been asked for, so what would crowd the disk cache may be left out
   std::vector<BlockKey> blocks;  // of the block cache, which should keep them until then
+  std::vector<CutoutRead> cutouts;  // likewise, where a cutout of the block would do
   std::vector<Extent> ranges;
   std::vector<Lookup> lookups;
   std::vector<std::shared_ptr<const File>> held;  // copies in the disk cache, which stay there while they are held

@@ -306,32 +306,41 @@ void RemoteFiles::confirm(const File& file) {
   if (sight(file.real_path(), {.bytes = 1}, now(), fetched) != file.origin_.object->status) file.fail_changed();
 }
 
-void RemoteFiles::fill(const File& file, int64_t first, ObjectCache::Pages pages) {
+void RemoteFiles::fill(const File& file, int64_t first, int64_t count, FunctionRef<ObjectCache::Pages()> room) {
   const RemoteObject& object = *file.origin_.object;
-  const Descriptor lock = disk_.lock(object.cached.place, first, std::ssize(pages));
-  const std::vector<bool> found = disk_.read(object.cached, first, pages);
-  for (size_t i = 0; i < pages.size(); ++i) bytes_from_disk_ += found[i] ? std::ssize(pages[i]) : 0;
-  const auto fetch = [&](int64_t start, int64_t count) {
-    const ObjectCache::Pages run = pages.subspan(start, count);
-    const int64_t offset = (first + start) * kPage;
+  const auto bytes_of = [&](int64_t start, int64_t pages) {
+    return std::min(pages * kPage, file.size() - (first + start) * kPage);
+  };
+  const Descriptor lock = disk_.lock(object.cached.place, first, count);
+  const std::vector<bool> found = disk_.read(object.cached, first, count, room);
+  for (int64_t i = 0; i < count; ++i) bytes_from_disk_ += found[i] ? bytes_of(i, 1) : 0;
+  const auto fetch = [&](int64_t start, int64_t pages) {
     const auto take = [&](const ObjectStatus& status, int64_t at, std::span<const std::byte> bytes) {
       if (status != object.status) file.fail_changed();
-      scatter(run, at - offset, bytes);
+      scatter(room(), at - first * kPage, bytes);
     };
-    if (store_.read(file.real_path(), offset, (count - 1) * kPage + std::ssize(run.back()), take) != object.status) {
+    if (store_.read(file.real_path(), (first + start) * kPage, bytes_of(start, pages), take) != object.status) {
       file.fail_changed();
     }
-    if (!object.status.etag.empty()) disk_.write(object.cached, first + start, run);
+    const int64_t kept = std::min(pages, std::ssize(room()) - start);
+    if (kept > 0 && !object.status.etag.empty()) disk_.write(object.cached, first + start, room().subspan(start, kept));
   };
   for_each_run(
-      std::ssize(pages), [&](int64_t i) { return !found[i]; }, fetch);
+      count, [&](int64_t i) { return !found[i]; }, fetch);
 }
 
 void RemoteFiles::load_run(const File& file, int64_t first, int64_t count) {
-  NewPages pages(blocks_, file.size(), first, count);
-  if (pages.buffers.empty()) return;
-  file.table_.watchdog().watch(file.name(), [&] { fill(file, first, pages.buffers); });
-  pages.publish(blocks_, file.version(), first);
+  // While a request is under way, its memory still holds decoded chunks.
+  std::optional<NewPages> pages;
+  const auto room = [&] {
+    if (!pages) pages.emplace(blocks_, file.size(), first, count);
+    return ObjectCache::Pages(pages->buffers);
+  };
+  // What may find no room is not asked for.
+  if (count * kPage > prefetch_bytes() / 2) count = std::ssize(room());
+  if (count == 0) return;
+  file.table_.watchdog().watch(file.name(), [&] { fill(file, first, count, room); });
+  if (pages) pages->publish(blocks_, file.version(), first);
 }
 
 void RemoteFiles::load_pages(const File& file, int64_t first, int64_t count) {
@@ -363,7 +372,8 @@ void RemoteFiles::read(const File& file, int64_t offset, std::span<std::byte> ou
         // The cache has no room.
         std::vector<std::byte> own(std::min(kPage, file.size() - page * kPage));
         const std::span<std::byte> buffer(own);
-        file.table_.watchdog().watch(file.name(), [&] { fill(file, page, {&buffer, 1}); });
+        file.table_.watchdog().watch(file.name(),
+                                     [&] { fill(file, page, 1, [&] { return ObjectCache::Pages(&buffer, 1); }); });
         std::memcpy(part.data(), own.data() + offset % kPage, part.size());
       }
     }

@@ -70,7 +70,8 @@ class RemoteFiles {
   ObjectStatus ask(const std::string& url, int64_t bytes, const ObjectStatus* known, int64_t& fetched);
   bool has_marker(const std::string& url);
   bool has_children(const std::string& url);
-  void fill(const File& file, int64_t first, ObjectCache::Pages pages);
+  // `room` gives the memory of the pages, or of the first of them. It is not called before there are bytes.
+  void fill(const File& file, int64_t first, int64_t count, FunctionRef<ObjectCache::Pages()> room);
   void load_run(const File& file, int64_t first, int64_t count);
 
   const ObjectStore& store_;

@@ -16,6 +16,9 @@ namespace {
 // These two bound the memory of the plans, which is part of a stream's overhead.
 constexpr int64_t kMaxPlannedRows = 2048;
 constexpr int64_t kMaxPredictedTasks = 1024;
+// A stream that reaches that many tasks may have as many again, if it can reserve this from an ample budget.
+constexpr int64_t kBytesForMoreTasks = kMiB;
+constexpr int64_t kAmpleBudget = 64 * kMiB;
 // Each level of an index takes a round of planning and fetching.
 constexpr int kMaxRounds = 32;
 // If fetched bytes are gone this often before their use, they do not fit the cache together.
@@ -75,7 +78,14 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
       : job_(job), storage_(storage), workers_(workers), scratch_(std::move(scratch)) {}
 
   Started start(const Position& position, std::byte* slot) {
-    const Lock lock(mutex_);
+    Lock lock(mutex_);
+    if (!more_tasks_ && predicted_tasks_ >= kMaxPredictedTasks && storage_.budget.unreserved() > kAmpleBudget) {
+      // It waits for borrowers, and they may wait for the lock.
+      lock.unlock();
+      std::optional<Budget::Share> share = storage_.budget.try_reserve(kBytesForMoreTasks);
+      lock.lock();
+      more_tasks_ = std::move(share);
+    }
     count_waiting();
     const bool in_order = !next_ || position == *next_;
     while (!predicted_.empty() && predicted_.front().batch->position != position) drop_first_predicted();
@@ -138,7 +148,8 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   // The view grows by a little more than each request uses up, so that drawing never holds up a batch for long.
   void look_further(const Position& next) {
     constexpr int kBatchesAtOnce = 4;
-    for (int i = 0; i < kBatchesAtOnce && predicted_tasks_ < kMaxPredictedTasks; ++i) {
+    const int64_t most = more_tasks_ ? 2 * kMaxPredictedTasks : kMaxPredictedTasks;
+    for (int i = 0; i < kBatchesAtOnce && predicted_tasks_ < most; ++i) {
       const int64_t ahead = std::ssize(predicted_);
       const bool for_eviction = ahead < lookahead_.forecast_depth() && storage_.blocks.wants_more_turns();
       if (predicted_tasks_ >= lookahead_.fetch_depth() && !for_eviction) return;
@@ -230,6 +241,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     new_.clear();
     drawn_.clear();
     predicted_.clear();
+    more_tasks_.reset();
     fetching_.reset();
     if (running_ > 0) return;
     for (const std::shared_ptr<Batch>& batch : std::exchange(unanswered_, {})) {
@@ -407,6 +419,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   std::optional<Position> next_;  // after the last that was asked for
   std::deque<Predicted> predicted_;
   int64_t predicted_tasks_ = 0;
+  std::optional<Budget::Share> more_tasks_;
   std::list<std::shared_ptr<Batch>> unanswered_;
 
   int64_t works_ = 0;

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/tally.h"
 #include "base/url.h"
+#include "formats/chunk_cutouts.h"
 
 namespace patchfeed {
 
@@ -13,6 +14,7 @@ class ChunkedVolume::Chunk {
       : volume_(volume),
         cell_(cell),
         box_(volume.box_of(cell)),
+        cutouts_(box_, volume.order_, volume.strides_),
         index_(volume.index_of(cell)),
         source_(volume.chunks_.key) {
     if (!volume.own_files_) return;
@@ -31,6 +33,12 @@ class ChunkedVolume::Chunk {
       return read_extent(raw_extent(), part, volume_.own_files_ ? unmapped : reader, sink);
     }
     if (read_from_disk(ChunkStore::Look::kVerifiedOnly, part, reader, sink)) return;
+    BlockCache& blocks = volume_.storage_.blocks;
+    const auto suffices = [&](const Cutout& cutout) { return cutouts_.box_of(cutout).contains(part); };
+    if (const BlockCache::KeptCutout kept = blocks.find_cutout(key(), source_, suffices); kept.block) {
+      ++thread_tally().chunks_from_memory;
+      return sink(cutouts_.view_of(kept.cutout, kept.block->memory.data()).slice(part));
+    }
     if (in_memory()) {
       ++thread_tally().chunks_from_memory;
     } else {
@@ -39,16 +47,22 @@ class ChunkedVolume::Chunk {
     }
     const std::shared_ptr<const Block> block = decoded();
     sink(View{block->memory.data(), box_, volume_.strides_}.slice(part));
+    // Later reads would take it from the disk cache.
+    if (is_on_disk_) return;
+    blocks.cut(key(), source_, stored_ ? stored_->bytes.size : 0, suffices,
+               [&](const Cutout& cutout, std::byte* out) { cutouts_.copy(cutout, block->memory.data(), out); });
   }
 
   // It follows the same ways as read().
   void plan(const Box& box, ReadPlan& plan) {
     std::optional<Extent> raw = in_place() && stored() ? raw_extent() : find_on_disk(ChunkStore::Look::kVerifiedOnly);
-    if (!raw && in_memory()) return plan.blocks.push_back(key());
+    const Box part = intersect(box, box_);
+    const CutoutRead read{key(), cutouts_.cutout_at(part), true};
+    if (!raw && volume_.storage_.blocks.keeps(read, source_)) return plan.cutouts.push_back(read);
     if (!raw) raw = find_on_disk(ChunkStore::Look::kOnDisk);
-    if (raw) return plan_ranges(raw->file, layout_at(*raw), within_chunk(intersect(box, box_)), plan);
+    if (raw) return plan_ranges(raw->file, layout_at(*raw), within_chunk(part), plan);
     if (!stored()) return;
-    plan.blocks.push_back(key());
+    plan.cutouts.push_back(read);
     naming_faults([&] { volume_.plan_stored(cell_, *stored(), plan); });
   }
 
@@ -106,7 +120,7 @@ class ChunkedVolume::Chunk {
         if (chunk->bytes.file) chunk->bytes.file->check_unchanged();
       });
       if (chunk->bytes.file && in_memory()) volume_.storage_.blocks.spend(chunk->bytes);
-      put_on_disk(out);
+      is_on_disk_ = put_on_disk(out);
     };
     return volume_.storage_.blocks.decoded(key(), volume_.chunk_bytes(), decode, source_);
   }
@@ -159,9 +173,11 @@ class ChunkedVolume::Chunk {
   const ChunkedVolume& volume_;
   const Coords& cell_;
   const Box box_;
+  const ChunkCutouts cutouts_;
   const int64_t index_;
   Digest source_;  // of everything that the chunk's content depends on
   bool located_ = false;
+  bool is_on_disk_ = false;  // this visit put it there
   std::optional<StoredChunk> stored_;
 };
 
@@ -171,6 +187,7 @@ ChunkedVolume::ChunkedVolume(Storage& storage, const std::string& name, const Ar
       storage_(storage),
       fill_(chunking.fill),
       own_files_(chunking.own_files),
+      order_(info.chunk),
       strides_(info.chunk) {
   (void)info.checked_bytes(name);
   int64_t stride = size_of(info.encoding.dtype);
@@ -185,6 +202,7 @@ ChunkedVolume::ChunkedVolume(Storage& storage, const std::string& name, const Ar
   }
   for (int place = info.chunk.rank() - 1; place >= 0; --place) {
     const int axis = chunking.order.rank() == 0 ? place : static_cast<int>(chunking.order[place]);
+    order_[place] = axis;
     strides_[axis] = std::exchange(stride, stride * info.chunk[axis]);
   }
   chunks_ = {version, this->name(), bytes, grid().product()};
@@ -207,7 +225,11 @@ void ChunkedVolume::read(const Box& box, Reader& reader, PieceSink sink) const {
 void ChunkedVolume::plan(const Box& box, ReadPlan& plan) const {
   if (plan.blocks_only) {
     if (info().access == Access::kInPlace) return;
-    return for_each_cell(box, [&](const Coords& cell) { plan.blocks.push_back({chunks_.key, index_of(cell)}); });
+    return for_each_cell(box, [&](const Coords& cell) {
+      const Box chunk = box_of(cell);
+      const Cutout cutout = ChunkCutouts(chunk, order_, strides_).cutout_at(intersect(box, chunk));
+      plan.cutouts.push_back({{chunks_.key, index_of(cell)}, cutout});
+    });
   }
   try {
     for_each_cell(box, [&](const Coords& cell) { plan.attempt([&] { Chunk(*this, cell).plan(box, plan); }); });

@@ -75,7 +75,8 @@ class ChunkedVolume : public Volume {
   Storage& storage_;
   Element fill_;
   bool own_files_;
-  Coords strides_;  // within a chunk
+  Coords order_;  // these two hold within a chunk
+  Coords strides_;
   ChunkStore::Array chunks_;
   std::shared_ptr<void> on_disk_;  // set while decoded chunks go to the disk cache
 };

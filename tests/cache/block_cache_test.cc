@@ -92,7 +92,7 @@ class Turns : public testing::Test {
     for (int index = 0; index < kRoom; ++index) read(index);
   }
 
-  Storage storage_{{.memory = kRoom * kSize + kSize / 2}};
+  Storage storage_{{.memory = kRoom * kSize + kSize * 3 / 4}};
   std::deque<BlockCache::Turn> turns_;
 };
 

@@ -72,6 +72,22 @@ TEST_F(Fetching, APageOnItsWayIsAwaitedAndNotReadAgain) {
   EXPECT_EQ(stuck[0].path, "/m/a");
 }
 
+TEST_F(Fetching, APlanThatLacksOnlyALookupGoesOnWhileItsPagesCome) {
+  on_read([&] { gate_.pass(); });
+  const BlockCache::Turn turn(storage_.blocks);
+  const auto done = std::make_shared<std::promise<Fetcher::Result>>();
+  std::future<Fetcher::Result> first = done->get_future();
+  storage_.fetcher.fetch({.ranges = {{file_, 0, 10}}, .lookups = {{1, [] { return nullptr; }}}, .complete = false},
+                         turn, [done](Fetcher::Result result) { done->set_value(std::move(result)); });
+  EXPECT_EQ(first.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  auto second = fetch({{0, 10}, {10 * kPage, 10}});
+  EXPECT_TRUE(gate_.await(2)) << "the two rounds share one round trip";
+  gate_.open();
+  EXPECT_EQ(first.get().bytes + second.get().bytes, 2 * kPage);
+  EXPECT_EQ(byte_at(5), 5);
+  EXPECT_EQ(reads_, 2);
+}
+
 TEST_F(Fetching, SeparateRangesAreReadSideBySide) {
   on_read([&] { gate_.pass(); });
   auto fetched = fetch({{0, 1}, {10 * kPage, 1}, {20 * kPage, 1}, {30 * kPage, 1}, {40 * kPage, 1}});

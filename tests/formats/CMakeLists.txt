@@ -1,6 +1,6 @@
 find_package(ZLIB REQUIRED)
 patchfeed_test(formats
-  SOURCES chunked_volume_test.cc npy_test.cc streams_test.cc
+  SOURCES chunked_volume_test.cc cutouts_test.cc npy_test.cc streams_test.cc
   LINKS patchfeed_formats ZLIB::ZLIB)
 
 add_executable(read_boxes read_boxes.cc)

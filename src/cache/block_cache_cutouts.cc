@@ -1,0 +1,136 @@
+// How a crowded BlockCache keeps cutouts of chunks in place of the chunks.
+
+#include <algorithm>
+
+#include "cache/block_cache.h"
+#include "cache/cutout_choice.h"
+
+namespace patchfeed {
+namespace {
+
+// With more than this share free of what turns name, cutouts gain nothing.
+constexpr double kUncrowdedShare = 0.4;
+
+BlockKey key_of(const BlockKey& chunk, const Cutout& cutout) {
+  return {Digest(chunk.owner).add(chunk.index), int64_t{cutout.first} << 32 | cutout.last};
+}
+
+}  // namespace
+
+BlockCache::Entry* BlockCache::find_entry(const BlockKey& key, const Digest& edition) {
+  const auto found = entries_.find(key);
+  return found != entries_.end() && found->second.edition == edition ? &found->second : nullptr;
+}
+
+BlockCache::KeptCutout BlockCache::find_cutout(const BlockKey& chunk, const Digest& edition, Suffices suffices) {
+  const std::lock_guard lock(mutex_);
+  for (const Forecast::Read& read : forecast_.reads_of(chunk)) {
+    if (!read.is_cut || !suffices(read.cutout)) continue;
+    if (const Entry* entry = find_entry(key_of(chunk, read.cutout), edition)) return {read.cutout, entry->block};
+  }
+  return {};
+}
+
+bool BlockCache::keeps(const CutoutRead& read, const Digest& edition) {
+  const BlockKey key = key_of(read.chunk, read.cutout);
+  const std::lock_guard lock(mutex_);
+  return find_entry(read.chunk, edition) != nullptr || find_entry(key, edition) != nullptr;
+}
+
+void BlockCache::expect(Forecast::Turn turn, const CutoutRead& read, int64_t now) {
+  Forecast::Read& noted = forecast_.add(turn, read, now);
+  const auto cutout = read.is_firm ? entries_.find(key_of(read.chunk, read.cutout)) : entries_.end();
+  if (cutout != entries_.end()) {
+    noted.is_cut = true;
+    forecast_.add(turn, {cutout->first}, now);
+    return enqueue(cutout->second);
+  }
+  const auto whole = entries_.find(read.chunk);
+  if (whole == entries_.end()) return;
+  if (read.is_firm) whole->second.spent_after.reset();
+  if (whole->second.queue != &spent_ || read.is_firm) enqueue(whole->second);
+}
+
+std::optional<std::vector<Forecast::Read>> BlockCache::reads_to_cut(const Entry& chunk, Forecast::Turn now) {
+  const int64_t free = std::max<int64_t>(0, unawaited_bytes());
+  const int64_t room = free + awaited_.bytes + 1;
+  const double free_share = static_cast<double>(free) / static_cast<double>(room);
+  if (free_share > kUncrowdedShare) is_crowded_ = false;
+  if (!is_crowded_) return std::nullopt;
+
+  const int64_t horizon = forecast_.last() - now;
+  std::vector<Forecast::Read> later;
+  std::vector<CutoutCosts::Read> costs;
+  std::optional<int64_t> unknown_wait;
+  for (const Forecast::Read& read : forecast_.reads_of(chunk.key)) {
+    if (read.turn <= now || (read.is_cut && find_entry(key_of(chunk.key, read.cutout), chunk.edition) != nullptr))
+      continue;
+    if (read.cutout.bytes == 0 || later.size() == CutoutCosts::kMostReads) {
+      if (read.is_firm) return std::nullopt;
+      unknown_wait = read.turn - now;
+      break;
+    }
+    later.push_back(read);
+    costs.push_back({read.turn - now, cost_of(usual_size(read.cutout.bytes)), read.is_firm});
+  }
+  const double turns_for_a_read = static_cast<double>(horizon) / static_cast<double>(forecast_.size());
+  const int64_t bytes = chunk.block->share.bytes();
+  const double worth = worth_of_decoding(room, turns_for_a_read, free_share) * effort_of(bytes, chunk.stored_bytes);
+  const std::optional<size_t> count =
+      cutouts_to_keep({bytes, worth, costs, unknown_wait.value_or(horizon + horizon / (std::ssize(later) + 1))});
+  if (!count) return std::nullopt;
+  later.resize(*count);
+  return later;
+}
+
+void BlockCache::cut(const BlockKey& chunk, const Digest& edition, int64_t stored_bytes, Suffices suffices,
+                     FunctionRef<void(const Cutout&, std::byte*)> copy) {
+  Lock lock(mutex_);
+  Entry* whole = find_entry(chunk, edition);
+  if (whole == nullptr || whole->loading) return;
+  if (stored_bytes > 0) whole->stored_bytes = stored_bytes;
+  if (!is_crowded_ && !whole->spent_after) return;
+  const std::span<const Forecast::Read> reads = forecast_.reads_of(chunk);
+  const auto own = std::ranges::find_if(reads, [&](const Forecast::Read& read) { return suffices(read.cutout); });
+  if (own == reads.end() || (whole->spent_after && own->turn <= *whole->spent_after)) return;
+  const Forecast::Turn now = own->turn;
+  const std::optional<std::vector<Forecast::Read>> later = reads_to_cut(*whole, now);
+  // From here on, a firm read that comes with no cutout takes this back.
+  whole->spent_after = later ? std::optional(now) : std::nullopt;
+  enqueue(*whole);
+  if (!later) return;
+
+  for (const Forecast::Read& read : *later) {
+    const BlockKey key = key_of(chunk, read.cutout);
+    if (find_entry(key, edition) == nullptr) {
+      // Fresh memory costs more than a block of the next size wastes.
+      int64_t size = usual_size(read.cutout.bytes);
+      if (find_spent(size) == nullptr && find_spent(usual_size(size + 1)) != nullptr) size = usual_size(size + 1);
+      lock.unlock();
+      std::shared_ptr<Block> block = allocate(size);
+      if (block) copy(read.cutout, block->memory.data());
+      lock.lock();
+      if (!block) {
+        if (whole = find_entry(chunk, edition); whole == nullptr) return;
+        whole->spent_after.reset();
+        return enqueue(*whole);
+      }
+      if (const auto stale = entries_.find(key); stale != entries_.end()) take(stale->second);
+      entries_.emplace(
+          key, Entry{.key = key, .edition = edition, .block = std::move(block), .writable = true, .loading = false});
+    }
+    Entry& cutout = entries_.at(key);
+    cutout.spent_after = kEveryTurn;
+    // The turn may have ended meanwhile.
+    const std::span<Forecast::Read> left = forecast_.reads_of(chunk);
+    const auto same = std::ranges::find_if(
+        left, [&](const Forecast::Read& each) { return each.turn == read.turn && each.cutout == read.cutout; });
+    if (same != left.end()) {
+      same->is_cut = true;
+      forecast_.add(read.turn, {key}, coarse_milliseconds());
+    }
+    enqueue(cutout);
+  }
+}
+
+}  // namespace patchfeed
