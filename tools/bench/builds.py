@@ -24,6 +24,9 @@ def build_of(name: str) -> Path:
         archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
         subprocess.run(["tar", "-x", "-C", tree], input=archive, check=True)
         venv.symlink_to(BUILD / "venv")
+    # It may need libraries that this commit does not.
+    install = "source tools/setup.sh && install_packages build python"
+    subprocess.run(["bash", "-c", install], cwd=tree, stdout=sys.stderr, check=True)
     for step in [[], ["--build"]]:
         targets = ["--target", "python_package"] if step else []
         subprocess.run(["cmake", *step, "--preset", "release", *targets], cwd=tree, stdout=sys.stderr, check=True)
