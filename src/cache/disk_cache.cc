@@ -47,14 +47,23 @@ void make_huge_page(int descriptor, int64_t offset) {
   [[maybe_unused]] const ssize_t written = pwritev(descriptor, parts.data(), parts.size(), offset);
 }
 
-void write_entry(const DiskCache::Recipe& recipe, int descriptor, int64_t base, Heartbeat heartbeat) {
+enum class Fate { kKept, kTemporary };
+
+void write_entry(const DiskCache::Recipe& recipe, int descriptor, int64_t base, Fate fate, Heartbeat heartbeat) {
   int64_t untouched = round_up(base, kHugePage);
+  int64_t unsent = base;
   const auto write = [&](int64_t offset, std::span<const std::byte> bytes) {
     if (offset + std::ssize(bytes) > recipe.size) {
       fail(ErrorCode::kInternal, "{}: its cache entry outgrew its size", recipe.source);
     }
     const int64_t end = base + offset + std::ssize(bytes);
-    untouched = std::max(untouched, (base + offset) / kHugePage * kHugePage);
+    const int64_t passed = (base + offset) / kHugePage * kHugePage;
+    // A kept entry is flushed before its first use. The disk starts on that while the rest is unpacked.
+    if (fate == Fate::kKept && passed > unsent) {
+      sync_file_range(descriptor, unsent, passed - unsent, SYNC_FILE_RANGE_WRITE);
+      unsent = passed;
+    }
+    untouched = std::max(untouched, passed);
     for (; untouched < end && untouched + kHugePage <= base + recipe.size; untouched += kHugePage) {
       make_huge_page(descriptor, untouched);
     }
@@ -136,7 +145,7 @@ Descriptor DiskCache::build(const Recipe& recipe, Heartbeat heartbeat) {
   const CacheFolder::Claim claim = folder_.claim(recipe.size, CacheFolder::Need::kRequired);
   if (!claim) return {};
   try {
-    write_entry(recipe, pending.descriptor(), 0, heartbeat);
+    write_entry(recipe, pending.descriptor(), 0, Fate::kKept, heartbeat);
   } catch (const DiskFault&) {
     return {};
   }
@@ -171,7 +180,7 @@ Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
     });
     try {
       const int64_t size = recipe.size;
-      write_entry(recipe, spill->descriptor.get(), base, heartbeat);
+      write_entry(recipe, spill->descriptor.get(), base, Fate::kTemporary, heartbeat);
       const auto reopen = [range] { return Descriptor(fcntl(range->descriptor.get(), F_DUPFD_CLOEXEC, 0)); };
       static std::atomic<int64_t> serial = 0;
       const Digest version = Digest().add(recipe.key).add(++serial);
