@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <array>
-#include <bit>
 
 #include "base/box.h"
 #include "cache/file.h"
@@ -11,8 +10,6 @@
 namespace patchfeed {
 namespace {
 
-// Each block can be a mapping of its own, and Linux allows 65,530 by default.
-constexpr size_t kMaxBlocks = 40'000;
 // Reads further ahead than this many for each block change no choice of a victim.
 constexpr int64_t kUsefulReadsForABlock = 9;
 constexpr int64_t kMaxReadsForABlock = 10;
@@ -100,19 +97,15 @@ std::shared_ptr<Block> BlockCache::unlisted(int64_t size, Evict evict) {
   return make_room(size, evict, false);
 }
 
-int64_t BlockCache::usual_size(int64_t size) {
-  const auto step = std::max<int64_t>(page_size(), static_cast<int64_t>(std::bit_floor<uint64_t>(size) / 4));
-  return round_up(std::max<int64_t>(size, 1), step);
-}
-
-std::shared_ptr<Block> BlockCache::allocate(int64_t size) {
+std::shared_ptr<Block> BlockCache::allocate(int64_t size, Filling filling) {
   Lock lock(mutex_);
   std::shared_ptr<Block> block = make_room(size, Evict::kAny, true);
   lock.unlock();
   if (!block || block->memory) return block;
-  // All of it is about to be written, and one call is cheaper than a fault for each page.
-  block->memory = Mapping(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-  if (!block->memory) return nullptr;
+  if (filling == Filling::kAll) {
+    block->memory = Mapping(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  }
+  if (!block->memory) block->memory = Mapping::anonymous(size);
   return block;
 }
 
@@ -206,30 +199,55 @@ std::shared_ptr<Block> BlockCache::make_room(int64_t size, Evict evict, bool wri
   const int64_t cost = cost_of(size);
   if (cost > budget_.unreserved()) return nullptr;
   const bool is_full = budget_.borrowed() > budget_.unreserved() / kParts * (kParts - 1);
-  if (Entry* spent = writable && is_full ? find_spent(size) : nullptr) return take(*spent);
-  while (true) {
+  if (Entry* spent = writable && is_full ? find_spent(size, size) : nullptr) return take(*spent);
+  // Choosing takes time under the lock, so a block that displaces many takes the rest as they come.
+  constexpr int kChosenVictims = 16;
+  for (int victims = 0;; ++victims) {
     if (auto share = entries_.size() < kMaxBlocks ? budget_.try_borrow(cost) : std::nullopt) {
       auto block = std::make_shared<Block>();
       block->share = std::move(*share);
       return block;
     }
     trim_forecast();
-    Entry* victim = find_victim(evict, writable ? size : 0);
+    Entry* victim = find_victim(evict, writable && victims < kChosenVictims ? size : 0);
     if (victim == nullptr) return nullptr;
-    is_crowded_ = is_crowded_ || victim->queue == &awaited_;
+    if (victim->queue == &awaited_) was_crowded_ = is_crowded_ = true;
     const bool reusable = writable && victim->writable && victim->block->memory.size() == size;
     if (std::shared_ptr<Block> block = take(*victim); reusable) return block;
   }
 }
 
 // The latest is in the processor's cache, and taking it lets a surplus grow old.
-BlockCache::Entry* BlockCache::find_spent(int64_t size) const {
+BlockCache::Entry* BlockCache::find_spent(int64_t least, int64_t most) const {
   constexpr int kFew = 256;
+  Entry* smallest = nullptr;
   int seen = 0;
-  for (auto place = spent_.order.rbegin(); place != spent_.order.rend() && seen < kFew; ++place, ++seen) {
-    if (place->second->block->memory.size() == size && is_free(*place->second)) return place->second;
+  for (auto place = spent_.order.rbegin(); place != spent_.order.rend() && seen < kFew && least <= most;
+       ++place, ++seen) {
+    const int64_t size = place->second->block->memory.size();
+    if (size < least || size > most || !is_free(*place->second)) continue;
+    smallest = place->second;
+    most = size - 1;
   }
-  return nullptr;
+  return smallest;
+}
+
+// Whatever a turn names takes a decoding to get back, however small it is. So of the blocks that are needed late, this
+// is the one that would hold the most memory for the longest.
+BlockCache::Entry* BlockCache::dearest_awaited() {
+  constexpr size_t kMost = 512;
+  Entry* dearest = nullptr;
+  int64_t most = 0;
+  size_t left = std::min(kMost, awaited_.order.size() / 2);
+  for (auto place = awaited_.order.begin(); left > 0; ++place, --left) {
+    Entry& entry = *place->second;
+    const int64_t cost = entry.block->share.bytes() * (awaited_.order.rbegin()->first - place->first);
+    if (cost <= most || entry.favoured || !is_free(entry)) continue;
+    if (std::ranges::any_of(forecast_.reads_of(entry.key), &Forecast::Read::is_firm)) continue;
+    dearest = &entry;
+    most = cost;
+  }
+  return dearest;
 }
 
 BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
@@ -240,23 +258,8 @@ BlockCache::Entry* BlockCache::find_victim(Evict evict, int64_t reusable_size) {
   const bool keeps_spent = reusable_size > 0 && !has_few_others && !spent_.order.empty() &&
                            coarse_milliseconds() - spent_.order.begin()->second->last_used < kSpentMilliseconds;
   if (keeps_spent) std::swap(queues[0], queues[1]);
-  // Whatever a turn names takes a decoding to get back, however small it is. So of those that are needed late, the one
-  // goes that would hold the most memory for the longest.
-  const auto dearest_awaited = [&] {
-    constexpr size_t kMost = 512;
-    Entry* dearest = nullptr;
-    int64_t most = 0;
-    size_t left = std::min(kMost, awaited_.order.size() / 2);
-    for (auto place = awaited_.order.begin(); left > 0; ++place, --left) {
-      const int64_t cost = place->second->block->share.bytes() * (awaited_.order.rbegin()->first - place->first);
-      if (cost <= most || place->second->favoured || !is_free(*place->second)) continue;
-      dearest = place->second;
-      most = cost;
-    }
-    return dearest;
-  };
   for (const Queue* queue : queues) {
-    if (Entry* victim = queue == &awaited_ && evict == Evict::kAny ? dearest_awaited() : nullptr) return victim;
+    if (Entry* victim = queue == &awaited_ && reusable_size > 0 ? dearest_awaited() : nullptr) return victim;
     if (Entry* victim = first_free(*queue, evict, reusable_size)) return victim;
   }
   return nullptr;

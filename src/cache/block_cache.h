@@ -70,11 +70,13 @@ class BlockCache {
   // Room for `size` bytes that the caller maps and nobody else sees. Null if there is none.
   std::shared_ptr<Block> unlisted(int64_t size, Evict evict);
 
-  // Rounds up by at most a quarter, to few distinct sizes, so that blocks can take over each other's memory.
-  static int64_t usual_size(int64_t size);
+  enum class Filling {
+    kSome,
+    kAll,  // and at once, so one call to the kernel is cheaper than a fault for each page
+  };
   // For a caller that may block while it fills a block, so that nobody must wait for it. allocate() gives `size`
   // writable bytes, or null if there is no room. find() is null until insert().
-  std::shared_ptr<Block> allocate(int64_t size);
+  std::shared_ptr<Block> allocate(int64_t size, Filling filling = Filling::kSome);
   // While it is used every second, a `favoured` block yields only to a reservation.
   void insert(const BlockKey& key, std::shared_ptr<Block> block, bool favoured = false);
   std::shared_ptr<const Block> find(const BlockKey& key);
@@ -85,12 +87,12 @@ class BlockCache {
     Cutout cutout;
     std::shared_ptr<const Block> block;  // null if there is none
   };
-  KeptCutout find_cutout(const BlockKey& chunk, const Digest& edition, Suffices suffices);
+  // That very one, or else another that suffices.
+  KeptCutout find_cutout(const CutoutRead& read, const Digest& edition, Suffices suffices);
   // Whether the chunk or that very cutout is there. A turn that then names the read as firm keeps it so.
   [[nodiscard]] bool keeps(const CutoutRead& read, const Digest& edition);
-  // For a reader that holds the chunk. If the cache is crowded, it may have `copy` cut out the cutouts that later turns
-  // read. It then drops the chunk when the reader's turn ends. A reader that decoded it says from how many bytes, else
-  // 0.
+  // For a reader that holds the chunk. A crowded cache may have `copy` make the cutouts that later turns read, and
+  // then drops the chunk when the reader's turn ends. `stored_bytes` is 0 unless the reader decoded it.
   void cut(const BlockKey& chunk, const Digest& edition, int64_t stored_bytes, Suffices suffices,
            FunctionRef<void(const Cutout&, std::byte*)> copy);
 
@@ -109,6 +111,8 @@ class BlockCache {
     std::multimap<int64_t, Entry*> order;  // the next victim first
     int64_t bytes = 0;
   };
+  // Each block can be a mapping of its own, and Linux allows 65,530 by default.
+  static constexpr size_t kMaxBlocks = 40'000;
   static constexpr Forecast::Turn kEveryTurn = std::numeric_limits<Forecast::Turn>::max();
   struct Entry {
     BlockKey key;
@@ -131,7 +135,9 @@ class BlockCache {
   std::shared_ptr<Block> make_room(int64_t size, Evict evict, bool writable);
   // Of a block of that size, to the budget.
   static int64_t cost_of(int64_t size);
-  [[nodiscard]] Entry* find_spent(int64_t size) const;
+  // The smallest spent block with a size in this range.
+  [[nodiscard]] Entry* find_spent(int64_t least, int64_t most) const;
+  Entry* dearest_awaited();
   Entry* find_victim(Evict evict, int64_t reusable_size);
   static bool is_free(const Entry& entry);
   static Entry* first_free(const Queue& queue, Evict evict, int64_t reusable_size);
@@ -153,7 +159,8 @@ class BlockCache {
   Queue awaited_;
   Queue others_;
   Queue spent_;
-  bool is_crowded_ = false;  // since it last had room, it has evicted a block that a turn named
+  bool is_crowded_ = false;                // since it last had room, it has evicted a block that a turn named
+  std::atomic<bool> was_crowded_ = false;  // ever; until then, readers are spared the lock
 };
 
 }  // namespace patchfeed

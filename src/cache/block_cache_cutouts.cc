@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/box.h"
 #include "cache/block_cache.h"
 #include "cache/cutout_choice.h"
 
@@ -22,24 +23,27 @@ BlockCache::Entry* BlockCache::find_entry(const BlockKey& key, const Digest& edi
   return found != entries_.end() && found->second.edition == edition ? &found->second : nullptr;
 }
 
-BlockCache::KeptCutout BlockCache::find_cutout(const BlockKey& chunk, const Digest& edition, Suffices suffices) {
+BlockCache::KeptCutout BlockCache::find_cutout(const CutoutRead& read, const Digest& edition, Suffices suffices) {
+  if (!was_crowded_) return {};
+  const BlockKey key = key_of(read.chunk, read.cutout);
   const std::lock_guard lock(mutex_);
-  for (const Forecast::Read& read : forecast_.reads_of(chunk)) {
-    if (!read.is_cut || !suffices(read.cutout)) continue;
-    if (const Entry* entry = find_entry(key_of(chunk, read.cutout), edition)) return {read.cutout, entry->block};
+  if (const Entry* entry = find_entry(key, edition)) return {read.cutout, entry->block};
+  for (const Forecast::Read& other : forecast_.reads_of(read.chunk)) {
+    if (!other.is_cut || !suffices(other.cutout)) continue;
+    if (const Entry* entry = find_entry(key_of(read.chunk, other.cutout), edition)) return {other.cutout, entry->block};
   }
   return {};
 }
 
 bool BlockCache::keeps(const CutoutRead& read, const Digest& edition) {
-  const BlockKey key = key_of(read.chunk, read.cutout);
   const std::lock_guard lock(mutex_);
-  return find_entry(read.chunk, edition) != nullptr || find_entry(key, edition) != nullptr;
+  if (find_entry(read.chunk, edition) != nullptr) return true;
+  return was_crowded_ && find_entry(key_of(read.chunk, read.cutout), edition) != nullptr;
 }
 
 void BlockCache::expect(Forecast::Turn turn, const CutoutRead& read, int64_t now) {
   Forecast::Read& noted = forecast_.add(turn, read, now);
-  const auto cutout = read.is_firm ? entries_.find(key_of(read.chunk, read.cutout)) : entries_.end();
+  const auto cutout = read.is_firm && was_crowded_ ? entries_.find(key_of(read.chunk, read.cutout)) : entries_.end();
   if (cutout != entries_.end()) {
     noted.is_cut = true;
     forecast_.add(turn, {cutout->first}, now);
@@ -56,7 +60,8 @@ std::optional<std::vector<Forecast::Read>> BlockCache::reads_to_cut(const Entry&
   const int64_t room = free + awaited_.bytes + 1;
   const double free_share = static_cast<double>(free) / static_cast<double>(room);
   if (free_share > kUncrowdedShare) is_crowded_ = false;
-  if (!is_crowded_) return std::nullopt;
+  // Where blocks are scarcer than bytes, whole chunks serve more reads.
+  if (!is_crowded_ || entries_.size() > kMaxBlocks / 8 * 7) return std::nullopt;
 
   const int64_t horizon = forecast_.last() - now;
   std::vector<Forecast::Read> later;
@@ -65,13 +70,13 @@ std::optional<std::vector<Forecast::Read>> BlockCache::reads_to_cut(const Entry&
   for (const Forecast::Read& read : forecast_.reads_of(chunk.key)) {
     if (read.turn <= now || (read.is_cut && find_entry(key_of(chunk.key, read.cutout), chunk.edition) != nullptr))
       continue;
-    if (read.cutout.bytes == 0 || later.size() == CutoutCosts::kMostReads) {
+    if (unknown_wait || read.cutout.bytes == 0 || later.size() == CutoutCosts::kMostReads) {
       if (read.is_firm) return std::nullopt;
-      unknown_wait = read.turn - now;
-      break;
+      if (!unknown_wait) unknown_wait = read.turn - now;
+      continue;
     }
     later.push_back(read);
-    costs.push_back({read.turn - now, cost_of(usual_size(read.cutout.bytes)), read.is_firm});
+    costs.push_back({read.turn - now, cost_of(read.cutout.bytes), read.is_firm});
   }
   const double turns_for_a_read = static_cast<double>(horizon) / static_cast<double>(forecast_.size());
   const int64_t bytes = chunk.block->share.bytes();
@@ -85,13 +90,15 @@ std::optional<std::vector<Forecast::Read>> BlockCache::reads_to_cut(const Entry&
 
 void BlockCache::cut(const BlockKey& chunk, const Digest& edition, int64_t stored_bytes, Suffices suffices,
                      FunctionRef<void(const Cutout&, std::byte*)> copy) {
+  if (!was_crowded_) return;
   Lock lock(mutex_);
   Entry* whole = find_entry(chunk, edition);
   if (whole == nullptr || whole->loading) return;
   if (stored_bytes > 0) whole->stored_bytes = stored_bytes;
   if (!is_crowded_ && !whole->spent_after) return;
   const std::span<const Forecast::Read> reads = forecast_.reads_of(chunk);
-  const auto own = std::ranges::find_if(reads, [&](const Forecast::Read& read) { return suffices(read.cutout); });
+  const auto own = std::ranges::find_if(
+      reads, [&](const Forecast::Read& read) { return read.cutout.bytes == 0 || suffices(read.cutout); });
   if (own == reads.end() || (whole->spent_after && own->turn <= *whole->spent_after)) return;
   const Forecast::Turn now = own->turn;
   const std::optional<std::vector<Forecast::Read>> later = reads_to_cut(*whole, now);
@@ -103,11 +110,12 @@ void BlockCache::cut(const BlockKey& chunk, const Digest& edition, int64_t store
   for (const Forecast::Read& read : *later) {
     const BlockKey key = key_of(chunk, read.cutout);
     if (find_entry(key, edition) == nullptr) {
-      // Fresh memory costs more than a block of the next size wastes.
-      int64_t size = usual_size(read.cutout.bytes);
-      if (find_spent(size) == nullptr && find_spent(usual_size(size + 1)) != nullptr) size = usual_size(size + 1);
+      // Fresh memory costs more than a spent block that is a little too large wastes.
+      const int64_t size = round_up(read.cutout.bytes, page_size());
+      Entry* spent = find_spent(size, size + size / 4 + page_size());
+      std::shared_ptr<Block> block = spent != nullptr ? take(*spent) : nullptr;
       lock.unlock();
-      std::shared_ptr<Block> block = allocate(size);
+      if (!block) block = allocate(size, Filling::kAll);
       if (block) copy(read.cutout, block->memory.data());
       lock.lock();
       if (!block) {

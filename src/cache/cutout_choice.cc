@@ -8,7 +8,7 @@ namespace patchfeed {
 
 double worth_of_decoding(int64_t cache_bytes, double turns_for_a_read, double free_share) {
   // Measured: at this worth, patches of about a chunk's size leave the usual share free, whatever the data's size.
-  constexpr double kUsualWorth = 8;
+  constexpr double kUsualWorth = 7;
   constexpr double kUsualFreeShare = 0.08;
   // Any steeper, and the cache would swing between full and empty.
   constexpr double kSteepness = 12;

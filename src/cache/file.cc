@@ -186,7 +186,7 @@ void File::load_pages(int64_t first, int64_t count) const {
   std::vector<std::shared_ptr<Block>> pages;
   std::vector<std::span<std::byte>> buffers;
   for (int64_t page = first; page < first + count; ++page) {
-    std::shared_ptr<Block> block = table_.blocks_.allocate(kPageBytes);
+    std::shared_ptr<Block> block = table_.blocks_.allocate(kPageBytes, BlockCache::Filling::kAll);
     if (!block) break;
     buffers.push_back(block->memory.bytes().first(std::min(kPageBytes, size() - page * kPageBytes)));
     pages.push_back(std::move(block));

@@ -14,13 +14,17 @@ Forecast::Read& Forecast::add(Turn turn, const CutoutRead& read, int64_t now) {
   open.since = now;
   std::vector<Read>& reads = reads_[read.chunk];
   const auto of_turn = std::ranges::equal_range(reads, turn, {}, &Read::turn);
-  if (const auto same = std::ranges::find(of_turn, read.cutout, &Read::cutout); same != of_turn.end()) {
+  // The many rows of a grid would else fill the forecast with one chunk.
+  constexpr size_t kMostCutouts = 4;
+  auto same = std::ranges::find(of_turn, read.cutout, &Read::cutout);
+  if (same == of_turn.end() && of_turn.size() > kMostCutouts) same = of_turn.end() - 1;
+  if (same != of_turn.end()) {
     same->is_firm = same->is_firm || read.is_firm;
     return *same;
   }
   if (of_turn.empty()) open.keys.push_back(read.chunk);
   ++read_count_;
-  return *reads.insert(of_turn.end(), {turn, read.cutout, read.is_firm});
+  return *reads.insert(of_turn.end(), {turn, of_turn.size() < kMostCutouts ? read.cutout : Cutout(), read.is_firm});
 }
 
 std::vector<BlockKey> Forecast::end(Turn turn) {

@@ -23,7 +23,7 @@ class Forecast {
 
   // Each comes after all that were opened before it.
   Turn open(int64_t now);
-  // A turn that has ended is opened again, in its old place.
+  // A turn that has ended is opened again, in its old place. Beyond a few cutouts of a block, it reads all of it.
   Read& add(Turn turn, const CutoutRead& read, int64_t now);
   // Returns its keys; none if it had ended.
   std::vector<BlockKey> end(Turn turn);

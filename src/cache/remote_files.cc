@@ -39,7 +39,7 @@ struct NewPages {
   // Fewer than `count` if the cache has no room.
   NewPages(BlockCache& cache, int64_t file_size, int64_t first, int64_t count) {
     for (int64_t page = first; page < first + count && page * kPage < file_size; ++page) {
-      std::shared_ptr<Block> block = cache.allocate(kPage);
+      std::shared_ptr<Block> block = cache.allocate(kPage, BlockCache::Filling::kAll);
       if (!block) break;
       buffers.push_back(block->memory.bytes().first(std::min(kPage, file_size - page * kPage)));
       blocks.push_back(std::move(block));

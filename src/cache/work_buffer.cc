@@ -1,5 +1,9 @@
 #include "cache/work_buffer.h"
 
+#include <bit>
+
+#include "base/box.h"
+
 namespace patchfeed {
 namespace {
 
@@ -14,7 +18,9 @@ const Digest& this_thread() {
 }  // namespace
 
 WorkBuffer::WorkBuffer(BlockCache& blocks, int64_t size) : size_(size) {
-  const int64_t capacity = BlockCache::usual_size(size);
+  // Few distinct sizes, each at most a quarter too large.
+  const auto step = std::max<int64_t>(page_size(), static_cast<int64_t>(std::bit_floor<uint64_t>(size) / 4));
+  const int64_t capacity = round_up(std::max<int64_t>(size, 1), step);
   // The capacity is a multiple of the page size, so the sum tells both apart.
   block_ = blocks.decoded({this_thread(), capacity + buffers_in_use}, capacity, [](std::span<std::byte>) {});
   ++buffers_in_use;

@@ -13,7 +13,7 @@ constexpr int64_t kHorizon = BlockCache::kIdleMilliseconds * 2 / 5;
 constexpr int64_t kMaxDepth = 1024;
 constexpr int64_t kMaxForecast = 2048;
 // So many tasks lie ready in any case, to ride out jitter.
-constexpr int64_t kUsualSlack = 2;
+constexpr int64_t kUsualSlack = 6;
 // A mapped read does not tell when it waits for the disk, so one batch in this many is fetched to find out. A
 // stream that is too fast to be waiting is spared some of those.
 constexpr int64_t kProbeEvery = 128;

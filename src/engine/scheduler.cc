@@ -18,7 +18,6 @@ constexpr int64_t kMaxPlannedRows = 2048;
 constexpr int64_t kMaxPredictedTasks = 1024;
 // A stream that reaches that many tasks may have as many again, if it can reserve this from an ample budget.
 constexpr int64_t kBytesForMoreTasks = kMiB;
-constexpr int64_t kAmpleBudget = 64 * kMiB;
 // Each level of an index takes a round of planning and fetching.
 constexpr int kMaxRounds = 32;
 // If fetched bytes are gone this often before their use, they do not fit the cache together.
@@ -51,7 +50,7 @@ struct Work {
   Stage stage = Stage::kNew;
   bool is_planned = false;    // it counts among the planned rows
   bool is_fetched = false;    // it counts in the window
-  bool is_unlocated = false;  // it counts in the window, and has yet to ask for its bytes
+  bool is_under_way = false;  // it counts in the window, and its bytes may have no memory yet
   bool too_large = false;
   int64_t bytes = 0;
   int64_t ready_at = 0;  // how many tasks were done when its bytes came
@@ -79,13 +78,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
 
   Started start(const Position& position, std::byte* slot) {
     Lock lock(mutex_);
-    if (!more_tasks_ && predicted_tasks_ >= kMaxPredictedTasks && storage_.budget.unreserved() > kAmpleBudget) {
-      // It waits for borrowers, and they may wait for the lock.
-      lock.unlock();
-      std::optional<Budget::Share> share = storage_.budget.try_reserve(kBytesForMoreTasks);
-      lock.lock();
-      more_tasks_ = std::move(share);
-    }
+    size_forecast(lock);
     count_waiting();
     const bool in_order = !next_ || position == *next_;
     while (!predicted_.empty() && predicted_.front().batch->position != position) drop_first_predicted();
@@ -130,6 +123,19 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
 
   // Up to work(), all of these run under the lock.
 
+  void size_forecast(Lock& lock) {
+    if (predicted_tasks_ < kMaxPredictedTasks / 2) more_tasks_.reset();
+    Budget& budget = storage_.budget;
+    // While some are left undrawn, more would be of no use.
+    const bool wants_more = !more_tasks_ && predicted_tasks_ >= kMaxPredictedTasks && new_.empty();
+    if (!wants_more || budget.unreserved() < budget.total() / 2) return;
+    // It waits for borrowers, and they may wait for the lock.
+    lock.unlock();
+    std::optional<Budget::Share> share = budget.try_reserve(kBytesForMoreTasks);
+    lock.lock();
+    more_tasks_ = std::move(share);
+  }
+
   void predict(const Position& position) {
     const auto batch = std::make_shared<Batch>(Batch{position, job_.batch_at(position)});
     batch->layout = job_.layout_of(batch->rows);
@@ -165,7 +171,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   }
 
   void release(Work& work) {
-    if (std::exchange(work.is_unlocated, false)) --unlocated_tasks_;
+    if (std::exchange(work.is_under_way, false)) --tasks_under_way_;
     if (std::exchange(work.is_planned, false)) planned_rows_ -= work.task.rows();
     if (std::exchange(work.is_fetched, false)) --fetched_tasks_;
   }
@@ -223,13 +229,13 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
         continue;
       }
       // An eighth is left for decoding, and for the blocks that no turn names.
-      const int64_t needed = storage_.budget.unreserved() / 8 + (unlocated_tasks_ + 1) * lookahead_.task_bytes();
+      const int64_t needed = storage_.budget.unreserved() / 8 + (tasks_under_way_ + 1) * lookahead_.task_bytes();
       lacks_room_ = fetched_tasks_ >= lookahead_.window(storage_.fetcher.allowance()) ||
                     (fetched_tasks_ > 0 && !work->turn->has_room(needed));
       if (lacks_room_) return;
       work->stage = Work::Stage::kFetching;
-      work->is_unlocated = true;
-      ++unlocated_tasks_;
+      work->is_under_way = true;
+      ++tasks_under_way_;
       work->is_fetched = true;
       ++fetched_tasks_;
       push({Step::Kind::kPlan, work});
@@ -278,6 +284,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     // A failure ahead of time is met again if it lasts.
     if (result.failure && step.part) return finish_part(work, result.failure);
     if (!complete && !result.failure && !work.too_large && ++step.rounds < kMaxRounds) return push(std::move(step));
+    if (std::exchange(work.is_under_way, false)) --tasks_under_way_;
     if (step.part) return push({Step::Kind::kCompute, step.work, step.part, 0, step.misses});
     // What a draw has read must not stay in the disk cache for the whole forecast.
     if (step.kind == Step::Kind::kDraw) work.files.clear();
@@ -363,7 +370,6 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     if (step.kind == Step::Kind::kCompute) {
       finish_part(*step.work, failure);
     } else {
-      if (plan.complete && std::exchange(step.work->is_unlocated, false)) --unlocated_tasks_;
       ++fetches_;
       lock.unlock();
       fetch(step, std::move(plan));
@@ -428,7 +434,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
   std::deque<std::shared_ptr<Work>> drawn_;  // or being drawn
   int64_t planned_rows_ = 0;
   int64_t fetched_tasks_ = 0;
-  int64_t unlocated_tasks_ = 0;
+  int64_t tasks_under_way_ = 0;
   int64_t fetches_ = 0;
   bool lacks_room_ = false;  // then looking further ahead would not help
 

@@ -12,7 +12,7 @@ Cutout ChunkCutouts::cutout_at(const Box& part) const {
     last += (part.end(axis) - 1 - chunk_.start[axis]) * strides_[axis];
   }
   return {static_cast<uint32_t>(first), static_cast<uint32_t>(last),
-          static_cast<uint32_t>(part.size.product() * element_size())};
+          static_cast<uint32_t>(part.size.product() * element_size_)};
 }
 
 Box ChunkCutouts::box_of(const Cutout& cutout) const {
@@ -27,7 +27,7 @@ Box ChunkCutouts::box_of(const Cutout& cutout) const {
 
 View ChunkCutouts::view_of(const Cutout& cutout, const std::byte* stored) const {
   View view{stored, box_of(cutout), strides_};
-  int64_t stride = element_size();
+  int64_t stride = element_size_;
   for (int place = order_.rank() - 1; place >= 0; --place) {
     view.strides[axis_at(place)] = stride;
     stride *= view.box.size[axis_at(place)];
@@ -39,7 +39,7 @@ void ChunkCutouts::copy(const Cutout& cutout, const std::byte* chunk, std::byte*
   const View from{chunk + cutout.first, box_of(cutout), strides_};
   // A row takes in the fastest axes as far as they lie together, and a tile is the rows along one more.
   Coords tile = Coords::filled(order_.rank(), 1);
-  int64_t row = element_size();
+  int64_t row = element_size_;
   int64_t rows = 1;
   int64_t pitch = 0;
   for (int place = order_.rank() - 1; place >= 0 && pitch == 0; --place) {

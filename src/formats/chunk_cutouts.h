@@ -10,8 +10,8 @@ namespace patchfeed {
 class ChunkCutouts {
  public:
   // `order` has the axes of the chunk, slowest first, and `strides` follow from it.
-  ChunkCutouts(const Box& chunk, const Coords& order, const Coords& strides)
-      : chunk_(chunk), order_(order), strides_(strides) {}
+  ChunkCutouts(const Box& chunk, const Coords& order, const Coords& strides, int64_t element_size)
+      : chunk_(chunk), order_(order), strides_(strides), element_size_(element_size) {}
 
   [[nodiscard]] Cutout cutout_at(const Box& part) const;
   [[nodiscard]] Box box_of(const Cutout& cutout) const;
@@ -21,11 +21,11 @@ class ChunkCutouts {
 
  private:
   [[nodiscard]] int axis_at(int place) const { return static_cast<int>(order_[place]); }
-  [[nodiscard]] int64_t element_size() const { return strides_[axis_at(order_.rank() - 1)]; }
 
   const Box& chunk_;
   const Coords& order_;
   const Coords& strides_;
+  int64_t element_size_;
 };
 
 }  // namespace patchfeed

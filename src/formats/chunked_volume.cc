@@ -14,7 +14,7 @@ class ChunkedVolume::Chunk {
       : volume_(volume),
         cell_(cell),
         box_(volume.box_of(cell)),
-        cutouts_(box_, volume.order_, volume.strides_),
+        cutouts_(box_, volume.order_, volume.strides_, size_of(volume.info().encoding.dtype)),
         index_(volume.index_of(cell)),
         source_(volume.chunks_.key) {
     if (!volume.own_files_) return;
@@ -35,7 +35,8 @@ class ChunkedVolume::Chunk {
     if (read_from_disk(ChunkStore::Look::kVerifiedOnly, part, reader, sink)) return;
     BlockCache& blocks = volume_.storage_.blocks;
     const auto suffices = [&](const Cutout& cutout) { return cutouts_.box_of(cutout).contains(part); };
-    if (const BlockCache::KeptCutout kept = blocks.find_cutout(key(), source_, suffices); kept.block) {
+    if (const BlockCache::KeptCutout kept = blocks.find_cutout({key(), cutouts_.cutout_at(part)}, source_, suffices);
+        kept.block) {
       ++thread_tally().chunks_from_memory;
       return sink(cutouts_.view_of(kept.cutout, kept.block->memory.data()).slice(part));
     }
@@ -48,7 +49,7 @@ class ChunkedVolume::Chunk {
     const std::shared_ptr<const Block> block = decoded();
     sink(View{block->memory.data(), box_, volume_.strides_}.slice(part));
     // Later reads would take it from the disk cache.
-    if (is_on_disk_) return;
+    if (find_on_disk(ChunkStore::Look::kVerifiedOnly)) return;
     blocks.cut(key(), source_, stored_ ? stored_->bytes.size : 0, suffices,
                [&](const Cutout& cutout, std::byte* out) { cutouts_.copy(cutout, block->memory.data(), out); });
   }
@@ -120,7 +121,7 @@ class ChunkedVolume::Chunk {
         if (chunk->bytes.file) chunk->bytes.file->check_unchanged();
       });
       if (chunk->bytes.file && in_memory()) volume_.storage_.blocks.spend(chunk->bytes);
-      is_on_disk_ = put_on_disk(out);
+      put_on_disk(out);
     };
     return volume_.storage_.blocks.decoded(key(), volume_.chunk_bytes(), decode, source_);
   }
@@ -177,7 +178,6 @@ class ChunkedVolume::Chunk {
   const int64_t index_;
   Digest source_;  // of everything that the chunk's content depends on
   bool located_ = false;
-  bool is_on_disk_ = false;  // this visit put it there
   std::optional<StoredChunk> stored_;
 };
 
@@ -227,8 +227,8 @@ void ChunkedVolume::plan(const Box& box, ReadPlan& plan) const {
     if (info().access == Access::kInPlace) return;
     return for_each_cell(box, [&](const Coords& cell) {
       const Box chunk = box_of(cell);
-      const Cutout cutout = ChunkCutouts(chunk, order_, strides_).cutout_at(intersect(box, chunk));
-      plan.cutouts.push_back({{chunks_.key, index_of(cell)}, cutout});
+      const ChunkCutouts cutouts(chunk, order_, strides_, size_of(info().encoding.dtype));
+      plan.cutouts.push_back({{chunks_.key, index_of(cell)}, cutouts.cutout_at(intersect(box, chunk))});
     });
   }
   try {

@@ -176,6 +176,14 @@ TEST_F(Turns, AreBoundedByTheBlocksAndYieldToAReservation) {
   EXPECT_FALSE(storage_.blocks.contains({{}, 1})) << "the furthest turns have ended";
 }
 
+TEST_F(Turns, CountManyCutoutsOfOneChunkAsAFewReads) {
+  fill();
+  std::vector<CutoutRead> rows;
+  for (uint32_t row = 0; row < 20 * kRoom; ++row) rows.push_back({{{}, 0}, {row, row, 1}});
+  turns_.emplace_back(storage_.blocks).add({}, rows);
+  EXPECT_TRUE(storage_.blocks.wants_more_turns());
+}
+
 TEST_F(Turns, ChangeNoValueOnManyThreads) {
   run_in_parallel(2000, 4, [&](int64_t number) {
     const BlockCache::Turn turn(storage_.blocks);

@@ -51,7 +51,7 @@ TEST(Lookahead, ComesCloserWhereManyBytesLieReadyForLong) {
     for (int task = 0; task <= 80; ++task) lookahead.used(bytes, task == 30 ? least_slack : usual_slack, 8000);
     return lookahead.fetch_depth();
   };
-  EXPECT_EQ(depth_after(100, 12, 12), 30);
+  EXPECT_EQ(depth_after(100, 16, 16), 30);
   EXPECT_EQ(depth_after(100, 12, 0), 40) << "a straggler needed all of it";
   EXPECT_EQ(depth_after(10, 12, 12), 40) << "so few bytes crowd nothing";
 }

@@ -174,6 +174,23 @@ TEST(Cutouts, AreKeptForAReadThatCountsOnThem) {
   EXPECT_GT(std::ranges::count(lacking, 0), 50);
 }
 
+TEST(Cutouts, AreStillFoundOnceTheirTurnsHaveLapsed) {
+  Patches patches(50);
+  patches.take(400);
+  ReadPlan plan{.blocks_only = true};
+  patches.volume.plan(patches.boxes.at(400), plan);
+  patches.turns.clear();
+  BlockCache& blocks = patches.storage().blocks;
+  int cutouts = 0;
+  for (const CutoutRead& read : plan.cutouts) {
+    const Digest edition = Digest(read.chunk.owner).add(0);
+    if (blocks.contains(read.chunk, edition) || !blocks.keeps(read, edition)) continue;
+    EXPECT_TRUE(blocks.find_cutout(read, edition, [](const Cutout&) { return false; }).block);
+    ++cutouts;
+  }
+  EXPECT_GT(cutouts, 0);
+}
+
 TEST(Cutouts, ChangeNoValueOnManyThreadsAndYieldToAReservation) {
   Patches patches(40);
   Budget& budget = patches.storage().budget;
@@ -192,7 +209,7 @@ TEST(ChunkCutouts, HoldTheVoxelsOfTheirBoxInAnyRankAndOrder) {
   std::mt19937 random(0);
   const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
   for (int round = 0; round < 300; ++round) {
-    std::vector<int64_t> axes(1 + below(5));
+    std::vector<int64_t> axes(below(6));
     std::iota(axes.begin(), axes.end(), 0);
     std::ranges::shuffle(axes, random);
     const Coords order(axes);
@@ -212,7 +229,7 @@ TEST(ChunkCutouts, HoldTheVoxelsOfTheirBoxInAnyRankAndOrder) {
     std::iota(values.begin(), values.end(), 1);
     const View whole{reinterpret_cast<const std::byte*>(values.data()), chunk, strides};
 
-    const ChunkCutouts cutouts(chunk, order, strides);
+    const ChunkCutouts cutouts(chunk, order, strides, 2);
     const Cutout cutout = cutouts.cutout_at(part);
     std::vector<std::byte> stored(cutout.bytes);
     cutouts.copy(cutout, whole.data, stored.data());
