@@ -109,7 +109,7 @@ PEERS = {
         "TensorStore, 128 MiB cache, {} requests at once",
         "remote_peers.tensorstore",
         "tensorstore",
-        (256, 512, 128),
+        (512, 256, 1024),
         in_rounds=False,
     ),
     "s3fs": Peer(

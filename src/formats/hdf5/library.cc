@@ -45,6 +45,18 @@ const char* from_its_scheme(const char* path) {
   return path;
 }
 
+// A remote file's index lies between its chunks, in pages that go once those are decoded. Without a copy of each node,
+// every chunk that is new to a stream would take a round trip to be found.
+void read_metadata(BlockCache& blocks, const File& file, int64_t offset, std::span<std::byte> out) {
+  if (file.is_local() || std::ssize(out) > File::kPageBytes) return file.read(offset, out);
+  const BlockKey key{Digest(file.version()).add("metadata").add(std::ssize(out)), offset};
+  const auto copy = blocks.decoded(key, std::ssize(out), [&](std::span<std::byte> bytes) {
+    file.read(offset, bytes);
+    file.check_unchanged();
+  });
+  std::ranges::copy(copy->memory.bytes(), out.begin());
+}
+
 // A read-only virtual file driver over File. No exception may cross the library, so the session keeps them.
 struct Driver {
   struct Handle : H5FD_t {
@@ -92,8 +104,12 @@ struct Driver {
       // The library guesses the size of metadata, and may ask for more than there is.
       const std::span out(static_cast<std::byte*>(buffer), size);
       const int64_t present = std::clamp<int64_t>(wanted.file->size() - wanted.offset, 0, wanted.size);
-      current_session->count_read(wanted, type == H5FD_MEM_GHEAP || type == H5FD_MEM_DRAW);
-      if (present > 0) wanted.file->read(wanted.offset, out.first(present));
+      const bool is_data = type == H5FD_MEM_GHEAP || type == H5FD_MEM_DRAW;
+      current_session->count_read(wanted, is_data);
+      if (present > 0 && is_data) wanted.file->read(wanted.offset, out.first(present));
+      if (present > 0 && !is_data) {
+        read_metadata(current_session->storage().blocks, *wanted.file, wanted.offset, out.first(present));
+      }
       std::ranges::fill(out.subspan(present), std::byte{0});
       return 0;
     } catch (...) {
