@@ -126,7 +126,8 @@ void ReplicaSet::warn_if_silent() {
   if (now - *silence_began_ < std::max(common_.options.connect_timeout, kSecondsUntilWarning)) return;
   const Replica* awaited = find(State::kUp) != nullptr ? find(State::kUp) : find(State::kOpening);
   common_.warn(
-      fmt::format("{} has been silent for {:.0f} s; still waiting, so see whether it is paused or its disk hangs",
+      fmt::format("{} has been silent for {:.0f} s; still waiting, so see whether it is paused, or a disk or server "
+                  "that it reads hangs",
                   awaited->endpoint().text(), now - *silence_began_));
   silence_began_ = std::numeric_limits<double>::infinity();
 }

@@ -16,6 +16,16 @@ BlockKey key_of(const BlockKey& chunk, const Cutout& cutout) {
   return {Digest(chunk.owner).add(chunk.index), int64_t{cutout.first} << 32 | cutout.last};
 }
 
+// The read's turn then names the cutout, unless it has ended meanwhile.
+void note_cut(Forecast& forecast, const BlockKey& chunk, const Forecast::Read& read) {
+  const std::span<Forecast::Read> reads = forecast.reads_of(chunk);
+  const auto same = std::ranges::find_if(
+      reads, [&](const Forecast::Read& each) { return each.turn == read.turn && each.cutout == read.cutout; });
+  if (same == reads.end()) return;
+  same->is_cut = true;
+  forecast.add(read.turn, {key_of(chunk, read.cutout)}, coarse_milliseconds());
+}
+
 }  // namespace
 
 BlockCache::Entry* BlockCache::find_entry(const BlockKey& key, const Digest& edition) {
@@ -107,38 +117,34 @@ void BlockCache::cut(const BlockKey& chunk, const Digest& edition, int64_t store
   enqueue(*whole);
   if (!later) return;
 
-  for (const Forecast::Read& read : *later) {
+  const auto make = [&](const BlockKey& key, const Cutout& cutout) {
+    // Fresh memory costs more than a spent block that is a little too large wastes.
+    const int64_t size = round_up(cutout.bytes, page_size());
+    Entry* spent = find_spent(size, size + size / 4 + page_size());
+    std::shared_ptr<Block> block = spent != nullptr ? take(*spent) : nullptr;
+    lock.unlock();
+    if (!block) block = allocate(size, Filling::kAll);
+    if (block) copy(cutout, block->memory.data());
+    lock.lock();
+    if (!block) return false;
+    if (const auto stale = entries_.find(key); stale != entries_.end()) take(stale->second);
+    entries_.emplace(
+        key, Entry{.key = key, .edition = edition, .block = std::move(block), .writable = true, .loading = false});
+    return true;
+  };
+  const bool has_all = std::ranges::all_of(*later, [&](const Forecast::Read& read) {
     const BlockKey key = key_of(chunk, read.cutout);
-    if (find_entry(key, edition) == nullptr) {
-      // Fresh memory costs more than a spent block that is a little too large wastes.
-      const int64_t size = round_up(read.cutout.bytes, page_size());
-      Entry* spent = find_spent(size, size + size / 4 + page_size());
-      std::shared_ptr<Block> block = spent != nullptr ? take(*spent) : nullptr;
-      lock.unlock();
-      if (!block) block = allocate(size, Filling::kAll);
-      if (block) copy(read.cutout, block->memory.data());
-      lock.lock();
-      if (!block) {
-        if (whole = find_entry(chunk, edition); whole == nullptr) return;
-        whole->spent_after.reset();
-        return enqueue(*whole);
-      }
-      if (const auto stale = entries_.find(key); stale != entries_.end()) take(stale->second);
-      entries_.emplace(
-          key, Entry{.key = key, .edition = edition, .block = std::move(block), .writable = true, .loading = false});
-    }
+    if (find_entry(key, edition) == nullptr && !make(key, read.cutout)) return false;
+    note_cut(forecast_, chunk, read);
     Entry& cutout = entries_.at(key);
     cutout.spent_after = kEveryTurn;
-    // The turn may have ended meanwhile.
-    const std::span<Forecast::Read> left = forecast_.reads_of(chunk);
-    const auto same = std::ranges::find_if(
-        left, [&](const Forecast::Read& each) { return each.turn == read.turn && each.cutout == read.cutout; });
-    if (same != left.end()) {
-      same->is_cut = true;
-      forecast_.add(read.turn, {key}, coarse_milliseconds());
-    }
     enqueue(cutout);
-  }
+    return true;
+  });
+  whole = find_entry(chunk, edition);
+  if (has_all || whole == nullptr) return;
+  whole->spent_after.reset();
+  enqueue(*whole);
 }
 
 }  // namespace patchfeed

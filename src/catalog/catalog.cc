@@ -122,9 +122,9 @@ void Catalog::announce_pass(std::string_view task, std::span<const size_t> sourc
   int64_t bytes = 0;
   for (const size_t source : sources) bytes += table_->source(source).remote_bytes;
   if (bytes < kNotableBytes) return;
-  reporter.warn(
-      fmt::format("{} reads all of sources.{} from its store, at most {}; the result is kept in the disk cache", task,
-                  spec().sources[sources.front()].name, bytes_text(bytes)));
+  reporter.warn(fmt::format(
+      "{} reads all of sources.{} from its store, at most {}; the disk cache, if it is on, keeps the result", task,
+      spec().sources[sources.front()].name, bytes_text(bytes)));
 }
 
 int64_t Catalog::unpacked_bytes() const { return table_->summary().unpacked_bytes; }

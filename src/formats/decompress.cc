@@ -10,6 +10,7 @@
 #include <cstring>
 #include <memory>
 
+#include "formats/aligned_heap.h"
 #include "formats/codecs.h"
 
 namespace patchfeed {
@@ -60,6 +61,7 @@ size_t unblosc(Input in, Output out) {
   if (packed == 0 || packed > in.size() || blosc_cbuffer_validate(in.data(), packed, &size) != 0 || size > out.size()) {
     fail_damaged("blosc", "its header does not match its size");
   }
+  keep_aligned_buffers_reusable(size);
   const int made = blosc_decompress_ctx(in.data(), out.data(), size, 1);
   if (made < 0) fail_damaged("blosc");
   return made;

@@ -178,8 +178,8 @@ TEST_F(Turns, AreBoundedByTheBlocksAndYieldToAReservation) {
 
 TEST_F(Turns, CountManyCutoutsOfOneChunkAsAFewReads) {
   fill();
-  std::vector<CutoutRead> rows;
-  for (uint32_t row = 0; row < 20 * kRoom; ++row) rows.push_back({{{}, 0}, {row, row, 1}});
+  std::vector<CutoutRead> rows(size_t{20} * kRoom);
+  for (uint32_t row = 0; row < rows.size(); ++row) rows[row].cutout = {row, row, 1};
   turns_.emplace_back(storage_.blocks).add({}, rows);
   EXPECT_TRUE(storage_.blocks.wants_more_turns());
 }

@@ -45,6 +45,14 @@ def test_a_server_that_is_not_there_is_named(monkeypatch):
         assert f"{url}/a.npy" in refusal(f"{url}/a.npy")
 
 
+def test_a_server_that_is_not_there_is_not_tried_for_each_file(tmp_path):
+    with closed_port() as url:
+        (tmp_path / "cases.csv").write_text("id\n" + "".join(f"{number}\n" for number in range(200)))
+        spec = spec_for(tmp_path, url + "/{id}.npy", subjects={"manifest": str(tmp_path / "cases.csv")})
+        result = run("check", spec, status=1)
+    assert "cannot reach" in result.stdout + result.stderr
+
+
 def test_a_server_that_ignores_range_is_refused(web):
     path = write_array(web.folder, "a.npy")
     change_answers(web, lambda *_: (200, {}, path.read_bytes()))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 from programs import MIB, PATCHFEED, Daemon, bench, dump, run, sparse_npy, status_bytes, wait_until, write_spec
 
 BUDGET = ["--memory", "256MiB"]
@@ -131,3 +132,22 @@ def test_page_cache_drop_leaves_little_of_the_file_cached(tmp_path):
     assert cached_bytes() < 5 * MIB
     np.testing.assert_equal(dump(spec), dropped)
     assert cached_bytes() > 10 * MIB
+
+
+def test_blosc_chunks_and_their_cutouts_stay_within_the_budget(tmp_path):
+    """Blosc takes an aligned buffer for each chunk, which glibc does not reuse by itself."""
+    values = np.random.default_rng(0).integers(0, 9, (64, 64, 64), "u2")
+    compressor = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1}
+    zarr.create_array(
+        tmp_path / "a.zarr", shape=[640] * 3, dtype="u2", chunks=values.shape, zarr_format=2, compressors=compressor
+    )[:64, :64, :64] = values
+    for cell in list(np.ndindex(10, 10, 10))[1:]:
+        os.link(tmp_path / "a.zarr/0.0.0", tmp_path / "a.zarr" / ".".join(map(str, cell)))
+    spec = {
+        "sources": {"x": {"path": "a.zarr"}},
+        "sampler": {"kind": "uniform", "samples": 100_000},
+        "fields": {"x": {"source": "x", "size": [64, 64, 64]}},
+        "batch": 2,
+    }
+    result = bench(write_spec(tmp_path, spec), "--seconds", 2, "--memory", "128MiB", "--cache-size", 0)
+    assert result["daemon_peak_rss"] <= 128 * MIB

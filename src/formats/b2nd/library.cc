@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/aligned_heap.h"
 #include "formats/codecs.h"
 
 #ifdef PATCHFEED_BLOSC2
@@ -25,6 +26,7 @@ void decompress_chunk(std::span<const std::byte> chunk, int64_t block_bytes, std
   // A context keeps its buffers, so a thread keeps only one that is small enough for its own allowance.
   constexpr int64_t kLargestKeptBlock = 128 * kKiB;
   thread_local std::unique_ptr<blosc2_context, void (*)(blosc2_context*)> context(nullptr, blosc2_free_ctx);
+  if (!context || block_bytes > kLargestKeptBlock) keep_aligned_buffers_reusable(out.size());
   if (!context) {
     blosc2_dparams parameters{};
     parameters.nthreads = 1;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <new>
 
+#include "formats/aligned_heap.h"
 #include "formats/codecs.h"
 #include "formats/text_fields.h"
 #include "formats/tiff/direct_blocks.h"
@@ -122,6 +123,7 @@ void ycbcr_to_rgb(std::span<std::byte> pixels) {
 }  // namespace
 
 void decode_jpeg2000(const Page& page, std::span<const std::byte> stored, std::span<std::byte> out) {
+  keep_aligned_buffers_reusable(out.size());
   const int64_t rows = std::ssize(out) / (int64_t{page.block[kColumn]} * page.block[kSample] * page.type.bits / 8);
   bool mixes_components = false;
   const Image image = decode(checked_codestream(page, stored, rows), mixes_components);

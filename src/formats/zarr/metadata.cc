@@ -53,8 +53,8 @@ class Parser {
     if (member(root, "zarr_format") != 3) fail_malformed("zarr_format");
     if (member(member(root, "attributes"), kCompleteAttribute) == false) {
       fail(ErrorCode::kData,
-           "{}: is not complete, since some of the ranks that stitch it have not finished; wait for them, or stitch it "
-           "again with overwrite",
+           "{}: is not complete, since some of the ranks that stitch it have not finished; wait for them, or if they "
+           "were stopped, stitch it again with resume",
            name_);
     }
     refuse_unknown_extensions(root);

@@ -148,10 +148,10 @@ Response HttpClient::send(const std::string& name, FunctionRef<Request()> make, 
   std::string last_fault;
   for (int attempt = 0;; ++attempt) {
     if (cancelled_) fail(ErrorCode::kUnavailable, "{}: not fetched, since the daemon is stopping", name);
-    refuse_if_given_up(name);
     const double began = steady_seconds();
     const Request request = make();
     const std::string origin = origin_of(request.url);
+    refuse_if_given_up(name, origin);
     Outcome outcome;
     {
       Race race(*this, request, receiver);
@@ -170,14 +170,17 @@ Response HttpClient::send(const std::string& name, FunctionRef<Request()> make, 
     const bool is_unknown = outcome.code != CURLE_OPERATION_TIMEDOUT && outcome.code != CURLE_GOT_NOTHING &&
                             deadline.spent() > kUnknownHostSeconds && !has_answered(origin);
     if (outcome.is_final() || is_unknown) {
-      give_up(name,
-              fmt::format("cannot reach {}: {}; check the URL, the endpoint and the network", origin, last_fault));
+      const bool may_lack_tls = outcome.code == CURLE_SSL_CONNECT_ERROR;
+      give_up(name, is_unknown ? origin : name,
+              fmt::format("cannot reach {}: {}; check the URL, the endpoint and the network{}", origin, last_fault,
+                          may_lack_tls ? ", and write http:// if the server has no TLS" : ""));
     }
     const double pause = pause_after(attempt, outcome.response);
     if (pause >= deadline.left()) {
-      give_up(name, fmt::format("gave up after {:.0f} s without progress: {}; check the server, or raise "
-                                "PATCHFEED_REMOTE_TIMEOUT",
-                                deadline.spent(), last_fault));
+      give_up(name, name,
+              fmt::format("gave up after {:.0f} s without progress: {}; check the server, or raise "
+                          "PATCHFEED_REMOTE_TIMEOUT",
+                          deadline.spent(), last_fault));
     }
     for (const double end = steady_seconds() + pause; steady_seconds() < end && !cancelled_;) {
       std::this_thread::sleep_for(std::chrono::duration<double>(std::min(kTickSeconds, end - steady_seconds())));
@@ -196,19 +199,21 @@ Response HttpClient::fetch(const std::string& name, FunctionRef<Request()> make,
   });
 }
 
-void HttpClient::give_up(const std::string& name, const std::string& fault) {
+void HttpClient::give_up(const std::string& name, const std::string& scope, const std::string& fault) {
   const std::lock_guard lock(mutex_);
-  const Defeat& defeat = defeats_[name] = {steady_seconds(), fmt::format("{}: {}", name, fault)};
-  throw Error(ErrorCode::kData, defeat.message);
+  defeats_[scope] = {steady_seconds(), fault};
+  fail(ErrorCode::kData, "{}: {}", name, fault);
 }
 
 // Those who waited for a call that gave up would otherwise each wait as long again, one after another.
-void HttpClient::refuse_if_given_up(const std::string& name) {
+void HttpClient::refuse_if_given_up(const std::string& name, const std::string& origin) {
   const double since = steady_seconds() - kDefeatSeconds;
   const std::lock_guard lock(mutex_);
   std::erase_if(defeats_, [&](const auto& entry) { return entry.second.when < since; });
-  if (const auto found = defeats_.find(name); found != defeats_.end())
-    throw Error(ErrorCode::kData, found->second.message);
+  for (const std::string* scope : {&name, &origin}) {
+    const auto found = defeats_.find(*scope);
+    if (found != defeats_.end()) fail(ErrorCode::kData, "{}: {}", name, found->second.fault);
+  }
 }
 
 void HttpClient::count(const Transfer& transfer, const std::string& origin, bool is_second_try) {

@@ -33,8 +33,9 @@ class HttpClient {
   class Race;
 
   void count(const Transfer& transfer, const std::string& origin, bool is_second_try);
-  [[noreturn]] void give_up(const std::string& name, const std::string& fault);
-  void refuse_if_given_up(const std::string& name);
+  // `scope` is the name, or the origin where no other name there would fare better.
+  [[noreturn]] void give_up(const std::string& name, const std::string& scope, const std::string& fault);
+  void refuse_if_given_up(const std::string& name, const std::string& origin);
   [[nodiscard]] bool has_answered(const std::string& origin) const;
   [[nodiscard]] double straggler_seconds() const;
 
@@ -47,9 +48,9 @@ class HttpClient {
   std::set<std::string> answered_;
   struct Defeat {
     double when = 0;
-    std::string message;
+    std::string fault;
   };
-  std::map<std::string, Defeat> defeats_;  // of the last moments, by name
+  std::map<std::string, Defeat> defeats_;  // of the last moments, by scope
 };
 
 }  // namespace patchfeed::remote
