@@ -53,7 +53,6 @@ EngineRun run_engine(const JobSpec& spec, const StorageOptions& options, int thr
       run.samples += started.front().rows;
       started.pop_front();
     }
-    run.chunks_decoded = stream.scheduler().take_effort().tally.chunks_decoded;
     return run;
   };
   run_for_a_while();

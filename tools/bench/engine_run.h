@@ -14,7 +14,6 @@ JobSpec read_job_spec(const std::string& path);
 
 struct EngineRun {
   int64_t samples = 0;
-  int64_t chunks_decoded = 0;
   double seconds = 0;
   int workers = 0;
   int prefetch = 0;

@@ -109,7 +109,7 @@ PEERS = {
         "TensorStore, 128 MiB cache, {} requests at once",
         "remote_peers.tensorstore",
         "tensorstore",
-        (512, 256, 1024),
+        (1024, 512, 256),
         in_rounds=False,
     ),
     "s3fs": Peer(
