@@ -45,7 +45,17 @@ std::shared_ptr<grpc::ChannelCredentials> credentials_of(const Options& options)
                                read_pem(options.tls_cert, "tls_cert")});
 }
 
+// gRPC stops its threads with the last channel and starts others with the next. glibc deals its heaps out anew each
+// time, and keeps the freed pages at the end of each, even through malloc_trim. A trainer that opens one loader after
+// another would come to hold receive buffers in every heap. So one channel, which never connects, is never closed.
+void keep_grpc_threads() {
+  [[maybe_unused]] static const auto* const idle = new std::shared_ptr(
+      grpc::CreateCustomChannel("unix:/dev/null", grpc::InsecureChannelCredentials(), channel_arguments()));
+}
+
 struct Channel {
+  Channel() { keep_grpc_threads(); }
+
   std::shared_ptr<grpc::Channel> grpc;
   std::string token;
   std::stop_source cancelled;

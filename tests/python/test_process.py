@@ -291,3 +291,23 @@ def test_trainer_plus_daemon_memory_is_flat_over_an_epoch(tmp_path, transport):
     # The epoch moves 1.8 GiB. Over gRPC, up to two windows of 8 MiB may be in either process at any moment.
     assert len(tenths) == 10
     assert max(tenths) - tenths[0] < (8 if transport == "shm" else 40) * MIB, tenths
+
+
+def test_one_loader_after_another_receives_on_the_same_threads(job):
+    """glibc would deal new threads other heaps, and each heap would keep the pages of gRPC's receive buffers."""
+    script = """
+    import json, os, sys
+    import patchfeed
+
+    others = set(os.listdir("/proc/self/task"))
+    threads = []
+    for _ in range(3):
+        with patchfeed.Loader(sys.argv[1], address=sys.argv[2], transport="grpc") as loader:
+            next(iter(loader))
+            threads.append(set(os.listdir("/proc/self/task")) - others)
+    print(json.dumps([len(threads[0]), len(threads[0] & threads[-1])]))
+    """
+    with Daemon(job.folder) as daemon:
+        first, lasting = json.loads(run_python(script, job.path, daemon.address).stdout)
+    # Each loader has a thread of its own, and gRPC ends a spare one now and then.
+    assert lasting > first / 2
