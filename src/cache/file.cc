@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/tally.h"
 #include "cache/file_table.h"
+#include "cache/new_pages.h"
 #include "cache/remote_files.h"
 #include "store/file_store.h"
 
@@ -183,20 +184,13 @@ int64_t File::take_bytes_fetched_at_opening() const {
 
 void File::load_pages(int64_t first, int64_t count) const {
   if (is_object()) return table_.remote_->load_pages(*this, first, count);
-  std::vector<std::shared_ptr<Block>> pages;
-  std::vector<std::span<std::byte>> buffers;
-  for (int64_t page = first; page < first + count; ++page) {
-    std::shared_ptr<Block> block = table_.blocks_.allocate(kPageBytes, BlockCache::Filling::kAll);
-    if (!block) break;
-    buffers.push_back(block->memory.bytes().first(std::min(kPageBytes, size() - page * kPageBytes)));
-    pages.push_back(std::move(block));
-  }
-  if (pages.empty()) return;
-  read_from_store(first * kPageBytes, buffers);
+  NewPages pages(table_.blocks_, size(), first, count);
+  if (pages.blocks.empty()) return;
+  read_from_store(first * kPageBytes, pages.buffers);
   drop_pages(first * kPageBytes, count * kPageBytes);
   // What is cached under a version must come from that version.
   check_unchanged();
-  for (std::shared_ptr<Block>& page : pages) table_.blocks_.insert(page_key(first++), std::move(page));
+  pages.publish(table_.blocks_, version(), first);
 }
 
 Mapping File::map(int64_t offset, int64_t length) const {

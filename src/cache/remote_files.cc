@@ -10,6 +10,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "base/url.h"
+#include "cache/new_pages.h"
 
 namespace patchfeed {
 namespace {
@@ -33,26 +34,6 @@ bool is_likely_a_folder(const std::string& url) {
   const std::string folder = url + "/";
   return folder.find(".zarr/") != std::string::npos || folder.find(".n5/") != std::string::npos;
 }
-
-// Pages of the block cache that are being filled, and that nobody else sees yet.
-struct NewPages {
-  // Fewer than `count` if the cache has no room.
-  NewPages(BlockCache& cache, int64_t file_size, int64_t first, int64_t count) {
-    for (int64_t page = first; page < first + count && page * kPage < file_size; ++page) {
-      std::shared_ptr<Block> block = cache.allocate(kPage, BlockCache::Filling::kAll);
-      if (!block) break;
-      buffers.push_back(block->memory.bytes().first(std::min(kPage, file_size - page * kPage)));
-      blocks.push_back(std::move(block));
-    }
-  }
-
-  void publish(BlockCache& cache, const Digest& version, int64_t first) {
-    for (std::shared_ptr<Block>& block : blocks) cache.insert(File::page_key(version, first++), std::move(block));
-  }
-
-  std::vector<std::shared_ptr<Block>> blocks;
-  std::vector<std::span<std::byte>> buffers;
-};
 
 // `at` counts from the first page. What lies beyond the last is dropped.
 void scatter(ObjectCache::Pages pages, int64_t at, std::span<const std::byte> bytes) {

@@ -39,6 +39,19 @@ def test_a_lasting_fault_meets_a_deadline(tmp_path, web, monkeypatch, fault, cau
     assert f"{web.url}/a.zarr/c/" in message and cause in message
 
 
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [("s3:/", "write s3://"), ("https:/", "write https://"), ("gcs://", "gs://"), ("S3://", "s3://")],
+)
+def test_a_mistyped_url_is_not_taken_for_a_file(tmp_path, start, cause):
+    np.save(tmp_path / "a.npy", VOLUME)
+    assert cause in refusal(f"{start}scans/a.zarr")
+    assert (
+        cause in run("dump", spec_for(tmp_path, f"{start}scans/{{id}}.zarr"), "--out", tmp_path / "o", status=1).stderr
+    )
+    assert cause in run("convert", "a.npy", f"{start}scans/a.zarr", cwd=tmp_path, status=1).stderr
+
+
 def test_a_server_that_is_not_there_is_named(monkeypatch):
     monkeypatch.setenv("PATCHFEED_REMOTE_TIMEOUT", "0.3")
     with closed_port() as url:
