@@ -166,6 +166,10 @@ Extent DiskCache::spill(const Recipe& recipe, Heartbeat heartbeat) {
       if (!spill || spill_count_.use_count() <= kMaxUnsharedSpills || spill->end + length > kMaxSpillSize) {
         make_private_folder(folder);
         spill = std::make_shared<Spill>(Spill{open_unnamed_file(folder), spill_count_});
+        if (!spill->descriptor && (errno == EMFILE || errno == ENFILE)) {
+          fail(ErrorCode::kResources, "{}: cannot be unpacked: {}; raise the limit with ulimit -n", recipe.source,
+               errno_text());
+        }
         if (!spill->descriptor) {
           faults.push_back(folder + ": " + errno_text());
           continue;

@@ -28,6 +28,9 @@ int64_t read_cached(const Store::Handle& handle, int64_t offset, std::span<std::
 
 }  // namespace
 
+File::File(FileTable& table, Origin origin)
+    : table_(table), origin_(std::move(origin)), next_check_(coarse_milliseconds() + kCheckEveryMilliseconds) {}
+
 File::~File() { table_.forget(*this); }
 
 // Not by ctime: a chmod or a backup's hard link must not end a week's training.
@@ -36,7 +39,7 @@ bool File::has_our_content(const FileStatus& status) const {
 }
 
 std::unique_ptr<Store::Handle> File::open() const {
-  if (origin_.reopen) return make_file_handle(origin_.reopen(), name());
+  if (is_ours()) return make_file_handle(origin_.reopen(), name());
   std::unique_ptr<Store::Handle> opened;
   table_.watchdog().watch(name(), [&] {
     opened = table_.store_.open(real_path(), name());
@@ -123,6 +126,11 @@ void File::read_and_keep(int64_t offset, std::span<std::byte> out) const {
 }
 
 void File::read(int64_t offset, std::span<std::byte> out) const {
+  read_unchecked(offset, out);
+  check_unchanged();
+}
+
+void File::read_unchecked(int64_t offset, std::span<std::byte> out) const {
   read_and_keep(offset, out);
   if (is_local() || !NonBlocking::active()) drop_pages(offset, std::ssize(out));
 }
@@ -147,7 +155,7 @@ void File::read_planned(int64_t offset, std::span<std::byte> out) const {
     }
     if (count < 0 && errno == EOPNOTSUPP) tells_if_cached_ = false;
   }
-  read(offset, out);
+  read_unchecked(offset, out);
 }
 
 std::string File::read_text(int64_t offset, int64_t length) const {
@@ -214,9 +222,28 @@ std::shared_ptr<const Block> File::map_once(int64_t offset, int64_t length) cons
   return block && block->memory ? block : nullptr;
 }
 
+// A remote file's pages were checked when they were loaded.
+bool File::needs_checking() const { return !is_ours() && !is_object() && (is_local() || !NonBlocking::active()); }
+
+// The kernel moves the mtime before it writes, so bytes that were read earlier than a good answer are the old ones.
 void File::check_unchanged() const {
-  // A remote file's pages were checked when they were loaded.
-  if (origin_.reopen || is_object() || (!is_local() && NonBlocking::active())) return;
+  if (!needs_checking()) return;
+  const auto check = [&] {
+    if (!has_our_content(handle()->status())) fail_changed();
+  };
+  retry_transient([&] {
+    try {
+      is_local() ? check() : table_.watchdog().watch(name(), check);
+    } catch (const TransientError&) {
+      close();
+      throw;
+    }
+  });
+  check_now_and_then();
+}
+
+void File::check_now_and_then() const {
+  if (!needs_checking()) return;
   const int64_t now = coarse_milliseconds();
   if (now < next_check_.load(std::memory_order_relaxed)) return;
   if (!has_our_content(table_.stat(real_path()))) fail_changed();

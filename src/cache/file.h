@@ -37,7 +37,7 @@ class File : public std::enable_shared_from_this<File> {
     std::shared_ptr<RemoteObject> object;  // set for a URL, which is read with no handle
   };
 
-  File(FileTable& table, Origin origin) : table_(table), origin_(std::move(origin)) {}
+  File(FileTable& table, Origin origin);
   ~File();
 
   [[nodiscard]] const std::string& name() const { return origin_.name; }
@@ -48,6 +48,8 @@ class File : public std::enable_shared_from_this<File> {
   [[nodiscard]] bool is_local() const { return origin_.is_local; }
   // Whether it lies in a bucket or on a web server.
   [[nodiscard]] bool is_object() const { return origin_.object != nullptr; }
+  // Whether it belongs to the disk cache.
+  [[nodiscard]] bool is_ours() const { return origin_.reopen != nullptr; }
   // See VersionTable.
   [[nodiscard]] const Digest& version() const { return origin_.version; }
 
@@ -55,6 +57,7 @@ class File : public std::enable_shared_from_this<File> {
   void read(int64_t offset, std::span<std::byte> out) const;
   // Up to `length` bytes; fewer where the file ends.
   [[nodiscard]] std::string read_text(int64_t offset, int64_t length) const;
+  // The next two leave check_unchanged() to the caller.
   // As read(), but it leaves the pages cached even if the table drops them: for our own indexes, which are hot.
   void read_and_keep(int64_t offset, std::span<std::byte> out) const;
   // As read(), for voxels, which a plan covers: a NonBlocking thread does not wait for a local disk either.
@@ -82,8 +85,12 @@ class File : public std::enable_shared_from_this<File> {
   // A mapping that is the caller's alone. `offset` is a multiple of the kernel's page size.
   [[nodiscard]] std::shared_ptr<const Block> map_once(int64_t offset, int64_t length) const;
 
-  // Throws if the file changed. Asks the store a few times a second at most, so it suits every read.
+  // Throws if the file was written to. Call it after reading, before the bytes are used or cached. It costs a system
+  // call, which LateChecks can share among reads.
   void check_unchanged() const;
+  // Throws if another file, or none, is at its path. It asks the store a few times a second at most, so it suits a file
+  // that a read depends on without touching it.
+  void check_now_and_then() const;
   [[noreturn]] void fail_changed() const;
 
   // Null if the kernel does not know the file.
@@ -97,7 +104,9 @@ class File : public std::enable_shared_from_this<File> {
   [[nodiscard]] std::unique_ptr<Store::Handle> open() const;
   void close() const;
   [[nodiscard]] bool has_our_content(const FileStatus& status) const;
+  [[nodiscard]] bool needs_checking() const;
   void check_range(int64_t offset, int64_t length) const;
+  void read_unchecked(int64_t offset, std::span<std::byte> out) const;
   void read_from_store(int64_t offset, std::span<const std::span<std::byte>> buffers) const;
   [[nodiscard]] bool read_from_pages(int64_t offset, std::span<std::byte> out) const;
   void drop_pages(int64_t offset, int64_t length) const;
@@ -110,7 +119,7 @@ class File : public std::enable_shared_from_this<File> {
   mutable std::atomic<bool> recently_used_ = false;
   mutable std::atomic<bool> ever_mapped_ = false;
   mutable std::atomic<bool> tells_if_cached_ = true;  // its file system knows RWF_NOWAIT
-  mutable std::atomic<int64_t> next_check_ = 0;
+  mutable std::atomic<int64_t> next_check_;
 };
 
 }  // namespace patchfeed

@@ -63,6 +63,8 @@ class FileTable {
 
   // The version that the file would have if it were opened.
   Digest version_of(const Entry& entry);
+  // When that version began, for a file that is no URL.
+  int64_t first_changed(const Entry& entry) { return versions_.first_changed(entry.real_path, entry.status); }
   // The file whose version has this low word, if somebody holds it.
   std::shared_ptr<const File> find(uint64_t version);
   // For the disk cache's files, which lie outside the store.

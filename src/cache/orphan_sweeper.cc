@@ -56,9 +56,10 @@ bool OrphanSweeper::is_orphan(const CacheFolder::Item& item, uint64_t remote_mou
   if (!origin->is_this_host && now - nanoseconds(item.last_used) < std::chrono::hours(1)) return false;
   try {
     const FileTable::Entry source = files_.look_at(origin->path);
-    const int64_t modified = source.status.modified;
-    // A file that was written after its copy's last use has another version now.
-    return source.is_absent() || (!source.is_folder() && modified > item.last_used && nanoseconds(modified) <= now);
+    if (source.is_absent() || source.is_folder()) return source.is_absent();
+    // Not by mtime, which `cp -p` and rsync set back.
+    const int64_t changed = files_.first_changed(source);
+    return changed > item.last_used && nanoseconds(changed) <= now;
   } catch (const Error&) {
     return false;  // it lies outside the roots, say, so it is another daemon's
   }

@@ -9,6 +9,7 @@
 #include "base/tally.h"
 #include "cache/bus_errors.h"
 #include "cache/huge_pages.h"
+#include "cache/late_checks.h"
 #include "cache/prefetch.h"
 
 namespace patchfeed {
@@ -180,7 +181,7 @@ void Reader::read(const File& file, const StridedLayout& layout, const Box& box,
   } else {
     read_by_spans(file, layout, order, box, sink);
   }
-  file.check_unchanged();
+  LateChecks::add(file);
 }
 
 void Reader::read_by_spans(const File& file, const StridedLayout& layout, const Coords& order, const Box& box,

@@ -26,6 +26,10 @@ struct Slot {
   }
 };
 
+Digest key_of(const std::string& real_path, const FileStatus& status) {
+  return Digest().add(real_path).add(status.size).add(status.modified);
+}
+
 uint32_t tag_of(const Digest& file) { return static_cast<uint32_t>(file.low() >> 32U) | 1U; }
 
 // The offset of the file's slot, or of the one that it should take, and what is there.
@@ -51,15 +55,19 @@ std::pair<int64_t, Slot> find_slot(const Descriptor& table, const Digest& file) 
 }  // namespace
 
 Digest VersionTable::version_of(const std::string& real_path, const FileStatus& status) {
+  return key_of(real_path, status).add(first_changed(real_path, status));
+}
+
+int64_t VersionTable::first_changed(const std::string& real_path, const FileStatus& status) {
   std::call_once(opened_, [&] {
     if (folder_.empty() || !make_private_folder(folder_)) return;
     const std::string path = folder_ + "/.versions-1";
     table_ = Descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     if (!table_) table_ = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW));
   });
-  Digest file = Digest().add(real_path).add(status.size).add(status.modified);
-  if (!table_) return file.add(status.changed);
+  if (!table_) return status.changed;
 
+  const Digest file = key_of(real_path, status);
   auto [offset, slot] = find_slot(table_, file);
   const bool known = slot.tag != 0 && slot.checksum == slot.checksum_for(file);
   if (!known || slot.last_changed != status.changed) {
@@ -68,7 +76,7 @@ Digest VersionTable::version_of(const std::string& real_path, const FileStatus& 
     slot.checksum = slot.checksum_for(file);
     write_fully(table_.get(), offset, std::as_bytes(std::span(&slot, 1)));
   }
-  return file.add(slot.first_changed);
+  return slot.first_changed;
 }
 
 }  // namespace patchfeed

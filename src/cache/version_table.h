@@ -18,6 +18,8 @@ class VersionTable {
   explicit VersionTable(std::string folder) : folder_(std::move(folder)) {}
 
   Digest version_of(const std::string& real_path, const FileStatus& status);
+  // The ctime that the version holds. Whatever was derived from the file before then is of another version.
+  int64_t first_changed(const std::string& real_path, const FileStatus& status);
 
  private:
   const std::string folder_;

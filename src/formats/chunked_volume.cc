@@ -219,7 +219,7 @@ void ChunkedVolume::read(const Box& box, Reader& reader, PieceSink sink) const {
   // A thread that waits would otherwise wait for each chunk in turn.
   if (is_url(name())) read_ahead(box);
   for_each_cell(box, [&](const Coords& cell) { Chunk(*this, cell).read(box, reader, sink); });
-  check_unchanged();
+  check_now_and_then();
 }
 
 void ChunkedVolume::plan(const Box& box, ReadPlan& plan) const {
@@ -256,7 +256,7 @@ bool ChunkedVolume::warm(int threads, Heartbeat heartbeat) const {
     const Coords cell = unravel(index, cells);
     if (!Chunk(*this, cell).warm()) fits = false;
   });
-  check_unchanged();
+  check_now_and_then();
   return fits;
 }
 

@@ -51,7 +51,7 @@ class ChunkedVolume : public Volume {
   // With own_files: the version of the chunk's file, or nothing if it has none.
   [[nodiscard]] virtual std::optional<uint64_t> file_version(const Coords& /*cell*/) const { return std::nullopt; }
   // Throws if a file behind the constructor's `version` changed.
-  virtual void check_unchanged() const = 0;
+  virtual void check_now_and_then() const = 0;
   // The memory that locate() and decode() need beside `out`.
   [[nodiscard]] virtual int64_t decoder_bytes() const = 0;
   // For messages.

@@ -121,7 +121,7 @@ void Job::prepare(std::optional<IoMode> io, Reporter& reporter) {
     const int64_t room = storage_.budget.unreserved() / 2 / spec_.neighbours();
     const auto threads =
         static_cast<int>(std::clamp<int64_t>(room / per_thread, 1, std::min(threads_, kMaxOpeningThreads)));
-    const Budget::Share share = storage_.budget.reserve(threads * per_thread, "unpacking and indexing");
+    const Budget::Share share = storage_.budget.reserve(threads * per_thread, "opening another stream");
     sampler_ = make_sampler({spec_.sampler, spec_.seed, catalog_, storage_, threads, reporter});
     for (Field& field : fields_) {
       if (!field.normalizer) continue;

@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -29,20 +30,28 @@ namespace fs = std::filesystem;
   fail(number == EACCES ? ErrorCode::kAccess : ErrorCode::kData, "{}; check the path and its permissions", fault);
 }
 
-int64_t nanoseconds(const timespec& time) {
+int64_t nanoseconds(const statx_timestamp& time) {
   return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
 }
 
-FileStatus status_of(const struct stat& status) {
+// Of `path` in `folder`, or of that descriptor itself if the path is empty.
+FileStatus status_of(int folder, const std::string& path, const std::string& name) {
+  // After a read, NFS and FUSE would ask their server for the atime. The rest they answer from their cache.
+  constexpr unsigned kWanted = STATX_BASIC_STATS & ~(STATX_ATIME | STATX_BLOCKS);
+  struct statx status {};
+  if (statx(folder, path.c_str(), folder == AT_FDCWD ? AT_NO_AUTOMOUNT : AT_EMPTY_PATH, kWanted, &status) != 0) {
+    if (errno == ENOENT || errno == ENOTDIR) return {};
+    fail_with(errno, name, "open");
+  }
   using Kind = FileStatus::Kind;
-  const std::array<uint64_t, 4> attributes{status.st_mode, status.st_uid, status.st_gid, status.st_nlink};
-  const Kind other = S_ISDIR(status.st_mode) ? Kind::kFolder : Kind::kOther;
-  return {.kind = S_ISREG(status.st_mode) ? Kind::kFile : other,
-          .size = status.st_size,
-          .modified = nanoseconds(status.st_mtim),
-          .changed = nanoseconds(status.st_ctim),
+  const std::array<uint64_t, 4> attributes{status.stx_mode, status.stx_uid, status.stx_gid, status.stx_nlink};
+  const Kind other = S_ISDIR(status.stx_mode) ? Kind::kFolder : Kind::kOther;
+  return {.kind = S_ISREG(status.stx_mode) ? Kind::kFile : other,
+          .size = static_cast<int64_t>(status.stx_size),
+          .modified = nanoseconds(status.stx_mtime),
+          .changed = nanoseconds(status.stx_ctime),
           .attributes = Digest().add(std::as_bytes(std::span(attributes))).low(),
-          .mount = status.st_dev};
+          .mount = makedev(status.stx_dev_major, status.stx_dev_minor)};
 }
 
 // Any other type may have a server behind it: NFS, Lustre, FUSE and so on.
@@ -62,11 +71,7 @@ class FileHandle final : public Store::Handle {
     posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_RANDOM);
   }
 
-  [[nodiscard]] FileStatus status() const override {
-    struct stat status {};
-    if (fstat(descriptor_.get(), &status) != 0) fail_with(errno, name_, "open");
-    return status_of(status);
-  }
+  [[nodiscard]] FileStatus status() const override { return status_of(descriptor_.get(), "", name_); }
 
   [[nodiscard]] int64_t read(int64_t offset, std::span<const std::span<std::byte>> buffers) const override {
     int64_t at_once = 0;
@@ -107,13 +112,8 @@ class FileStore final : public Store {
   }
 
   [[nodiscard]] FileStatus stat(const std::string& path) const override {
-    struct stat found {};
-    if (::stat(path.c_str(), &found) != 0) {
-      if (errno == ENOENT || errno == ENOTDIR) return {};
-      fail_with(errno, path, "open");
-    }
-    FileStatus status = status_of(found);
-    status.is_local = is_local(path, status.mount);
+    FileStatus status = status_of(AT_FDCWD, path, path);
+    if (status.kind != FileStatus::Kind::kAbsent) status.is_local = is_local(path, status.mount);
     return status;
   }
 

@@ -14,7 +14,12 @@ class MemoryStore::OpenFile final : public Handle {
   OpenFile(const MemoryStore& store, std::string path, Content content)
       : store_(store), path_(std::move(path)), content_(std::move(content)) {}
 
-  [[nodiscard]] FileStatus status() const override { return content_.status; }
+  // A put() shows as a write in place would.
+  [[nodiscard]] FileStatus status() const override {
+    const std::lock_guard lock(store_.mutex_);
+    const auto found = store_.files_.find(path_);
+    return found == store_.files_.end() ? content_.status : found->second.status;
+  }
 
   [[nodiscard]] int64_t read(int64_t offset, std::span<const std::span<std::byte>> buffers) const override {
     store_.begin(Call::kRead, path_);

@@ -57,7 +57,7 @@ class CountingVolume final : public ChunkedVolume {
     auto* values = reinterpret_cast<int32_t*>(out.data());
     for_each_tile(box_of(cell), {1, 1, 1}, [&](const Box& voxel) { *values++ = value_at(voxel.start); });
   }
-  void check_unchanged() const override {}
+  void check_now_and_then() const override {}
   [[nodiscard]] int64_t decoder_bytes() const override { return 0; }
 
   int32_t edition_;

@@ -64,7 +64,7 @@ class Cubes final : public ChunkedVolume {
       }
     }
   }
-  void check_unchanged() const override {}
+  void check_now_and_then() const override {}
   [[nodiscard]] int64_t decoder_bytes() const override { return 0; }
 };
 

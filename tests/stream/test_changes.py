@@ -76,3 +76,47 @@ def test_a_zarr_chunk_that_was_seen_is_served_as_it_was_or_refused(tmp_path, opt
                 assert "a.zarr/c/" in str(error)
     with patchfeed.Loader(spec_of(tmp_path / "a.zarr")) as loader:
         assert (epoch(loader) == value).all()
+
+
+def plain_hdf5(**options):
+    def write(path, values):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("a", data=values, **options)
+
+    return write
+
+
+# Other values take the same room in these, so that only the mtime shows a rewrite.
+SAME_SIZE_WRITERS = {
+    "a.npy": np.save,
+    "a.nii": lambda path, values: nibabel.Nifti1Image(values.T, np.eye(4)).to_filename(path),
+    "whole.h5": plain_hdf5(),
+    "chunks.h5": plain_hdf5(chunks=(1, 48, 48)),
+    "gzip.h5": plain_hdf5(chunks=(1, 48, 48), compression="gzip", compression_opts=0),
+    "a.tif": lambda path, values: tifffile.imwrite(path, values, tile=(16, 16), photometric="minisblack"),
+    "shard.zarr": lambda path, values: zarr.create_array(
+        path, data=values, chunks=(1, 48, 48), shards=values.shape, compressors=None
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAME_SIZE_WRITERS)
+@pytest.mark.parametrize("io", ["mmap", "pread"])
+def test_no_value_of_a_file_that_is_rewritten_in_place_reaches_a_batch(tmp_path, name, io):
+    old, new = tmp_path / name, tmp_path / f"new-{name}"
+    SAME_SIZE_WRITERS[name](old, VALUES)
+    SAME_SIZE_WRITERS[name](new, VALUES + 1)
+    spec = spec_of(old) | {"fields": {"x": {"source": "a", "size": [1, 48, 48]}}}
+    with (
+        Daemon(tmp_path, "--io", io, "--cache-size", "0") as daemon,
+        patchfeed.Loader(spec, address=daemon.address, prefetch=1) as loader,
+    ):
+        batches = iter(loader)
+        next(batches)
+        for target in files_of(old):
+            if target.name != "zarr.json":
+                with target.open("r+b") as file:
+                    file.write((new / target.relative_to(old)).read_bytes())
+        with pytest.raises(patchfeed.DataError, match=f"{name}.*changed"):
+            for plane, batch in enumerate(batches, 1):
+                assert np.array_equal(batch["x"][0, 0, 0], VALUES[plane])

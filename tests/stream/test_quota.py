@@ -140,7 +140,7 @@ def test_a_damaged_stream_fails_by_name_when_it_is_needed(tmp_path):
 
 def test_copies_of_files_that_are_gone_or_rewritten_are_removed(tmp_path):
     data, cache = tmp_path / "data", tmp_path / "cache"
-    write_scans(data, 3)
+    write_scans(data, 4)
     zarr.create_array(data / "a.zarr", data=volume(0))
     run("cache", "warm", *data.iterdir(), "--cache-dir", cache)
     try:
@@ -155,12 +155,14 @@ def test_copies_of_files_that_are_gone_or_rewritten_are_removed(tmp_path):
     (data / "00.nii.gz").unlink()
     (data / "a.zarr").rename(data / "b.zarr")
     nibabel.save(nibabel.Nifti1Image(volume(9).T, np.eye(4)), data / "01.nii.gz")
+    nibabel.save(nibabel.Nifti1Image(volume(9).T, np.eye(4)), data / "03.nii.gz")
+    os.utime(data / "03.nii.gz", (1, 1))  # as `cp -p` leaves it
     (tmp_path / "other").mkdir()
     np.save(tmp_path / "other/a.npy", volume(0))
     spec = job(tmp_path, tmp_path / "other", "{id}.npy")
     with Daemon(tmp_path / "other", "--cache-dir", cache) as daemon:
         dump(spec, "--address", daemon.address)
-    assert len(sources()) == 4, "they lie outside that daemon's root"
+    assert len(sources()) == 5, "they lie outside that daemon's root"
     with Daemon(tmp_path, "--cache-dir", cache) as daemon:
         dump(spec, "--address", daemon.address)
         wait_until(lambda: sources() == ["02.nii.gz"])

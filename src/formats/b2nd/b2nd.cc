@@ -107,7 +107,7 @@ class BlockVolume final : public ChunkedVolume {
     });
   }
 
-  void check_unchanged() const override { file_->check_unchanged(); }
+  void check_now_and_then() const override { file_->check_now_and_then(); }
 
   [[nodiscard]] int64_t decoder_bytes() const override {
     return Chunk::decoder_bytes(frame_.block_bytes()) + (info().chunk == frame_.block ? 0 : frame_.block_bytes());

@@ -39,8 +39,8 @@ class BitVolume final : public Volume {
     std::vector<std::byte> values(rows * box.size[2]);
     for_each_tile(box, {1, rows, box.size[2]}, [&](const Box& part) {
       const auto [bytes, first_bit] = place_of(part);
-      bytes.file->check_unchanged();
       bytes.file->read_planned(bytes.offset, Bytes(packed).first(bytes.size));
+      bytes.file->check_unchanged();
       for (int64_t row = 0; row < part.size[1]; ++row) {
         unpack_bits(packed.data(), first_bit + row * width, Bytes(values).subspan(row * part.size[2], part.size[2]));
       }
@@ -254,12 +254,12 @@ class FrameVolume final : public ChunkedVolume {
   // Only the files that a read touches are watched.
   [[nodiscard]] std::optional<uint64_t> file_version(const Coords& cell) const override {
     const File& file = *frames_[cell[0]].bytes.file;
-    file.check_unchanged();
+    file.check_now_and_then();
     return file.version().low();
   }
 
-  void check_unchanged() const override {
-    if (!has_many_files_) frames_[0].bytes.file->check_unchanged();
+  void check_now_and_then() const override {
+    if (!has_many_files_) frames_[0].bytes.file->check_now_and_then();
   }
 
   [[nodiscard]] int64_t decoder_bytes() const override { return decoder_bytes_; }

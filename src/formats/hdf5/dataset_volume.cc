@@ -43,8 +43,8 @@ class DatasetVolume : public ChunkedVolume {
   }
 
  protected:
-  void check_unchanged() const final {
-    for (const auto& [path, file] : files_) file->check_unchanged();
+  void check_now_and_then() const final {
+    for (const auto& [path, file] : files_) file->check_now_and_then();
   }
 
   [[nodiscard]] const std::shared_ptr<const File>& main_file() const { return files_.front().second; }
@@ -201,7 +201,6 @@ class LibraryVolume final : public DatasetVolume {
       const Id type = memory_type_of(session, dataset);
       session.check(H5Dread(dataset, type.get(), in_memory.get(), in_file.get(), H5P_DEFAULT, out.data()));
     });
-    check_unchanged();
   }
 
   [[nodiscard]] int64_t decoder_bytes() const override {

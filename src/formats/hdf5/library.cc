@@ -50,10 +50,7 @@ const char* from_its_scheme(const char* path) {
 void read_metadata(BlockCache& blocks, const File& file, int64_t offset, std::span<std::byte> out) {
   if (file.is_local() || std::ssize(out) > File::kPageBytes) return file.read(offset, out);
   const BlockKey key{Digest(file.version()).add("metadata").add(std::ssize(out)), offset};
-  const auto copy = blocks.decoded(key, std::ssize(out), [&](std::span<std::byte> bytes) {
-    file.read(offset, bytes);
-    file.check_unchanged();
-  });
+  const auto copy = blocks.decoded(key, std::ssize(out), [&](std::span<std::byte> bytes) { file.read(offset, bytes); });
   std::ranges::copy(copy->memory.bytes(), out.begin());
 }
 

@@ -99,7 +99,7 @@ class DatasetVolume final : public ChunkedVolume {
     pad_edge_chunk(out, shape, info().chunk, size);
   }
 
-  void check_unchanged() const override { document_->check_unchanged(); }
+  void check_now_and_then() const override { document_->check_now_and_then(); }
   [[nodiscard]] int64_t decoder_bytes() const override { return decoding_bytes(codecs_, chunk_bytes()); }
 
   std::shared_ptr<const File> document_;

@@ -79,7 +79,7 @@ class PictureVolume final : public ChunkedVolume {
   }
 
   // A stat of each of thousands of slices would outweigh a read, so each read checks one, in turn.
-  void check_unchanged() const override { files_[next_checked_++ % files_.size()]->check_unchanged(); }
+  void check_now_and_then() const override { files_[next_checked_++ % files_.size()]->check_now_and_then(); }
 
   // Any further slice may be interlaced or progressive.
   [[nodiscard]] int64_t decoder_bytes() const override {

@@ -135,7 +135,7 @@ class OutlineVolume final : public Volume {
 
   void read(const Box& box, Reader& /*reader*/, PieceSink sink) const override {
     if (box.empty()) return;
-    outlines_->file().check_unchanged();
+    outlines_->file().check_now_and_then();
     const DerivedBytes::Held held = outlines_->get();
     const Outlines outlines(held.bytes);
     const int64_t size = size_of(info().encoding.dtype);

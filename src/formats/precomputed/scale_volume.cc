@@ -156,7 +156,7 @@ class ScaleVolume final : public ChunkedVolume {
     tif::decode_jpeg(page, "", data, voxels, std::nullopt);
   }
 
-  void check_unchanged() const override { document_->check_unchanged(); }
+  void check_now_and_then() const override { document_->check_now_and_then(); }
 
   [[nodiscard]] int64_t decoder_bytes() const override {
     // An index has 24 bytes for each of its chunks, and is held beside its stored form.

@@ -92,7 +92,7 @@ class SegyVolume final : public ChunkedVolume {
     return row;
   }
 
-  void check_unchanged() const override { traces_.file->check_unchanged(); }
+  void check_now_and_then() const override { traces_.file->check_now_and_then(); }
 
   [[nodiscard]] int64_t decoder_bytes() const override {
     return info().chunk[info().chunk.rank() - 2] * traces_.trace_bytes();

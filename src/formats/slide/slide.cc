@@ -142,7 +142,7 @@ class SlideVolume final : public ChunkedVolume {
             }};
   }
 
-  void check_unchanged() const override { source_->file()->check_unchanged(); }
+  void check_now_and_then() const override { source_->file()->check_now_and_then(); }
   [[nodiscard]] int64_t decoder_bytes() const override { return 4 * kMiB; }
 
   std::shared_ptr<const Source> source_;

@@ -169,11 +169,11 @@ class SeriesVolume final : public ChunkedVolume {
   }
 
   // A stat of each of thousands of slices would outweigh a read, so each read checks a few, in turn.
-  void check_unchanged() const override {
+  void check_now_and_then() const override {
     constexpr size_t kFilesAtOnce = 8;
     const size_t first = next_checked_.fetch_add(kFilesAtOnce, std::memory_order_relaxed);
     for (size_t i = 0; i < std::min(kFilesAtOnce, files_.size()); ++i)
-      files_[(first + i) % files_.size()]->check_unchanged();
+      files_[(first + i) % files_.size()]->check_now_and_then();
   }
 
   [[nodiscard]] int64_t decoder_bytes() const override { return decoder_bytes_; }

@@ -130,7 +130,7 @@ class ArrayVolume final : public ChunkedVolume {
     decode_chunk(storage().blocks, codecs_, stored.skipped, stored.bytes, out);
   }
 
-  void check_unchanged() const override { document_->check_unchanged(); }
+  void check_now_and_then() const override { document_->check_now_and_then(); }
 
   [[nodiscard]] int64_t decoder_bytes() const override {
     const int64_t for_index = index_bytes_ + max_encoded_size(index_bytes_);
