@@ -12,6 +12,7 @@ struct BasicView {
   Byte* data = nullptr;  // the element at box.start
   Box box;
   Coords strides;
+  bool is_warm = false;  // the elements were just written, so prefetching them would only cost time
 
   [[nodiscard]] Byte* at(const Coords& position) const {
     int64_t offset = 0;
@@ -19,7 +20,7 @@ struct BasicView {
     return data + offset;
   }
   // `part` must lie inside `box`.
-  [[nodiscard]] BasicView slice(const Box& part) const { return {at(part.start), part, strides}; }
+  [[nodiscard]] BasicView slice(const Box& part) const { return {at(part.start), part, strides, is_warm}; }
 };
 
 using View = BasicView<const std::byte>;

@@ -114,12 +114,13 @@ class File : public std::enable_shared_from_this<File> {
 
   FileTable& table_;
   const Origin origin_;
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<const Store::Handle> handle_;
   mutable std::atomic<bool> recently_used_ = false;
   mutable std::atomic<bool> ever_mapped_ = false;
   mutable std::atomic<bool> tells_if_cached_ = true;  // its file system knows RWF_NOWAIT
   mutable std::atomic<int64_t> next_check_;
+  // Every read writes to these, so they keep out of the cache lines that workers only read.
+  alignas(64) mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Store::Handle> handle_;
 };
 
 }  // namespace patchfeed

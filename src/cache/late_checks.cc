@@ -3,28 +3,58 @@
 #include <utility>
 
 namespace patchfeed {
-namespace {
 
-thread_local LateChecks* current = nullptr;
-
-}  // namespace
-
-LateChecks::LateChecks() : outer_(std::exchange(current, this)) {}
-
-LateChecks::~LateChecks() { current = outer_; }
-
-void LateChecks::add(const File& file) {
-  if (current == nullptr) return file.check_unchanged();
-  if (file.is_ours()) return;
-  std::shared_ptr<const File>& place = current->files_[file.version().low() % current->files_.size()];
-  if (place.get() == &file) return;
-  if (const auto earlier = std::exchange(place, file.shared_from_this())) earlier->check_unchanged();
+std::shared_ptr<const File>* LateChecks::Files::place_for(const File& file) {
+  // By address, which spares a look at the file. Allocations are spaced evenly, so their bits are mixed.
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  size_t place = (reinterpret_cast<uintptr_t>(&file) * kGoldenRatio >> 32U) % places_.size();
+  for (; places_[place]; place = (place + 1) % places_.size()) {
+    if (places_[place].get() == &file) return &places_[place];
+  }
+  if (count_ == places_.size() * 3 / 4) return nullptr;
+  ++count_;
+  return &places_[place];
 }
 
-void LateChecks::finish() {
-  for (std::shared_ptr<const File>& place : files_) {
-    if (const auto file = std::move(place)) file->check_unchanged();
+void LateChecks::Files::move_to(Files& other) {
+  for (std::shared_ptr<const File>& file : places_) {
+    if (std::shared_ptr<const File>* const place = file ? other.place_for(*file) : nullptr) *place = std::move(file);
   }
+}
+
+void LateChecks::Files::check() const {
+  for (const std::shared_ptr<const File>& file : places_) {
+    if (file) file->check_unchanged();
+  }
+}
+
+LateChecks::Files*& LateChecks::of_this_thread() {
+  thread_local Files* files = nullptr;
+  return files;
+}
+
+void LateChecks::add(const File& file) {
+  Files* const files = of_this_thread();
+  // A remote file needs a check only from a thread that may wait, which the last part's may not.
+  const bool is_put_off = files != nullptr && file.is_local() && !file.is_ours();
+  std::shared_ptr<const File>* const place = is_put_off ? files->place_for(file) : nullptr;
+  if (place == nullptr) return file.check_unchanged();
+  if (!*place) *place = file.shared_from_this();
+}
+
+void LateChecks::run(FunctionRef<void()> part) {
+  Files own;
+  {
+    const auto restore = [outer = std::exchange(of_this_thread(), &own)](Files*) { of_this_thread() = outer; };
+    const std::unique_ptr<Files, decltype(restore)> scope(&own, restore);
+    part();
+  }
+  std::unique_lock lock(mutex_);
+  own.move_to(files_);
+  const Files all = --parts_left_ == 0 ? std::exchange(files_, {}) : Files();
+  lock.unlock();
+  own.check();
+  all.check();
 }
 
 }  // namespace patchfeed

@@ -2,28 +2,45 @@
 
 #include <array>
 #include <memory>
+#include <mutex>
 
+#include "base/function_ref.h"
 #include "cache/file.h"
 
 namespace patchfeed {
 
-// Gathers the files that its thread reads, so that many small reads of one share a File::check_unchanged(). What was
-// read may be handed on only after finish().
+// Lets all reads of a file in one batch share a File::check_unchanged(), which costs as much as a small read.
+// Thread-safe.
 class LateChecks {
  public:
-  LateChecks();
-  LateChecks(const LateChecks&) = delete;
-  LateChecks& operator=(const LateChecks&) = delete;
-  ~LateChecks();
+  explicit LateChecks(int64_t parts) : parts_left_(parts) {}
 
-  // Checks at once on a thread that has none.
+  // Fills one part of the batch. The last to end checks the files that any of them read. One that throws does not
+  // count, and may be run again.
+  void run(FunctionRef<void()> part);
+  // Call it after reading. Outside run() it checks at once.
   static void add(const File& file);
-  void finish();
 
  private:
-  // A file's version picks its place. One that is pushed out is checked then.
-  std::array<std::shared_ptr<const File>, 128> files_;
-  LateChecks* outer_;
+  // A hash set of a fixed size.
+  class Files {
+   public:
+    // Where the file is, or an empty place that the caller must put it in. Null if the set is full.
+    std::shared_ptr<const File>* place_for(const File& file);
+    // Keeps what `other` has no room for.
+    void move_to(Files& other);
+    void check() const;
+
+   private:
+    std::array<std::shared_ptr<const File>, 128> places_;
+    size_t count_ = 0;
+  };
+
+  static Files*& of_this_thread();
+
+  std::mutex mutex_;
+  Files files_;
+  int64_t parts_left_;
 };
 
 }  // namespace patchfeed

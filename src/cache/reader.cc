@@ -25,9 +25,11 @@ constexpr int64_t kPreadCallCost = int64_t{4} << 10;
 constexpr int64_t kMappingCost = int64_t{512} << 10;
 constexpr int64_t kHugePageCost = int64_t{32} << 10;
 
-std::byte* thread_scratch() {
-  thread_local const Mapping scratch = Mapping::anonymous(File::kMaxSpan);
-  return scratch.data();
+// Room for a span that starts at `offset` of a file. The kernel copies faster to where the bytes are aligned alike.
+std::byte* thread_scratch(int64_t offset) {
+  constexpr int64_t kAlignment = 4096;
+  thread_local const Mapping scratch = Mapping::anonymous(File::kMaxSpan + kAlignment);
+  return scratch.data() + offset % kAlignment;
 }
 
 HugePages& thread_huge_pages() {
@@ -170,9 +172,10 @@ void Reader::read(const File& file, const StridedLayout& layout, const Box& box,
   // A small patch is one range, which is never worth a mapping of its own.
   const Range range = keeps_mappings(mode_) ? Range() : range_of(layout, order, box);
   if (range.length > 0 && range.length <= File::kMaxSpan && range.shape == box.size) {
-    std::byte* const scratch = thread_scratch();
-    file.read_planned(offset_of(layout, box.start), {scratch, static_cast<size_t>(range.length)});
-    sink({scratch, box, layout.strides});
+    const int64_t first = offset_of(layout, box.start);
+    std::byte* const scratch = thread_scratch(first);
+    file.read_planned(first, {scratch, static_cast<size_t>(range.length)});
+    sink({.data = scratch, .box = box, .strides = layout.strides, .is_warm = true});
   } else if (mode_ == IoMode::kMapInPassing) {
     for_each_tile(box, span_tile(layout, order, box.size, kMaxPassingSpan), [&](const Box& tile) {
       read_in_passing(file, layout, order, tile, sink,
@@ -189,11 +192,11 @@ void Reader::read_by_spans(const File& file, const StridedLayout& layout, const 
   for_each_tile(box, span_tile(layout, order, box.size, File::kMaxSpan), [&](const Box& tile) {
     const int64_t first = offset_of(layout, tile.start);
     if (with_mapped(file, first, [&](const std::byte* data) { sink({data, tile, layout.strides}); })) return;
-    std::byte* scratch = thread_scratch();
+    std::byte* scratch = thread_scratch(first);
     for_each_range(layout, order, tile, [&](int64_t offset, int64_t length) {
       file.read_planned(offset, {scratch + (offset - first), static_cast<size_t>(length)});
     });
-    sink({scratch, tile, layout.strides});
+    sink({.data = scratch, .box = tile, .strides = layout.strides, .is_warm = true});
   });
 }
 

@@ -335,7 +335,7 @@ void SourceArray::read(const Box& box, Reader& reader, PieceSink sink) const {
   const Box own = intersect(box, extent_);
   if (own.empty()) return;
   volume_->read(in_volume(own), reader, [&](const View& piece) {
-    View seen{piece.data, own, Coords::filled(own.rank(), 0)};
+    View seen{piece.data, own, Coords::filled(own.rank(), 0), piece.is_warm};
     for (int axis = 0; axis < own.rank(); ++axis) {
       if (volume_axis_[axis] < 0) continue;
       seen.box.start[axis] = piece.box.start[volume_axis_[axis]] - cut_off_[axis];

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "cache/late_checks.h"
 #include "engine/lookahead.h"
 #include "engine/task.h"
 #include "engine/units.h"
@@ -27,10 +28,11 @@ struct Batch {
   Position position;
   Job::Batch rows;
   BatchLayout layout;
-  int64_t parts = 1;          // of each row
-  std::byte* slot = nullptr;  // set once it is asked for
-  bool dropped = false;       // it was predicted, and another was asked for
-  int64_t unfinished = 0;     // parts of tasks
+  int64_t parts = 1;                   // of each row
+  std::byte* slot = nullptr;           // set once it is asked for
+  std::unique_ptr<LateChecks> checks;  // likewise
+  bool dropped = false;                // it was predicted, and another was asked for
+  int64_t unfinished = 0;              // parts of tasks
   std::promise<void> filled;
   std::exception_ptr failure;
   int64_t failed_order = 0;
@@ -87,6 +89,7 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     predicted_.pop_front();
     predicted_tasks_ -= std::ssize(first.works);
     first.batch->slot = slot;
+    first.batch->checks = std::make_unique<LateChecks>(first.batch->unfinished);
     next_ = job_.schedule().after(position);
     unanswered_.push_back(first.batch);
     Started started{first.batch->layout, first.batch->rows.rows, first.batch->filled.get_future()};
@@ -387,7 +390,8 @@ class Scheduler::State : public std::enable_shared_from_this<State> {
     std::optional<NonBlocking> scope;
     if (!blocking) scope.emplace();
     if (blocking && part.number == 0) step.work->task.read_ahead();
-    return missing.attempt([&] { step.work->task.fill(batch.layout, batch.slot, part, scratch); });
+    const auto fill_part = [&] { step.work->task.fill(batch.layout, batch.slot, part, scratch); };
+    return missing.attempt([&] { batch.checks->run(fill_part); });
   }
 
   void fetch(const Step& step, ReadPlan plan) {

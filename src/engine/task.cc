@@ -1,7 +1,6 @@
 #include "engine/task.h"
 
 #include "base/error.h"
-#include "cache/late_checks.h"
 
 namespace patchfeed {
 
@@ -53,9 +52,7 @@ void Task::read_ahead() {
 
 void Task::fill(const BatchLayout& layout, std::byte* slot, RowPart part, std::span<std::byte> scratch) {
   draw(nullptr);
-  LateChecks checks;
   job_.fill(batch_, layout, slot, {first_, drawn_, part}, scratch);
-  checks.finish();
 }
 
 }  // namespace patchfeed

@@ -112,7 +112,7 @@ bool Converter::copy(const View& source, const MutableView& target) const {
   const auto copy_plane = [&](const std::byte* from, std::byte* to) {
     return copy_rows({from, axes[1].source_stride, to, axes[1].target_stride, axes[1].length, axes[0].length,
                       axes[0].source_stride, axes[0].target_stride, scale_, axes[2].source_stride,
-                      axes[2].target_stride, bypass_cache_});
+                      axes[2].target_stride, bypass_cache_, source.is_warm});
   };
   const bool exact = for_each_plane(axes, axes.count() - 1, source.data, target.data, copy_plane);
   // Such stores are not ordered before whatever tells another thread that they are done.

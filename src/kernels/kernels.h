@@ -23,6 +23,7 @@ struct Rows {
   int64_t next_source = 0;    // from `source` to that of the call that follows, or 0
   int64_t next_target = 0;    // the same for `target`
   bool bypass_cache = false;  // the target will have left the processor's cache before it is read
+  bool source_is_warm = false;
 };
 
 // False if a value changed that had to stay exact.

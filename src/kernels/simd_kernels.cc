@@ -39,12 +39,15 @@ HWY_INLINE void prefetch_ahead(const std::byte* start, int64_t pitch, int64_t ne
   // As a number, since it may lie outside the array.
   const uintptr_t first =
       reinterpret_cast<uintptr_t>(start) + ahead * pitch + (ahead < count ? 0 : next - count * pitch);
-  for (uintptr_t line = first & ~uintptr_t{63}; line < first + bytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, kLocality);  // NOLINT(performance-no-int-to-ptr)
+  // As many steps for every row, however it is aligned, so that the loop's end is predicted.
+  for (int64_t at = 0; at < bytes + 63; at += 64) {
+    const uintptr_t address = first + std::min(at, bytes - 1);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);  // NOLINT(performance-no-int-to-ptr)
   }
 }
 
 HWY_INLINE void prefetch_source(const Rows& rows, int64_t row, int64_t element_size) {
+  if (rows.source_is_warm) return;
   prefetch_ahead<2>(rows.source, rows.source_pitch, rows.next_source, rows.count, row, rows.length * element_size);
 }
 

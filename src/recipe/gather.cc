@@ -45,11 +45,12 @@ void Gather::plan(const Sample& sample, std::span<std::byte* const> rows, RowPar
       row = row.slice(box);
     }
     volume.size[0] = field.shape[0];
-    const Placement placement(row, volume, field.spec.pad);
-    const auto includes = std::ranges::find_if(outputs_, [&](const Output& larger) {
-      return larger.field->spec.source == field.spec.source && larger.placement.needed().contains(placement.needed());
+    Output& output = outputs_.emplace_back(field, row, volume, outputs_.size());
+    const auto includes = std::find_if(outputs_.begin(), outputs_.end() - 1, [&](const Output& larger) {
+      return larger.field->spec.source == field.spec.source &&
+             larger.placement.needed().contains(output.placement.needed());
     });
-    outputs_.push_back({&field, placement, includes == outputs_.end() ? outputs_.size() : includes->leader});
+    output.leader = includes->leader;
   }
 }
 

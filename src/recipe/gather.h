@@ -26,6 +26,10 @@ class Gather {
 
  private:
   struct Output {
+    // Made in place, since copying one shows in the rate of small patches.
+    Output(const Field& of, const MutableView& row, const Box& volume, size_t number)
+        : field(&of), placement(row, volume, of.spec.pad), leader(number) {}
+
     const Field* field;
     Placement placement;
     size_t leader;  // the output whose read serves this one
