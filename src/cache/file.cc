@@ -225,7 +225,7 @@ std::shared_ptr<const Block> File::map_once(int64_t offset, int64_t length) cons
 // A remote file's pages were checked when they were loaded.
 bool File::needs_checking() const { return !is_ours() && !is_object() && (is_local() || !NonBlocking::active()); }
 
-// The kernel moves the mtime before it writes, so bytes that were read earlier than a good answer are the old ones.
+// write() moves the mtime first, so bytes that were read earlier than a good answer are the old ones.
 void File::check_unchanged() const {
   if (!needs_checking()) return;
   const auto check = [&] {

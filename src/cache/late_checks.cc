@@ -44,11 +44,15 @@ void LateChecks::add(const File& file) {
 
 void LateChecks::run(FunctionRef<void()> part) {
   Files own;
-  {
-    const auto restore = [outer = std::exchange(of_this_thread(), &own)](Files*) { of_this_thread() = outer; };
-    const std::unique_ptr<Files, decltype(restore)> scope(&own, restore);
+  Files* const outer = std::exchange(of_this_thread(), &own);
+  try {
     part();
+  } catch (...) {
+    of_this_thread() = outer;
+    own.check();  // what it drew from them stays drawn
+    throw;
   }
+  of_this_thread() = outer;
   std::unique_lock lock(mutex_);
   own.move_to(files_);
   const Files all = --parts_left_ == 0 ? std::exchange(files_, {}) : Files();

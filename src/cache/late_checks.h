@@ -15,8 +15,8 @@ class LateChecks {
  public:
   explicit LateChecks(int64_t parts) : parts_left_(parts) {}
 
-  // Fills one part of the batch. The last to end checks the files that any of them read. One that throws does not
-  // count, and may be run again.
+  // Fills one part of the batch. The last to end checks the files that any of them read. If `part` throws, it does
+  // not count, and may be run again.
   void run(FunctionRef<void()> part);
   // Call it after reading. Outside run() it checks at once.
   static void add(const File& file);

@@ -13,7 +13,7 @@ namespace {
 void refuse_unknown_url(std::string_view file, std::string_view inner) {
   const std::string_view scheme = file.substr(file.rfind('/') + 1);
   if (is_url(file) || scheme.empty() || scheme.find('.') != std::string_view::npos) return;
-  if (is_url(fmt::format("{}://", scheme))) {
+  if (scheme == "root" || is_url(fmt::format("{}://", scheme))) {
     fail(ErrorCode::kData, "{0}:/ has one slash; write {0}://, and keep a URL out of pathlib, which drops the second",
          scheme);
   }

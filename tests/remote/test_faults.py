@@ -41,7 +41,7 @@ def test_a_lasting_fault_meets_a_deadline(tmp_path, web, monkeypatch, fault, cau
 
 @pytest.mark.parametrize(
     ("start", "cause"),
-    [("s3:/", "write s3://"), ("https:/", "write https://"), ("gcs://", "gs://"), ("S3://", "s3://")],
+    [("s3:/", "write s3://"), ("root:/", "write root://"), ("gcs://", "gs://"), ("S3://", "s3://")],
 )
 def test_a_mistyped_url_is_not_taken_for_a_file(tmp_path, start, cause):
     np.save(tmp_path / "a.npy", VOLUME)

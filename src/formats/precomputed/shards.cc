@@ -98,8 +98,10 @@ std::optional<Extent> find_in_shard(BlockCache& blocks, const std::shared_ptr<co
   if (size == 0) return std::nullopt;
   const BlockKey key{Digest(shard->version()).add("minishard").add(size), stored.offset};
   NonBlocking::note_use(key);
-  const auto index = blocks.decoded(
-      key, size, [&](std::span<std::byte> out) { decode_index(blocks, stored, sharding.has_gzipped_index, out); });
+  const auto index = blocks.decoded(key, size, [&](std::span<std::byte> out) {
+    decode_index(blocks, stored, sharding.has_gzipped_index, out);
+    shard->check_unchanged();
+  });
   const auto* rows = reinterpret_cast<const uint64_t*>(index->memory.data());
   const int64_t count = size / 24;
   const uint64_t* found = std::find(rows, rows + count, place.id);

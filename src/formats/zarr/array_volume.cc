@@ -110,6 +110,7 @@ class ArrayVolume final : public ChunkedVolume {
       } catch (const ChunkFault& fault) {
         throw ChunkFault(fmt::format("the shard's index is damaged or cut off: {}", fault.what()));
       }
+      shard.file->check_unchanged();
     });
     int64_t place = 0;
     for (const int64_t entry : sharding.order) {
