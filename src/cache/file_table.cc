@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/mistyped_url.h"
 #include "base/parallel.h"
 #include "base/url.h"
 #include "cache/look_recorder.h"
@@ -73,6 +74,7 @@ void FileTable::list(const std::string& folder, FunctionRef<void(std::string_vie
 
 std::shared_ptr<const File> FileTable::open(const std::string& path) {
   if (auto file = open_if_present(path)) return file;
+  refuse_mistyped_url(path);
   fail(ErrorCode::kData, "{}: no such file; check the path", without_secrets(path));
 }
 

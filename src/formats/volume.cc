@@ -1,37 +1,16 @@
 #include "formats/volume.h"
 
-#include <fmt/ranges.h>
-
 #include "base/error.h"
 #include "base/url.h"
 #include "cache/prefetch.h"
 
 namespace patchfeed {
-namespace {
-
-// Such a URL would pass for FILE:/inner, with its scheme as the file. A spec's folder may stand before it.
-void refuse_unknown_url(std::string_view file, std::string_view inner) {
-  const std::string_view scheme = file.substr(file.rfind('/') + 1);
-  if (is_url(file) || scheme.empty() || scheme.find('.') != std::string_view::npos) return;
-  if (scheme == "root" || is_url(fmt::format("{}://", scheme))) {
-    fail(ErrorCode::kData, "{0}:/ has one slash; write {0}://, and keep a URL out of pathlib, which drops the second",
-         scheme);
-  }
-  if (inner.starts_with("//")) {
-    fail(ErrorCode::kData, "{}:// is no kind of URL that patchfeed knows; give a plain path, or one of {}", scheme,
-         fmt::join(kUrlSchemes, ", "));
-  }
-}
-
-}  // namespace
 
 ArrayName ArrayName::parse(const std::string& given) {
   const std::string text = without_secrets(given);
   const size_t colon = find_inner(text);
   if (colon == std::string::npos) return {text, ""};
-  ArrayName name{text.substr(0, colon), text.substr(colon + 1)};
-  refuse_unknown_url(name.file, name.inner);
-  return name;
+  return {text.substr(0, colon), text.substr(colon + 1)};
 }
 
 void add_axis(Coords& shape, int64_t length, const std::string& name) {

@@ -50,7 +50,7 @@ void Gather::plan(const Sample& sample, std::span<std::byte* const> rows, RowPar
       return larger.field->spec.source == field.spec.source &&
              larger.placement.needed().contains(output.placement.needed());
     });
-    output.leader = includes->leader;
+    output.leader = includes->leader;  // its own, where the search found none
   }
 }
 

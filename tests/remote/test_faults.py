@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import patchfeed
 import pytest
+import zarr
 from buckets import Server, closed_port, folder_on_the_web
 from programs import Daemon, dump, run
 from remote.test_streams import NO_CACHE, VOLUME, assert_same_stream, spec_for, write_array
@@ -41,7 +42,13 @@ def test_a_lasting_fault_meets_a_deadline(tmp_path, web, monkeypatch, fault, cau
 
 @pytest.mark.parametrize(
     ("start", "cause"),
-    [("s3:/", "write s3://"), ("root:/", "write root://"), ("gcs://", "gs://"), ("S3://", "s3://")],
+    [
+        ("s3:/", "write s3://"),
+        ("https:/", "write https://"),
+        ("root:/", "write root://"),
+        ("gcs://", "gs://"),
+        ("S3://", "s3://"),
+    ],
 )
 def test_a_mistyped_url_is_not_taken_for_a_file(tmp_path, start, cause):
     np.save(tmp_path / "a.npy", VOLUME)
@@ -50,6 +57,13 @@ def test_a_mistyped_url_is_not_taken_for_a_file(tmp_path, start, cause):
         cause in run("dump", spec_for(tmp_path, f"{start}scans/{{id}}.zarr"), "--out", tmp_path / "o", status=1).stderr
     )
     assert cause in run("convert", "a.npy", f"{start}scans/a.zarr", cwd=tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["root", "s3", "file"])
+def test_a_real_store_may_have_the_name_of_a_scheme(tmp_path, monkeypatch, name):
+    zarr.open_group(tmp_path / name).create_array("a", data=VOLUME)
+    monkeypatch.chdir(tmp_path)
+    assert np.array_equal(patchfeed.open(f"{name}:/a")[:], VOLUME)
 
 
 def test_a_server_that_is_not_there_is_named(monkeypatch):

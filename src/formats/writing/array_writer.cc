@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/mistyped_url.h"
 #include "base/text.h"
 #include "base/url.h"
 #include "formats/text_fields.h"
@@ -32,6 +33,7 @@ const OutputFormat& format_by_extension(const ArrayName& array) {
     usual.emplace_back(extensions[0]);
   }
   if (image_of_label(file)) return kZarrOutput;
+  refuse_mistyped_url(file);
   fail(ErrorCode::kUsage, "{}: end the name in one of {}, or name IMAGE.zarr/labels/NAME", array.text(),
        list_text(usual));
 }
